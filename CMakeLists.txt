@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.18)
+project(vapro LANGUAGES C ASM)
+
+option(VAPRO_WERROR "Treat compiler warnings as errors" OFF)
+option(VAPRO_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|aarch64")
+  message(WARNING "The collector needs Linux on x86-64 or AArch64: this install can only analyse.")
+  return()
+endif()
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(NOT SKBUILD_PROJECT_VERSION)
+  set(SKBUILD_PROJECT_VERSION unknown)
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+set(native ${PROJECT_SOURCE_DIR}/collectors/native)
+
+add_custom_command(
+  OUTPUT operations.inc wrappers.inc
+  COMMAND Python::Interpreter ${native}/generate.py ${native}/calls.txt ${PROJECT_BINARY_DIR}
+  DEPENDS ${native}/generate.py ${native}/calls.txt
+  VERBATIM)
+
+file(GLOB sources CONFIGURE_DEPENDS ${native}/src/*.c ${native}/src/*.S)
+add_library(vapro MODULE ${sources} operations.inc wrappers.inc)
+set_target_properties(vapro PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+target_include_directories(vapro PRIVATE ${PROJECT_BINARY_DIR})
+target_compile_definitions(vapro PRIVATE _GNU_SOURCE VAPRO_VERSION="${SKBUILD_PROJECT_VERSION}")
+# A preloaded library may use the fastest thread-local model. Exceptions and thread cancellation
+# must be able to unwind through the wrappers.
+target_compile_options(vapro PRIVATE -Wall -Wextra -Wshadow -ftls-model=initial-exec
+                                     -fasynchronous-unwind-tables -fno-strict-aliasing)
+target_link_options(vapro PRIVATE -Wl,-z,now -Wl,--as-needed)
+target_link_libraries(vapro PRIVATE pthread ${CMAKE_DL_LIBS})
+
+if(VAPRO_WERROR)
+  target_compile_options(vapro PRIVATE -Werror)
+endif()
+if(VAPRO_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(vapro PRIVATE ${sanitizers} -O1 -g)
+  target_link_options(vapro PRIVATE ${sanitizers})
+endif()
+
+install(TARGETS vapro DESTINATION vapro_collectors)
+install(DIRECTORY ${native}/include DESTINATION vapro_collectors)

@@ -1,0 +1,22 @@
+/* Performance counters through perf_event_open, where the machine has them. */
+#pragma once
+
+#include "system.h"
+
+#define MAX_COUNTERS 6
+
+struct counters {
+    int count;
+    struct owned_file files[MAX_COUNTERS];
+    uint64_t leader_id;
+};
+
+/* The counters that opened in this process, in the order of their columns. */
+extern const char *counter_names[MAX_COUNTERS];
+extern int counter_count;
+
+void counters_choose(void);
+void counters_open(struct counters *counters);
+/* Leaves the totals as they were if the counters cannot be read. */
+void counters_read(struct counters *counters, uint64_t *totals);
+void counters_close(struct counters *counters);

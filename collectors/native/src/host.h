@@ -1,0 +1,20 @@
+/* Evidence about the host and the cgroup, which the writer reads so that no rank waits for it. */
+#pragma once
+
+#include "common.h"
+
+/* Running totals, but for the last three. */
+#define HOST_COLUMNS(X)                                                                            \
+    X(time) X(throttled_ns) X(steal_ns) X(cpu_pressure_ns) X(io_pressure_ns) X(memory_pressure_ns) \
+    X(process_cpu_ns) X(frequency_khz) X(threads) X(allowed_cpus)
+
+enum {
+#define X(name) HOST_##name,
+    HOST_COLUMNS(X)
+#undef X
+        HOST_WIDTH
+};
+
+void host_read(uint64_t values[HOST_WIDTH]);
+/* Whether every thread but the caller has ended. */
+bool host_process_is_over(void);

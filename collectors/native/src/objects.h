@@ -1,0 +1,39 @@
+/* Reads the ELF objects that are loaded in this process. */
+#pragma once
+
+#include <link.h>
+
+#include "common.h"
+
+struct object {
+    const char *path, *soname;
+    word base, low, high, relro_low, relro_high;
+    const ElfW(Phdr) *headers;
+    size_t header_count;
+    const ElfW(Sym) *symbols;
+    const char *strings;
+    const uint32_t *gnu_hash, *sysv_hash;
+    const ElfW(Half) *versions;
+    struct {
+        const ElfW(Rela) *entries;
+        size_t count;
+    } relocations[2];
+};
+
+struct import {
+    const char *name;
+    word *slot;
+    enum { IMPORT_CALL, IMPORT_ADDRESS, IMPORT_DATA } kind;
+};
+
+void object_read(struct object *object, const struct dl_phdr_info *info);
+/* The address of a symbol that this very object defines, or 0. */
+word object_symbol(const struct object *object, const char *name);
+/* Steps through the imports; start with *cursor at 0. */
+bool object_next_import(const struct object *object, size_t *cursor, struct import *import);
+bool object_imports(const struct object *object, const char *name);
+void object_overwrite(const struct object *object, word *slot, word value);
+void object_build_id(const struct object *object, char *hex, size_t size);
+bool object_containing(word address, struct object *object);
+/* The first definition in load order, which for a global symbol is the one in use. */
+word first_definition(const char *name);

@@ -1,0 +1,66 @@
+#include "queue.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "budget.h"
+#include "system.h"
+#include "writer.h"
+
+#define HALF_BYTES (3u << 20)
+/* Rows are useless without the notes that define their sites, so notes get room of their own. */
+#define NOTE_ROOM (512u << 10)
+#define WAKE_BYTES (256u << 10)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint8_t *filling, *writing;
+static size_t used;
+
+bool queue_start(void) {
+    filling = allocate(2 * HALF_BYTES);
+    if (filling) writing = filling + HALF_BYTES;
+    return filling;
+}
+
+void queue_lock(void) { pthread_mutex_lock(&lock); }
+
+void queue_unlock(void) {
+    static bool was_due;
+    bool due = used >= WAKE_BYTES, wake = due && !was_due;
+    was_due = due;
+    pthread_mutex_unlock(&lock);
+    if (wake) writer_wake();
+}
+
+size_t chunk_seal(struct chunk_header *header, size_t length, enum chunk_kind kind) {
+    uint64_t *payload = (uint64_t *)(header + 1), sum = kind + ((uint64_t)length << 32);
+    size_t words = (length + 7) / 8;
+    memset((uint8_t *)payload + length, 0, words * 8 - length);
+    for (size_t i = 0; i < words; i++) sum += payload[i];
+    *header = (struct chunk_header){kind, (uint32_t)length, ~sum};
+    return sizeof *header + words * 8;
+}
+
+uint8_t *queue_reserve(size_t size, enum chunk_kind kind) {
+    size += sizeof(struct chunk_header) + 8;
+    if (used + size > HALF_BYTES - (kind == CHUNK_NOTE ? 0 : NOTE_ROOM)) return NULL;
+    if (!budget_allows(size, kind == CHUNK_NOTE)) return NULL;
+    return filling + used + sizeof(struct chunk_header);
+}
+
+void queue_commit(size_t size, enum chunk_kind kind) {
+    size = chunk_seal((struct chunk_header *)(filling + used), size, kind);
+    budget_spend(size);
+    used += size;
+}
+
+const uint8_t *queue_take(size_t *size) {
+    queue_lock();
+    uint8_t *full = filling;
+    filling = writing;
+    writing = full;
+    *size = used;
+    used = 0;
+    queue_unlock();
+    return full;
+}

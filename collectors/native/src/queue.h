@@ -1,0 +1,24 @@
+/* Finished chunks on their way to the file. The lock is never held during IO, and a full queue
+ * refuses a chunk instead of waiting, so no disk can hold up the job. */
+#pragma once
+
+#include "common.h"
+
+enum chunk_kind { CHUNK_NOTE = 1, CHUNK_TABLE = 2, CHUNK_HEARTBEAT = 3 };
+
+struct chunk_header {
+    uint32_t kind, length;
+    uint64_t checksum;
+};
+
+bool queue_start(void);
+void queue_lock(void);
+void queue_unlock(void);
+/* With the lock held: room for a payload of at most `size` bytes, or NULL. */
+uint8_t *queue_reserve(size_t size, enum chunk_kind kind);
+void queue_commit(size_t size, enum chunk_kind kind);
+/* Everything queued so far. It stays valid until the next call. */
+const uint8_t *queue_take(size_t *size);
+
+/* Pads the payload that follows a header and fills the header in. Returns the whole size. */
+size_t chunk_seal(struct chunk_header *header, size_t length, enum chunk_kind kind);

@@ -1,0 +1,87 @@
+#include "samples.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "clock.h"
+
+#define SAMPLE_US 20000
+/* Less time off the core than this is an interrupt, or the error of comparing two clocks. */
+#define OFF_CPU_NS 50000
+#define PROBE_ROUNDS 2048
+
+/* Independent additions keep every integer unit busy, so they slow down when a sibling thread or a
+ * lower clock slows the program, and not when the program has more work. */
+static __attribute__((noinline, aligned(64))) void probe_loop(int rounds) {
+    uint64_t a = 1, b = 2, c = 3, d = 4, e = 5, f = 6, step = 7;
+    while (rounds--) {
+        a += step, b ^= step, c -= step, d += step, e ^= step, f -= step;
+        __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d), "+r"(e), "+r"(f), "+r"(step));
+    }
+}
+
+static uint64_t probe_ns(void) {
+    probe_loop(PROBE_ROUNDS / 32);
+    uint64_t start = now();
+    probe_loop(PROBE_ROUNDS);
+    return ns_of_ticks(now() - start);
+}
+
+static void read_totals(struct sampler *sampler, uint64_t *totals) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    totals[SAMPLE_system_ns] = usage.ru_stime.tv_sec * 1000000000ul + usage.ru_stime.tv_usec * 1000ul;
+    totals[SAMPLE_minor_faults] = (uint64_t)usage.ru_minflt;
+    totals[SAMPLE_major_faults] = (uint64_t)usage.ru_majflt;
+    totals[SAMPLE_voluntary_switches] = (uint64_t)usage.ru_nvcsw;
+    totals[SAMPLE_involuntary_switches] = (uint64_t)usage.ru_nivcsw;
+    bool switched =
+        totals[SAMPLE_voluntary_switches] != sampler->totals[SAMPLE_voluntary_switches] ||
+        totals[SAMPLE_involuntary_switches] != sampler->totals[SAMPLE_involuntary_switches];
+    if (switched && owned_intact(&sampler->schedstat)) {
+        char text[96] = "";
+        if (syscall(SYS_pread64, sampler->schedstat.fd, text, sizeof text - 1, 0) > 0)
+            totals[SAMPLE_runqueue_ns] = nth_number(text, 1);
+    }
+    counters_read(&sampler->counters, totals + SAMPLE_COUNTERS);
+}
+
+void sampler_start(struct sampler *sampler) {
+    owned_open(&sampler->schedstat, "/proc/thread-self/schedstat", O_RDONLY);
+    counters_open(&sampler->counters);
+}
+
+void sampler_stop(struct sampler *sampler) {
+    owned_close(&sampler->schedstat);
+    counters_close(&sampler->counters);
+}
+
+void sampler_check(struct sampler *sampler, uint64_t time) {
+    uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t wall_ns = ns_of_ticks(time - sampler->checked_at);
+    bool left_core = wall_ns > cpu_ns - sampler->checked_cpu_ns + OFF_CPU_NS;
+    bool first = !sampler->checked_at, due = time - sampler->probed_at >= ticks_of_us(SAMPLE_US);
+    sampler->checked_at = time;
+    sampler->checked_cpu_ns = cpu_ns;
+    if (!left_core && !due) return;
+
+    uint64_t totals[SAMPLE_WIDTH], *row = sampler->ring[sampler->head % SAMPLE_ROWS];
+    memcpy(totals, sampler->totals, sizeof totals);
+    totals[SAMPLE_cpu_ns] = cpu_ns;
+    read_totals(sampler, totals);
+    for (int i = 0; i < SAMPLE_WIDTH; i++)
+        row[i] = first || totals[i] < sampler->totals[i] ? 0 : totals[i] - sampler->totals[i];
+    memcpy(sampler->totals, totals, sizeof totals);
+    row[SAMPLE_time] = time;
+    sampler->cpu = sched_getcpu();
+    row[SAMPLE_cpu] = sampler->cpu < 0 ? 0 : (uint64_t)sampler->cpu;
+    if (due) {
+        row[SAMPLE_probe_ns] = probe_ns();
+        sampler->probed_at = time;
+    }
+    release(sampler->head, sampler->head + 1);
+}

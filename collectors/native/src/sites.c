@@ -1,0 +1,103 @@
+#include "sites.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "hooks.h"
+#include "notes.h"
+#include "python.h"
+
+struct site_slot site_slots[1 << SITE_BITS];
+__thread void *fortran_caller;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint32_t site_count, slot_count;
+
+static struct site_slot *slot_for(uint64_t key) {
+    for (size_t at = spread(key, SITE_BITS);; at = (at + 1) % LENGTH(site_slots)) {
+        uint64_t found = acquire(site_slots[at].key);
+        if (!found || found == key) return &site_slots[at];
+    }
+}
+
+static uint32_t known(uint64_t key) {
+    const struct site_slot *slot = slot_for(key);
+    return acquire(slot->key) == key ? slot->number : 0;
+}
+
+/* Gives a key its number. `place` holds the JSON fields that say where the site is. */
+static uint32_t define(enum operation op, uint64_t key, uint32_t binding, const char *place) {
+    pthread_mutex_lock(&lock);
+    if (slot_count >= MAX_SITES) key = site_key(op, 0), binding = 0, place = "";
+    struct site_slot *slot = slot_for(key);
+    if (!slot->key) {
+        slot_count++;
+        slot->number = binding ? binding : ++site_count;
+        if (!binding) {
+            NOTE(note, 2304);
+            note_format(&note, "{\"site\":%u,\"op\":%d%s", slot->number, op, place);
+            note_submit(&note);
+        }
+        release(slot->key, key);
+    }
+    pthread_mutex_unlock(&lock);
+    return slot->number;
+}
+
+static __attribute__((noinline)) uint32_t define_native(enum operation op, void *from) {
+    int saved = errno;
+    struct object object;
+    uint32_t binding = 0;
+    NOTE(place, 2048);
+    if (slot_count < MAX_SITES && object_containing((word)from, &object)) {
+        char path[PATH_MAX], build_id[65];
+        bool resolved = realpath(*object.path ? object.path : "/proc/self/exe", path);
+        object_build_id(&object, build_id, sizeof build_id);
+        note_field(&place, "module", resolved ? path : object.path);
+        note_format(&place, ",\"offset\":%lu,\"build_id\":\"%s\"", (word)from - object.base,
+                    build_id);
+        if (op < OP_open && is_fortran_binding(&object)) binding = SITE_FORTRAN;
+        if (op < OP_open && is_python_binding(&object)) binding = SITE_PYTHON;
+    }
+    uint32_t number = define(op, site_key(op, (word)from), binding, place.text);
+    errno = saved;
+    return number;
+}
+
+static uint32_t native_site(enum operation op, void *from) {
+    uint32_t number = known(site_key(op, (word)from));
+    return number ? number : define_native(op, from);
+}
+
+static __attribute__((noinline)) uint32_t define_python(enum operation op,
+                                                        const struct python_place *at) {
+    NOTE(place, 2048);
+    note_field(&place, "file", at->file);
+    note_field(&place, "function", at->function);
+    note_format(&place, ",\"line\":%d", at->line);
+    return define(op, site_key(op, (word)at), 0, place.text);
+}
+
+uint32_t site_search(enum operation op, void *from) {
+    uint32_t number = native_site(op, from);
+    if (number == SITE_FORTRAN) {
+        number = native_site(op, fortran_caller);
+    } else if (number == SITE_PYTHON) {
+        const struct python_place *at = python_caller();
+        if (at && !(number = known(site_key(op, (word)at)))) number = define_python(op, at);
+    }
+    return number < SITE_PYTHON ? number : native_site(op, NULL);
+}
+
+uint32_t site_of_section(enum operation op, const char *name, size_t length) {
+    uint64_t key = site_key(op, mix(hash_text(name, length), 0) >> 12);
+    uint32_t number = known(key);
+    if (number) return number;
+    NOTE(place, 2048);
+    note_format(&place, ",\"section\":");
+    note_string(&place, name, length);
+    return define(op, key, 0, place.text);
+}

@@ -1,0 +1,32 @@
+/* Call sites: an operation at a place in the user's code, numbered as it is first seen. */
+#pragma once
+
+#include "common.h"
+
+#define SITE_BITS 15
+#define MAX_SITES 20000
+
+/* Sites in a language binding stand for whichever line of the user's code called the binding. */
+#define SITE_FORTRAN UINT32_MAX
+#define SITE_PYTHON (UINT32_MAX - 1)
+
+struct site_slot {
+    uint64_t key;
+    uint32_t number;
+};
+
+extern struct site_slot site_slots[1 << SITE_BITS];
+extern __thread void *fortran_caller;
+
+uint32_t site_search(enum operation op, void *from);
+uint32_t site_of_section(enum operation op, const char *name, size_t length);
+
+INLINE uint64_t site_key(enum operation op, word place) { return place ^ (uint64_t)(op + 1) << 52; }
+
+INLINE uint32_t site_number(enum operation op, void *from) {
+    uint64_t key = site_key(op, (word)from);
+    const struct site_slot *slot = &site_slots[spread(key, SITE_BITS)];
+    if (unlikely(acquire(slot->key) != key || slot->number >= SITE_PYTHON))
+        return site_search(op, from);
+    return slot->number;
+}

@@ -1,0 +1,13 @@
+/* Packs rows into table chunks, column by column. All calls need the queue's lock. */
+#pragma once
+
+#include "notes.h"
+#include "recorder.h"
+
+enum table { TABLE_CALLS, TABLE_SAMPLES, TABLE_CLOCK, TABLE_HOST };
+
+void table_add_calls(struct thread *t);
+void table_add_samples(struct thread *t);
+void table_add_row(enum table table, const uint64_t *values, size_t count);
+/* Adds the tables' names and columns to the recording's first note. */
+void tables_describe(struct note *note);

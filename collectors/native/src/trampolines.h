@@ -1,0 +1,20 @@
+/* Hooks that must leave their caller's return address and arguments in place. */
+#pragma once
+
+#define FORTRAN_THUNKS 512
+#define THUNK_SIZE 16
+
+#ifndef __ASSEMBLER__
+#include "common.h"
+
+extern function real_dlsym, real_dlopen, fortran_targets[FORTRAN_THUNKS];
+
+void dlsym_trampoline(void);
+void dlopen_trampoline(void);
+/* Thunk i notes its return address in fortran_caller and jumps to fortran_targets[i]. */
+void fortran_thunks(void);
+
+void before_dlopen(void);
+/* A result other than NULL is returned in place of dlsym's. */
+function before_dlsym(void *handle, const char *name);
+#endif

@@ -1,0 +1,201 @@
+#include "writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "budget.h"
+#include "host.h"
+#include "queue.h"
+#include "tables.h"
+#include "threads.h"
+
+#define FORMAT_VERSION 1
+#define SLOT_BYTES 8192
+#define TICK_NS 250000000u
+#define HOST_EVERY_NS 1000000000u
+#define PATIENCE_NS 2000000000u
+
+static struct {
+    char magic[8];
+    uint32_t version, slot_bytes;
+    uint64_t slots[2][SLOT_BYTES / 8];
+} head = {"\x89VAPRO\r\n", FORMAT_VERSION, SLOT_BYTES, {{0}}};
+
+static char folder[PATH_MAX - 128], path[PATH_MAX];
+static int own_rank;
+static struct owned_file file = {.fd = -1};
+static uint64_t length;
+static int failure;
+static uint32_t wakes, flushes_wanted, flushes_done;
+static bool finishing, unanswered;
+
+static bool write_at(const void *data, size_t size, uint64_t offset) {
+    /* The job may have closed our descriptor and opened a file of its own in its place. */
+    if (!owned_intact(&file) && !owned_open(&file, path, O_WRONLY)) return false;
+    for (size_t done = 0; done < size;) {
+        long count = syscall(SYS_pwrite64, file.fd, (char *)data + done, size - done, offset + done);
+        if (count <= 0 && errno != EINTR) return false;
+        if (count > 0) done += (size_t)count;
+    }
+    return true;
+}
+
+static void append(const void *data, size_t size) {
+    if (failure || !size) return;
+    if (write_at(data, size, length))
+        length += size;
+    else
+        failure = errno ? errno : EIO;
+}
+
+/* A node-local folder may not exist on this node yet. */
+static void make_folder(void) {
+    if (!mkdir(folder, 0777) || errno != ENOENT) return;
+    for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        mkdir(folder, 0777);
+        *slash = '/';
+    }
+    mkdir(folder, 0777);
+}
+
+static void create_file(void) {
+    char host[65] = "";
+    gethostname(host, sizeof host - 1);
+    for (char *slash; (slash = strchr(host, '/'));) *slash = '_';
+    make_folder();
+    /* Containers reuse both host names and process numbers. */
+    for (int serial = getpid(), tries = 1000; tries--; serial++) {
+        snprintf(path, sizeof path, "%s/rank-%05d.%s.%d.vapro", folder, own_rank, host, serial);
+        if (owned_open(&file, path, O_WRONLY | O_CREAT | O_EXCL) || errno != EEXIST) break;
+    }
+    if (file.fd < 0) failure = errno;
+    append(&head, sizeof head);
+    if (failure) warn("rank %d runs unrecorded: %s: %s", own_rank, folder, strerror(failure));
+}
+
+/* The two slots are overwritten in turn. So one is always whole, and a full disk takes them. */
+static void write_heartbeat(struct moment moment, bool complete) {
+    static uint64_t beats;
+    if (length < sizeof head) return;
+    uint64_t *slot = head.slots[++beats % 2];
+    struct chunk_header *header = (struct chunk_header *)slot;
+    struct note note = {(char *)(header + 1), 0, SLOT_BYTES - sizeof *header};
+    note_format(&note, "{\"beat\":%lu,\"time\":%lu,\"monotonic_ns\":%lu,\"length\":%lu", beats,
+                moment.ticks, moment.monotonic_ns, length);
+    note_format(&note, ",\"complete\":%s,\"dropped_rows\":%lu,\"over_budget\":%s,\"writer_ns\":%lu",
+                complete ? "true" : "false", budget_dropped_rows(),
+                budget_is_tight() ? "true" : "false", clock_ns(CLOCK_THREAD_CPUTIME_ID));
+    if (failure) note_field(&note, "error", strerror(failure));
+    threads_report(&note);
+    note_format(&note, "}");
+    write_at(slot, chunk_seal(header, note.used, CHUNK_HEARTBEAT), (word)slot - (word)&head);
+}
+
+static void write_queue(void) {
+    size_t size;
+    const uint8_t *data = queue_take(&size);
+    append(data, size);
+}
+
+static void add_moment(struct moment moment) {
+    uint64_t values[] = {moment.ticks, moment.monotonic_ns, moment.realtime_ns};
+    queue_lock();
+    table_add_row(TABLE_CLOCK, values, LENGTH(values));
+    queue_unlock();
+}
+
+static void add_host_row(void) {
+    uint64_t values[HOST_WIDTH];
+    host_read(values);
+    queue_lock();
+    table_add_row(TABLE_HOST, values, HOST_WIDTH);
+    queue_unlock();
+}
+
+static void *run(void *unused) {
+    uint64_t last_tick = 0, last_second = 0;
+    local.busy = true;
+    create_file();
+    for (bool last = false; !last;) {
+        uint32_t woken = acquire(wakes), wanted = acquire(flushes_wanted);
+        struct moment moment = clock_moment();
+        /* Ticks follow the wall clock, so that all ranks are interrupted at the same moment. */
+        uint64_t tick = moment.realtime_ns / TICK_NS, second = moment.realtime_ns / HOST_EVERY_NS;
+        bool asked = wanted != flushes_done, full_round = asked || tick != last_tick;
+        if (full_round) {
+            last = asked && acquire(finishing);
+            if (asked || second != last_second) {
+                last |= host_process_is_over();
+                add_moment(moment);
+                add_host_row();
+            }
+            threads_drain();
+            queue_lock();
+            budget_advance(moment.realtime_ns);
+            queue_unlock();
+        }
+        write_queue();
+        if (full_round) write_heartbeat(moment, last);
+        last_tick = tick, last_second = second;
+        if (last) owned_close(&file);
+        release(flushes_done, wanted);
+        if (asked) wake_waiters(&flushes_done);
+        if (!last) wait_for_change(&wakes, woken, TICK_NS - clock_ns(CLOCK_REALTIME) % TICK_NS);
+    }
+    /* If this was the last thread, the exit handlers run on it, and must not wait for it. */
+    unanswered = true;
+    return unused;
+}
+
+bool writer_start(const char *directory, int rank) {
+    pthread_t thread;
+    sigset_t all, old;
+    snprintf(folder, sizeof folder, "%s", directory);
+    own_rank = rank;
+    add_moment(clock_origin);
+    /* The job's signals must go to the job's threads. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (error) return false;
+    pthread_setname_np(thread, "vapro");
+    pthread_detach(thread);
+    return true;
+}
+
+size_t writer_header_bytes(void) { return sizeof head; }
+
+void writer_wake(void) {
+    __atomic_add_fetch(&wakes, 1, __ATOMIC_RELEASE);
+    wake_waiters(&wakes);
+}
+
+void writer_flush(void) {
+    int saved = errno;
+    uint32_t wanted = __atomic_add_fetch(&flushes_wanted, 1, __ATOMIC_ACQ_REL), done;
+    uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
+    writer_wake();
+    while (!unanswered && (int32_t)((done = acquire(flushes_done)) - wanted) < 0) {
+        uint64_t time = clock_ns(CLOCK_MONOTONIC);
+        if (time >= deadline)
+            unanswered = true;
+        else
+            wait_for_change(&flushes_done, done, deadline - time);
+    }
+    errno = saved;
+}
+
+void writer_finish(void) {
+    release(finishing, true);
+    writer_flush();
+}

@@ -1,0 +1,12 @@
+/* The one thread that touches the recording's file. */
+#pragma once
+
+#include "common.h"
+
+bool writer_start(const char *directory, int rank);
+size_t writer_header_bytes(void);
+void writer_wake(void);
+/* Has everything so far written, but gives up soon on a disk that does not answer. */
+void writer_flush(void);
+/* The same, and marks the recording as complete. */
+void writer_finish(void);
