@@ -1,0 +1,1 @@
+"""vapro's engine: tables in, findings out. Programs should import `vapro` instead."""

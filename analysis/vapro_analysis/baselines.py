@@ -1,0 +1,112 @@
+"""What each workload takes when nothing disturbs it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from . import thresholds
+from .columns import Array, group_order, group_quantile, group_sum, latest, ratio, run_starts
+from .job import CATEGORIES, COMMUNICATION
+from .timeline import Timeline
+from .waiting import Waiting
+from .workloads import Workloads
+
+
+@dataclass
+class Baselines:
+    # For each judged piece:
+    time: Array
+    away: Array  # the part of it that is normally spent off the core
+    first: Array  # whether it is its workload's first repeat on its rank, with cold caches
+
+    outliers: Array  # category by rank: slower than its peers for nearly the whole run
+
+
+def _normal_batches(pair: Array, mean: Array, pairs: int) -> Array:
+    """Which batches form their pair's normal cluster.
+
+    A low quantile finds the cluster, and a few mean-shift steps move to its centre. Taking the
+    quantile itself would invent a loss on every clean run.
+    """
+    value = np.log(mean + 1e-12)
+    follows = ~run_starts(pair)
+    step = group_quantile(pair[follows], np.abs(np.diff(value))[follows[1:]], 0.5, pairs)
+    width = thresholds.NORMAL_WIDTH * np.fmax(1.05 * step, thresholds.MIN_SCATTER)[pair]
+    centre = group_quantile(pair, value, thresholds.NORMAL_QUANTILE, pairs)
+    # In a handful of batches the quantile is the minimum, which may be a fluke.
+    few = np.bincount(pair, minlength=pairs) < 1 + 1 / thresholds.NORMAL_QUANTILE
+    centre = np.where(few, group_quantile(pair, value, 0.34, pairs), centre)
+    for _ in range(5):
+        normal = np.abs(value - centre[pair]) <= width
+        centre = ratio(group_sum(pair, value * normal, pairs), group_sum(pair, normal, pairs))
+    return np.asarray(normal)
+
+
+def _own_baselines(pair: Array, time: Array, away: Array) -> tuple[Array, Array, Array]:
+    """Each pair's normal time and time away, and which pieces are first repeats.
+
+    Short repeats are averaged in batches of about a block, since that is how they will be judged.
+    """
+    count = np.bincount(pair)
+    order = group_order(pair)
+    pair, time, away = pair[order], time[order], away[order]
+    turn = np.arange(len(pair)) - latest(run_starts(pair))
+    wanted = ratio(thresholds.BLOCK_S * count, group_sum(pair, time), 1.0)
+    size = np.clip(wanted, 1, np.maximum(count // thresholds.MIN_BLOCKS_PER_RUN, 1))
+    batches = np.maximum((count / np.round(size)).astype(np.int64), 1)
+    batch = (np.cumsum(batches) - batches)[pair] + turn * batches[pair] // count[pair]
+    members, owner = np.bincount(batch), np.repeat(np.arange(len(count)), batches)
+    normal = _normal_batches(owner, group_sum(batch, time) / members, len(count))[batch]
+    kept = group_sum(pair, normal)
+    first = np.empty(len(pair), bool)
+    first[order] = turn == 0
+    typical = (ratio(group_sum(pair, column * normal), kept) for column in (time, away))
+    return next(typical), next(typical), first
+
+
+def _outliers(level: Array, present: Array, effect: float) -> Array:
+    """The ranks whose level stands out, given how much the others differ among themselves."""
+    others = level[present]
+    if len(others) >= 6:
+        middle, low = np.quantile(others, [0.5, 0.16], method="lower")
+        sigmas = -ndtri(thresholds.FALSE_ALARM / len(others))
+        effect = max(effect, middle + sigmas * (middle - low))
+    return np.asarray(present & (level > effect))
+
+
+def find_baselines(
+    timeline: Timeline, waiting: Waiting, workloads: Workloads, own_time: Array, away: Array
+) -> Baselines:
+    """A rank is judged against itself while it keeps pace with its peers, and else against them."""
+    piece, pair = workloads.piece, workloads.pair
+    own, own_away, first = _own_baselines(pair, own_time[piece], away[piece])
+    count = np.bincount(pair)
+    example = np.empty(len(count), np.int64)
+    example[pair] = np.arange(len(pair))
+    workload, category = workloads.workload[example], timeline.category[piece[example]]
+    rank = timeline.lane_rank[timeline.piece_lane[piece[example]]]
+
+    size, ranks = int(workload.max()) + 1, len(timeline.job.ranks)
+    pooled = group_quantile(workload, own, 0.5, size)[workload]
+    pooled_away = group_quantile(workload, own_away, 0.5, size)[workload]
+    peers = np.bincount(workload)[workload]
+    # Members of a collective have different parts to play, and a message has two ends.
+    is_message = waiting.peer[piece[example] // 2] >= 0
+    comparable = np.where(category == COMMUNICATION, is_message & (peers >= 4), peers >= 2)
+
+    outliers = np.zeros((len(CATEGORIES), ranks), bool)
+    for each, effect in enumerate(thresholds.STEADY_EFFECT):
+        weight = count * (comparable & (category == each))
+        expected = group_sum(rank, weight * pooled, ranks)
+        level = ratio(group_sum(rank, weight * own, ranks), expected, 1.0) - 1
+        outliers[each] = _outliers(level, expected > 0, effect)
+    by_peers = comparable & outliers[category, rank]
+    return Baselines(
+        np.where(by_peers, pooled, own)[pair],
+        np.where(by_peers, pooled_away, own_away)[pair],
+        first & ~by_peers[pair],
+        outliers,
+    )

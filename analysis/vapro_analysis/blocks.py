@@ -1,0 +1,87 @@
+"""Cuts each lane into blocks of whole iterations, the unit in which slowness is judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import thresholds
+from .columns import Array, run_starts, scatter
+from .excess import Channel, Excess
+from .timeline import Timeline
+
+
+@dataclass
+class Series:
+    """One channel of one lane, block by block."""
+
+    lane: int
+    channel: Channel
+    first: Array  # each block's first piece
+    stop: Array
+    start: Array  # seconds
+    end: Array
+    expected: Array
+    excess: Array
+
+    def __post_init__(self) -> None:
+        self.size: Array = self.excess / self.expected
+        self.level: Array = np.log1p(np.maximum(self.size, -0.9))
+        self.noise = max(scatter(self.level), thresholds.MIN_SCATTER)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+
+def _cuts(baseline: Array, workload: Array) -> Array:
+    """Where blocks begin among one lane's judged pieces.
+
+    Progress is counted in baseline time, so a slowdown does not move the cuts. They fall before
+    repeats of the heaviest workload, which marks the iterations.
+    """
+    progress = np.cumsum(baseline) - baseline
+    total = progress[-1] + baseline[-1]
+    anchors = np.flatnonzero(workload == np.argmax(np.bincount(workload, baseline)))
+    longest = total / thresholds.MIN_BLOCKS_PER_RUN
+    iteration = float(np.median(np.diff(progress[anchors]))) if len(anchors) > 1 else longest
+    length = min(max(thresholds.BLOCK_S, iteration), longest)
+    anchors = anchors[:: int(np.ceil(length / max(iteration, 1e-12) - 1e-6))]
+    # Phases that lack that workload are cut evenly.
+    begins = np.union1d(0, anchors)
+    span = np.diff(progress[begins], append=total)
+    stretch = np.searchsorted(begins, np.arange(len(baseline)), "right") - 1
+    parts = np.where(span > 2.5 * length, np.floor(span / length), 1)
+    share = (progress - progress[begins][stretch]) / np.maximum(span, 1e-12)[stretch]
+    cuts = np.flatnonzero(run_starts(stretch) | run_starts(np.floor(share * parts[stretch])))
+    # A scrap of a block is noisier than the rest, so it joins the next one.
+    scrap = np.diff(progress[cuts], append=total) < length / 4
+    keep = np.append(True, ~scrap[:-1])
+    keep[-1] &= len(cuts) == 1 or not scrap[-1]
+    return np.asarray(cuts[keep])
+
+
+def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
+    piece = excess.workloads.piece
+    bounds = np.searchsorted(piece, 2 * timeline.lane_bounds)
+    found = []
+    for lane in range(timeline.lanes):
+        rows = slice(bounds[lane], bounds[lane + 1])
+        own = piece[rows]
+        if not excess.baseline[own].any():
+            continue
+        cuts = _cuts(excess.baseline[own], excess.workloads.workload[rows])
+        first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
+        for channel in Channel:
+            amount = excess.of(channel, own)
+            if channel >= Channel.QUEUED:
+                amount = amount * (excess.owner[own] == lane)
+            expected = np.add.reduceat(excess.expected(channel, own), cuts)
+            if not amount.any() or not expected.any():
+                continue
+            # Blocks with a trace of this channel would be as loud as those with its real load.
+            used = expected > 0.02 * (expected @ expected) / expected.sum()
+            columns = first, last + 1, timeline.piece_start[first], timeline.piece_end[last]
+            sums = expected, np.add.reduceat(amount, cuts)
+            found.append(Series(lane, channel, *(column[used] for column in (*columns, *sums))))
+    return found

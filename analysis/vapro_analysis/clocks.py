@@ -1,0 +1,164 @@
+"""Puts all ranks on one clock, using the communication between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from .columns import Array, each_group, group_argmax, label
+from .job import Kind, Pattern
+from .matching import Collectives, Messages
+from .timeline import Timeline
+
+
+@dataclass
+class Offset:
+    """What to add to a clock's readings, interpolated between knots."""
+
+    time: Array
+    shift: Array
+
+    def apply(self, time: Array) -> Array:
+        return np.asarray(time + np.interp(time, self.time, self.shift))
+
+    def inverse(self) -> Offset:
+        return Offset(np.maximum.accumulate(self.time + self.shift), -self.shift)
+
+    def then(self, other: Offset) -> Offset:
+        knots = np.union1d(self.time, self.inverse().apply(other.time))
+        return Offset(knots, other.apply(self.apply(knots)) - knots)
+
+
+@dataclass
+class Alignment:
+    offsets: list[Offset]  # for each rank
+    origin: float  # the job's first event, on the first rank's clock
+    error: float  # how far apart simultaneous readings may still be
+
+    def convert(self, rank: int, time: Array) -> Array:
+        return self.offsets[rank].apply(time) - self.origin
+
+
+Pairs = dict[tuple[int, int], Offset]
+
+
+def _line(time: Array, shift: Array) -> Offset:
+    """A robust offset and drift, from the medians of the first and last thirds."""
+    third = len(time) // 3
+    if third < 3 or time[-third] <= time[third - 1]:
+        return Offset(time[:1], np.median(shift, keepdims=True))
+    rise = np.median(shift[-third:]) - np.median(shift[:third])
+    slope = rise / (np.median(time[-third:]) - np.median(time[:third]))
+    ends = time[[0, -1]]
+    return Offset(ends, np.median(shift - slope * (time - ends[0])) + slope * (ends - ends[0]))
+
+
+def _from_collectives(
+    timeline: Timeline, collectives: Collectives, clock: Array
+) -> tuple[Pairs, float]:
+    """Members leave a collective that waits for all at nearly the same moment."""
+    events, links = timeline.events, timeline.links
+    link = collectives.link
+    usable = (links.pattern[link] == Pattern.ALL) & (links.done[link] >= 0)
+    blocking = usable & (links.post[link] == links.done[link])
+    if blocking.any():
+        usable = blocking
+    link, instance = link[usable], collectives.instance[usable]
+    own = clock[links.post[link]]
+    leader = link[group_argmax(instance, -own, collectives.count)[instance]]
+    apart = own != clock[links.post[leader]]
+    link, leader = link[apart], leader[apart]
+    pairs: Pairs = {}
+    errors = []
+    for _, rows in each_group(label(clock[links.post[link]], clock[links.post[leader]])):
+        rows = rows[np.argsort(events.end[links.done[link[rows]]])]
+        mine, theirs = link[rows], leader[rows]
+        time, their_end = events.end[links.done[mine]], events.end[links.done[theirs]]
+        offset = _line(time, their_end - time)
+        # A slow link also shifts the ends, so the line stands unless it breaks causality.
+        too_early = offset.apply(time) < events.start[links.post[theirs]]
+        too_late = offset.apply(events.start[links.post[mine]]) > their_end
+        if np.mean(too_early | too_late) > 0.01:
+            offset = Offset(time, median_filter(their_end - time, 5, mode="nearest"))
+        errors.append(np.median(np.abs(offset.apply(time) - their_end)))
+        pairs[int(clock[links.post[mine[0]]]), int(clock[links.post[theirs[0]]])] = offset
+    return pairs, 4 * float(np.median(errors)) if errors else 0.0
+
+
+def _fastest(time: Array, delay: Array) -> Offset:
+    """The smallest delay in each of a few stretches of time."""
+    order = np.argsort(time)
+    best = [rows[np.argmin(delay[rows])] for rows in np.array_split(order, 1 + len(time) // 200)]
+    return _line(time[best], delay[best])
+
+
+def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pairs:
+    """The quickest messages take as long one way as the other."""
+    events, links = timeline.events, timeline.links
+    sent, received = links.post[messages.send], links.done[messages.recv]
+    usable = (received >= 0) & (clock[sent] != clock[received])
+    holes = np.flatnonzero(events.kind == Kind.HOLE)
+    if len(holes):  # the order of messages is known only up to a lane's first hole
+        first_hole = np.full(timeline.lanes, len(events))
+        np.minimum.at(first_hole, timeline.lane[holes], holes)
+        usable &= sent < first_hole[timeline.lane[sent]]
+        usable &= received < first_hole[timeline.lane[received]]
+    sent, received = sent[usable], received[usable]
+    bounds: Pairs = {}
+    for _, rows in each_group(label(clock[sent], clock[received])):
+        time = events.start[sent[rows]]
+        pair = int(clock[sent[rows[0]]]), int(clock[received[rows[0]]])
+        bounds[pair] = _fastest(time, events.end[received[rows]] - time)
+    pairs: Pairs = {}
+    for (source, target), upper in bounds.items():
+        if back := bounds.get((target, source)):
+            lower = back.inverse().apply(upper.time) - upper.time
+            upper = Offset(upper.time, (upper.shift + lower) / 2)
+        pairs[source, target] = upper
+    return pairs
+
+
+def _spread(known: dict[int, Offset], pairs: Pairs) -> None:
+    neighbours: dict[int, list[tuple[int, Offset]]] = defaultdict(list)
+    for (source, target), offset in pairs.items():
+        neighbours[target].append((source, offset))
+        neighbours[source].append((target, offset.inverse()))
+    queue = deque(known)
+    while queue:
+        reached = queue.popleft()
+        for other, offset in neighbours[reached]:
+            if other not in known:
+                known[other] = offset.then(known[reached])
+                queue.append(other)
+
+
+def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> Alignment:
+    """Rewrite the timeline's times as seconds since the job's first event."""
+    events = timeline.events
+    rank_clock = label(np.array([rank.clock for rank in timeline.job.ranks], object))
+    unchanged = Offset(np.zeros(1), np.zeros(1))
+    known, error = {0: unchanged}, 0.0
+    if clocks := int(rank_clock.max()):
+        clock = rank_clock[timeline.lane_rank][timeline.lane]
+        pairs, error = _from_collectives(timeline, collectives, clock)
+        _spread(known, pairs)
+        if len(known) <= clocks:
+            pairs = _from_messages(timeline, messages, clock) | pairs
+        for island in range(clocks + 1):
+            if len(known) <= clocks and (island == 0 or island not in known):
+                known.setdefault(island, unchanged)
+                _spread(known, pairs)
+    offsets = [known[int(clock)] for clock in rank_clock]
+    for lane, rank in enumerate(timeline.lane_rank):
+        if offsets[rank] is not unchanged:
+            rows = slice(timeline.lane_bounds[lane], timeline.lane_bounds[lane + 1])
+            times = np.column_stack([events.start[rows], events.end[rows]]).ravel()
+            times = np.maximum.accumulate(offsets[rank].apply(times))
+            events.start[rows], events.end[rows] = times[0::2], times[1::2]
+    origin = float(events.start.min())
+    events.start -= origin
+    events.end -= origin
+    return Alignment(offsets, origin, error)

@@ -1,0 +1,113 @@
+"""Grouping and counting on numpy columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def mix(*columns: Array) -> Array:
+    """A 64-bit hash of each row."""
+    key = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        key += column.astype(np.uint64)
+        key *= np.uint64(0x9E3779B97F4A7C15)
+        key ^= key >> np.uint64(29)
+    return key
+
+
+def label(*columns: Array) -> Array:
+    """Number the distinct rows from 0, in order of first appearance."""
+    return np.asarray(pd.factorize(columns[0] if len(columns) == 1 else mix(*columns))[0])
+
+
+def run_starts(values: Array) -> Array:
+    """True where a value differs from the one before it."""
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
+
+
+def latest(mask: Array) -> Array:
+    """For each row, the index of the last true row up to it, or -1."""
+    return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), -1))
+
+
+def group_order(groups: Array) -> Array:
+    """A stable sort by group."""
+    small = len(groups) and groups.max() < 1 << 16  # numpy radix-sorts 16-bit keys
+    return np.argsort(groups.astype(np.uint16) if small else groups, kind="stable")
+
+
+def occurrence(groups: Array) -> Array:
+    """How many earlier rows share each row's group."""
+    order = group_order(groups)
+    counts = np.empty(len(groups), np.int64)
+    counts[order] = np.arange(len(groups)) - latest(run_starts(groups[order]))
+    return counts
+
+
+def each_group(groups: Array) -> Iterator[tuple[int, Array]]:
+    """Each group's number and its rows, in order."""
+    order = group_order(groups)
+    for rows in np.split(order, np.flatnonzero(run_starts(groups[order]))[1:]):
+        if len(rows):
+            yield int(groups[rows[0]]), rows
+
+
+def group_sum(groups: Array, values: Array, size: int = 0) -> Array:
+    return np.bincount(groups, values, size).astype(float, copy=False)
+
+
+def group_quantile(groups: Array, values: Array, share: float, size: int) -> Array:
+    """Each group's member at that quantile, rounding down; NaN for an empty group."""
+    counts = np.bincount(groups, minlength=size)
+    position = np.cumsum(counts) - counts + (share * (counts - 1)).astype(np.int64)
+    result = np.full(size, np.nan)
+    result[counts > 0] = values[np.lexsort((values, groups))[position[counts > 0]]]
+    return result
+
+
+def group_argmax(groups: Array, values: Array, size: int) -> Array:
+    """The row of each group's largest value; -1 for an empty group."""
+    largest = np.full(size, -np.inf)
+    np.maximum.at(largest, groups, values)
+    rows = np.flatnonzero(values == largest[groups])
+    result = np.full(size, -1)
+    result[groups[rows]] = rows
+    return result
+
+
+def ratio(top: Array, bottom: Array, default: float = 0.0) -> Array:
+    result: Array = np.divide(top, bottom, out=np.full(np.shape(top), default), where=bottom > 0)
+    return result
+
+
+def runs(mask: Array) -> tuple[Array, Array]:
+    """Where each run of true values starts, and where it stops."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def ranges(starts: Array, stops: Array) -> Array:
+    """The ranges from each start to its stop, joined."""
+    lengths = stops - starts
+    offsets = np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+    return np.asarray(np.arange(len(offsets)) + offsets, np.int64)
+
+
+def scatter(values: Array) -> float:
+    """A series' standard deviation, from neighbours' differences so that shifts do not count."""
+    return 1.05 * float(np.median(np.abs(np.diff(values)))) if len(values) > 2 else 0.0
+
+
+def weighted_median(values: Array, weights: Array) -> float:
+    order = np.argsort(values)
+    total = np.cumsum(weights[order])
+    return float(values[order[min(int(np.searchsorted(total, total[-1] / 2)), len(order) - 1)]])

@@ -1,0 +1,197 @@
+"""Gathers regions into faults: one for each window, channel and cause, on however many ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from . import thresholds
+from .blocks import Series
+from .columns import Array
+from .diagnosis import Diagnosis, Witness
+from .excess import Channel, Excess
+from .jitter import find_jitter, period_of
+from .regions import Region, find_regions
+from .timeline import Timeline
+
+
+@dataclass
+class Fault:
+    kind: str
+    regions: list[Region]
+    diagnosis: Diagnosis
+    # Slowdowns in other channels that this fault brought about.
+    side_effects: list[Region] = field(default_factory=list)
+
+    @property
+    def channel(self) -> Channel:
+        return self.regions[0].series.channel
+
+    @property
+    def lanes(self) -> set[int]:
+        return {region.series.lane for region in self.regions}
+
+    @property
+    def excess(self) -> float:
+        return sum(region.excess for region in self.regions)
+
+    @property
+    def size(self) -> float:
+        return float(np.median([region.size for region in self.regions]))
+
+    @property
+    def window(self) -> tuple[float, float]:
+        starts = [region.starts[0] for region in self.regions]
+        ends = [region.ends[-1] for region in self.regions]
+        if self.kind == "jitter":
+            return float(min(starts)), float(max(ends))
+        return float(np.median(starts)), float(np.median(ends))
+
+    @property
+    def block_length(self) -> float:
+        series = self.regions[0].series
+        return float(np.median(series.end - series.start))
+
+    @property
+    def episodes(self) -> Array:
+        """When spikes began, counting those that overlap on several ranks once."""
+        starts = np.concatenate([region.starts for region in self.regions])
+        ends = np.concatenate([region.ends for region in self.regions])
+        order = np.argsort(starts)
+        covered = np.append(-np.inf, np.maximum.accumulate(ends[order])[:-1])
+        return np.asarray(starts[order][starts[order] >= covered - self.block_length / 2])
+
+    @property
+    def period(self) -> float | None:
+        if self.kind != "jitter":
+            return None
+        worst = max(self.regions, key=lambda region: region.excess)
+        together = period_of(self.episodes, self.block_length)
+        return together or period_of(worst.starts, self.block_length)
+
+
+def _shared(a: tuple[float, float], b: tuple[float, float]) -> float:
+    return max(min(a[1], b[1]) - max(a[0], b[0]), 0.0)
+
+
+def _overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
+    return _shared(a, b) / max(max(a[1], b[1]) - min(a[0], b[0]), 1e-12)
+
+
+def _merged(faults: list[Fault]) -> list[Fault]:
+    groups: list[tuple[Fault, tuple[float, float], float, float | None]] = []
+    for fault in sorted(faults, key=lambda fault: -fault.excess):
+        window, size, period = fault.window, fault.size, fault.period
+        for seed, seed_window, seed_size, seed_period in groups:
+            alike = (seed.kind, seed.channel) == (fault.kind, fault.channel)
+            if not alike or seed.diagnosis.cause != fault.diagnosis.cause:
+                continue
+            if period and seed_period and abs(period / seed_period - 1) > 0.25:
+                continue
+            # Transfers differ widely in how much of a slow link they meet.
+            spread = 4 if fault.channel.category == Channel.RUNNING.category else 50
+            if _overlap(window, seed_window) >= 0.5 and 1 / spread < size / seed_size < spread:
+                seed.regions += fault.regions
+                break
+        else:
+            groups.append((fault, window, size, period))
+    return [seed for seed, *_ in groups]
+
+
+def _follows_from(effect: Fault, cause: Fault) -> bool:
+    """A rank that loses its core also loses its caches, and a slow core copies messages slowly."""
+    if cause.channel.category != Channel.RUNNING.category or effect.channel == Channel.QUEUED:
+        return False
+    if effect.excess / len(effect.lanes) >= cause.excess / len(cause.lanes):
+        return False
+    window = effect.window
+    if _shared(window, cause.window) < 0.7 * (window[1] - window[0]):
+        return False
+    if effect.channel == Channel.TRANSFER:
+        return cause.kind != "jitter" and effect.size < 2 + 2 * cause.size
+    minor = effect.excess < cause.excess / 2 and effect.channel != Channel.STORAGE
+    return minor and effect.lanes <= cause.lanes and _overlap(window, cause.window) >= 0.5
+
+
+def _without_side_effects(faults: list[Fault]) -> list[Fault]:
+    kept: list[Fault] = []
+    for fault in sorted(faults, key=lambda fault: -fault.excess / len(fault.lanes)):
+        cause = next((other for other in kept if _follows_from(fault, other)), None)
+        if cause:
+            cause.side_effects += fault.regions
+        else:
+            kept.append(fault)
+    return kept
+
+
+def _is_program(fault: Fault, lanes: int) -> bool:
+    """Warm-up, and whatever the ranks all do together at regular or rare moments."""
+    if fault.channel == Channel.QUEUED or fault.diagnosis.cause == "hypervisor_steal":
+        return False
+    series = fault.regions[0].series
+    begin, run = series.start[0], series.end[-1] - series.start[0]
+    start, end = fault.window
+    if len(fault.lanes) < 0.9 * lanes:
+        return False
+    if end - begin <= thresholds.WARM_UP_SHARE * run and start - begin <= 2 * fault.block_length:
+        return True
+    if fault.kind != "jitter" or lanes < 2:
+        return False
+    episodes = len(fault.episodes)
+    if sum(len(region.first) for region in fault.regions) < 0.7 * episodes * lanes:
+        return False
+    if episodes < 4:
+        return fault.channel == Channel.RUNNING
+    return fault.period is not None and end - start >= thresholds.THROUGHOUT * run
+
+
+def _is_imbalance(fault: Fault, excess: Excess, timeline: Timeline, witness: Witness) -> bool:
+    """Slower than its peers from start to end, on a core that is as fast as theirs."""
+    region = fault.regions[0]
+    steady = excess.outliers[region.series.channel.category, timeline.lane_rank[region.series.lane]]
+    return bool(
+        steady
+        and fault.channel == Channel.RUNNING
+        and len(region.blocks) >= 0.85 * len(region.series)
+        and fault.diagnosis.cause == "unknown"
+        and witness.probe_slowdown([region]) is not None
+    )
+
+
+def find_faults(
+    timeline: Timeline, excess: Excess, series: list[Series], witness: Witness
+) -> tuple[list[Fault], list[Region]]:
+    """The faults, and the spikes that are only the machine's background noise."""
+    lanes = int(timeline.active.sum())
+    faults, spikes = [], []
+    for each in series:
+        degradations, spiky = find_regions(each, len(series))
+        # Whatever happens in a lane's first block is its start-up.
+        spikes.append(spiky.only(spiky.stop > 1))
+        faults += [Fault("degradation", [r], witness.diagnose([r])) for r in degradations]
+    for fault in faults:
+        if _is_imbalance(fault, excess, timeline, witness):
+            fault.kind, fault.diagnosis = "imbalance", witness.more_work(fault.regions)
+    for channel in Channel:
+        own = [each for each in spikes if each.series.channel == channel]
+        for regions in find_jitter([each.series for each in own], own, lanes, timeline.wall):
+            faults.append(Fault("jitter", regions, witness.diagnose(regions)))
+
+    faults, program = _merged(faults), {}
+    real = []
+    for fault in faults:
+        peers = sum(each.channel == fault.channel for each in series)
+        if _is_program(fault, lanes if fault.channel.category == 0 else peers):
+            program |= {id(region.series): region for region in fault.regions}
+            continue
+        if len(fault.regions) > 1 and fault.kind != "imbalance":
+            fault.diagnosis = witness.diagnose(fault.regions)
+        real.append(fault)
+    noise = [
+        each.only(~np.isin(each.first, program[id(each.series)].first))
+        if id(each.series) in program
+        else each
+        for each in spikes
+    ]
+    return _without_side_effects(real), [each for each in noise if len(each.first)]

@@ -1,0 +1,206 @@
+"""Prices faults, and describes those that cost enough to matter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import thresholds
+from .advice import advise
+from .columns import Array, group_sum, label
+from .diagnosis import Witness
+from .excess import Channel, Excess
+from .faults import Fault
+from .job import CATEGORIES
+from .regions import Region
+from .replay import Replay
+from .timeline import Timeline
+from .waiting import Waiting
+from .workloads import states
+
+WHERE_IT_WENT = {
+    Channel.QUEUED: "waiting for a CPU",
+    Channel.AWAY: "off the CPU",
+    Channel.RUNNING: "on the CPU",
+}
+# Each takes a replay, and a reader acts on the first few.
+MAX_FINDINGS = 20
+
+
+@dataclass
+class Finding:
+    kind: str
+    category: str
+    cause: str
+    confidence: str
+    ranks: list[int]
+    hosts: list[str]
+    start_s: float
+    end_s: float
+    start_step: int | None
+    end_step: int | None
+    slowdown: float
+    lost_s: float
+    period_s: float | None
+    period_steps: float | None
+    site: str
+    evidence: list[str]
+    advice: str
+
+
+def site_name(timeline: Timeline, piece: int) -> str:
+    sites, event = timeline.job.sites, piece // 2
+    site = sites[timeline.events.site[event]]
+    if piece % 2:
+        return site.name if site.name == site.operation else f"{site.operation} in {site.name}"
+    before = sites[timeline.events.site[max(event - 1, 0)]]
+    if before.name != site.name:
+        return f"{before.name} > {site.name}"
+    if before.location != site.location:
+        return f"{site.name} ({before.location} > {site.location})"
+    return f"{site.name} ({site.location})" if site.function and site.location else site.name
+
+
+class Pricer:
+    def __init__(self, timeline: Timeline, waiting: Waiting, excess: Excess) -> None:
+        self.timeline, self.waiting, self.excess = timeline, waiting, excess
+        self.replay = Replay(timeline, waiting)
+        # Other lanes' transfers that a lane's absence held up, ordered for searching.
+        held = np.flatnonzero(excess.owner != timeline.piece_lane)
+        when = timeline.on_axis(excess.owner[held], timeline.piece_end[held])
+        self._held, self._held_at = held[np.argsort(when)], np.sort(when)
+
+    def _pieces(self, region: Region) -> Array:
+        pieces, lane = region.pieces, region.series.lane
+        if region.series.channel < Channel.QUEUED:
+            return pieces
+        lanes = np.full(len(region.first), lane)
+        low = np.searchsorted(self._held_at, self.timeline.on_axis(lanes, region.starts))
+        high = np.searchsorted(self._held_at, self.timeline.on_axis(lanes, region.ends + 1e-3))
+        held = [self._held[a:b] for a, b in zip(low, high, strict=True) if b > a]
+        return np.concatenate([pieces[self.excess.owner[pieces] == lane], *held])
+
+    def savings(self, regions: list[Region]) -> Array:
+        """What each piece would save with the regions at their baseline."""
+        total = np.zeros(len(self.excess.rest))
+        for channel in {region.series.channel for region in regions}:
+            saved = np.zeros(len(total))
+            for region in regions:
+                if region.series.channel == channel:
+                    pieces = self._pieces(region)
+                    amount = self.excess.of(channel, pieces)
+                    gain = np.minimum(amount, self.excess.total(pieces)).clip(min=0)
+                    # Counting only the pieces above their baseline would add their noise.
+                    saved[pieces] = gain * np.clip(amount.sum() / max(gain.sum(), 1e-12), 0, 1)
+            total += saved
+        return np.minimum(total, self.excess.total().clip(min=0))
+
+
+def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
+    """Indices of ranks. Both ends of a slow message see it, so look for the end they all share."""
+    timeline = pricer.timeline
+    ranks = sorted({int(timeline.lane_rank[lane]) for lane in fault.lanes})
+    if fault.channel != Channel.TRANSFER:
+        return ranks
+    cost, peer = saved[1::2], pricer.waiting.peer
+    calls = np.flatnonzero((cost > 0) & (peer >= 0))
+    if cost[calls].sum() < cost.sum() / 2:
+        return ranks
+    ends = timeline.lane_rank[np.append(timeline.lane[calls], peer[calls])]
+    share = group_sum(ends, np.tile(cost[calls], 2)) / cost[calls].sum()
+    common = np.flatnonzero(share >= 0.8)
+    return common.tolist() if len(common) else ranks
+
+
+def _steps(fault: Fault, timeline: Timeline) -> tuple[int | None, int | None, float | None]:
+    step = timeline.events.step
+    covered = [step[region.pieces[region.pieces % 2 == 1] // 2] for region in fault.regions]
+    covered = [each[~np.isnan(each)] for each in covered]
+    if not all(map(len, covered)):
+        return None, None, None
+    firsts, lasts = [each.min() for each in covered], [each.max() for each in covered]
+    if fault.kind != "jitter":
+        return int(np.median(firsts)), int(np.median(lasts)), None
+    period = fault.period
+    (start, end), first, last = fault.window, int(min(firsts)), int(max(lasts))
+    if period is None:
+        return first, last, None
+    width = np.median([np.median(r.ends - r.starts) for r in fault.regions])
+    length = np.median([len(np.unique(c)) / len(r.first) for c, r in zip(covered, fault.regions, strict=True)])
+    return first, last, round(float((last + 1 - first - length) * period / (end - start - width)), 1)
+
+
+def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost: float) -> Finding:
+    timeline, excess, diagnosis = pricer.timeline, pricer.excess, fault.diagnosis
+    ranks = [timeline.job.ranks[index] for index in _culprits(fault, pricer, saved)]
+    hosts = sorted({rank.host for rank in ranks if rank.host})
+    pieces = np.concatenate([region.pieces for region in fault.regions])
+
+    # The states that hold the loss are the affected ones; the others would dilute the slowdown.
+    state = label(states(timeline)[pieces])
+    loss, expected = group_sum(state, saved[pieces]), excess.expected(fault.channel, pieces)
+    usual = group_sum(state, expected)
+    affected = (loss * usual.sum() >= 0.25 * loss.sum() * usual)[state]
+    if fault.kind == "jitter":
+        affected &= saved[pieces] >= 0.25 * np.average(saved[pieces], weights=saved[pieces] + 1e-30)
+    slowdown = 1 + saved[pieces][affected].sum() / max(expected[affected].sum(), 1e-12)
+    worst = pieces[np.argmax(np.where(state == np.argmax(loss), saved[pieces], -1))]
+
+    evidence = list(diagnosis.evidence)
+    if fault.channel in WHERE_IT_WENT and witness.absence.samples[fault.regions[0].series.lane]:
+        share = min(fault.excess / max(excess.total(pieces).sum(), 1e-12), 1)
+        evidence.insert(0, f"{share:.0%} of the excess was spent {WHERE_IT_WENT[fault.channel]}")
+    path = timeline.events.path[worst // 2]
+    if fault.channel == Channel.STORAGE and path >= 0:
+        evidence.append(f"the slowest call was on {timeline.job.paths[path]}")
+    start, end = fault.window
+    if fault.kind == "jitter":
+        count, each = len(fault.episodes), fault.excess / sum(len(r.first) for r in fault.regions)
+        rate = f"{count} spikes in {end - start:.3g} s" if count > 1 else "one stall"
+        evidence.insert(0, f"{rate}, of {each * 1e3:,.1f} ms{' each' * (count > 1)}")
+    alone = fault.kind == "jitter" and len(timeline.job.ranks) == 1 and diagnosis.cause == "unknown"
+    first_step, last_step, period_steps = _steps(fault, timeline)
+    return Finding(
+        kind=fault.kind,
+        category=CATEGORIES[fault.channel.category],
+        cause=diagnosis.cause,
+        confidence="low" if alone else diagnosis.confidence,
+        ranks=[rank.number for rank in ranks],
+        hosts=hosts,
+        start_s=start,
+        end_s=end,
+        start_step=first_step,
+        end_step=last_step,
+        slowdown=float(slowdown),
+        lost_s=lost,
+        period_s=fault.period,
+        period_steps=period_steps,
+        site=site_name(timeline, int(worst)),
+        evidence=evidence,
+        advice=advise(diagnosis.cause, hosts, witness.cores(fault.regions)),
+    )
+
+
+def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[Finding]:
+    """The faults that cost enough, the costliest first."""
+    timeline = pricer.timeline
+    findings = []
+    for fault in sorted(faults, key=lambda fault: -fault.excess / np.sqrt(len(fault.lanes))):
+        least = thresholds.MIN_COST * timeline.wall
+        if fault.channel >= Channel.QUEUED:
+            least = max(least, thresholds.MIN_ABSENCE_S)
+        if 2 * fault.excess * timeline.weight.max() < least or len(findings) == MAX_FINDINGS:
+            continue
+        saved = pricer.savings(fault.regions + fault.side_effects)
+        lost, masked = pricer.replay.gain(saved), False
+        if lost < least <= fault.excess and len(faults) > 1:
+            # Two faults at once can each hide the other's cost.
+            others = pricer.savings([r for f in faults if f is not fault for r in f.regions])
+            lost = pricer.replay.gain(others + saved) - pricer.replay.gain(others)
+            masked = True
+        if lost >= least:
+            findings.append(_describe(fault, pricer, witness, saved, lost))
+            if masked:
+                findings[-1].evidence.append("another slowdown hid it: this is its cost alone")
+    return sorted(findings, key=lambda finding: -finding.lost_s)

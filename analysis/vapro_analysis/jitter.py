@@ -1,0 +1,115 @@
+"""Decides which spikes are a fault, and which are the tail that every machine's timings have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import bdtrc
+
+from . import thresholds
+from .blocks import Series
+from .columns import Array, weighted_median
+from .regions import Region
+
+
+def period_of(times: Array, resolution: float = 0.0) -> float | None:
+    """The period of events that keep one, allowing for a few that are missing or extra."""
+    gaps = np.diff(np.sort(times))
+    gaps = gaps[gaps > resolution / 2]
+    if len(gaps) < 3:
+        return None
+    usual = float(np.median(gaps))
+    tolerance = min(max(thresholds.PERIOD_TOLERANCE * usual, resolution), usual / 4)
+    close = np.abs(gaps - usual) <= tolerance
+    # Random gaps fall that close to their median about this often.
+    chance = 1.5 * tolerance / usual
+    if close.mean() < 0.6 or (not close.all() and bdtrc(close.sum() - 2, len(gaps), chance) > 0.01):
+        return None
+    return float(gaps[close].mean())
+
+
+def _sizes(spikes: Region) -> Array:
+    """Each spike's excess, in usual blocks of its series."""
+    return np.asarray(spikes.sums(spikes.series.excess) / np.median(spikes.series.expected))
+
+
+def _typical_size(sizes: Array) -> float:
+    # One huge stall must not stand for a hundred ordinary ones.
+    return weighted_median(sizes, np.minimum(sizes, np.sort(sizes)[-min(3, len(sizes))]))
+
+
+def _without_strays(spikes: Region) -> Region:
+    """Leave out the background's spikes, which are smaller or far from the rest."""
+    sizes = _sizes(spikes)
+    spikes = spikes.only(sizes >= _typical_size(sizes) / 3)
+    gaps = spikes.starts[1:] - spikes.ends[:-1]
+    if len(gaps) < 4:
+        return spikes
+    train = np.append(0, np.cumsum(gaps > 8 * np.median(np.diff(spikes.starts))))
+    large = np.flatnonzero(np.bincount(train) >= 3)
+    return spikes.only((train >= large[0]) & (train <= large[-1])) if len(large) else spikes
+
+
+def _stands_out(spikes: Region, sizes: Array, blocks: int, alarm: float) -> bool:
+    """Whether a lane has more spikes of its kind than its share of all `sizes` in all `blocks`."""
+    own = _sizes(spikes)
+    bar = _typical_size(own) / 2
+    count, share = int(np.sum(own >= bar)), len(spikes.series) / blocks
+    return count >= 3 and share < 1 and bdtrc(count - 1, int(np.sum(sizes >= bar)), share) < alarm
+
+
+def _apart_from_tail(sizes: Array, background: Array) -> float | None:
+    """The size from which spikes form a cluster of their own, instead of thinning out."""
+    everything = np.append(sizes, background)
+    for centre in (_typical_size(sizes), float(np.sort(sizes)[-min(3, len(sizes))])):
+        low, high = centre / np.sqrt(2), centre * np.sqrt(2)
+        inside = int(np.sum((sizes >= low) & (sizes < high)))
+        below = int(np.sum((everything >= low / 2) & (everything < low)))
+        chance = bdtrc(inside - 1, inside + below, thresholds.TAIL_SHARE)
+        if inside >= 3 and chance < (0.02 if not below else thresholds.FALSE_ALARM):
+            return float(low / np.sqrt(2))
+    return None
+
+
+def _lone_stalls(spikes: list[Region], wall: float) -> list[Region]:
+    costs = [each.sums(each.series.excess) for each in spikes]
+    ordered = np.append(np.sort(np.concatenate(costs))[::-1], 0)
+    apart = ordered[:-1] >= thresholds.LONE_STALL_FACTOR * ordered[1:]
+    bars = ordered[:-1][apart & (ordered[:-1] >= thresholds.LONE_STALL_COST * wall)]
+    if not len(bars):
+        return []
+    return [each.only(cost >= bars[-1]) for each, cost in zip(spikes, costs, strict=True)]
+
+
+def _quiet_blocks(series: list[Series], spikes: list[Region]) -> Array:
+    taken = {id(each.series): each.blocks for each in spikes}
+    return np.concatenate(
+        [np.delete(s.excess, taken.get(id(s), [])) / np.median(s.expected) for s in series]
+    )
+
+
+def find_jitter(
+    series: list[Series], spikes: list[Region], lanes: int, wall: float
+) -> Iterator[list[Region]]:
+    """Groups of spikes that are each one fault, within one channel."""
+    spikes = [each for each in spikes if len(each.first)]
+    if not spikes:
+        return
+    sizes = np.concatenate([_sizes(each) for each in spikes])
+    # A lane with no excess at all in this channel has no series, but still shows what is normal.
+    blocks = sum(map(len, series)) * max(lanes, len(series)) // len(series)
+    rest = []
+    for each in spikes:
+        if _stands_out(each, sizes, blocks, thresholds.FALSE_ALARM / len(series)):
+            yield [_without_strays(each)]
+        else:
+            rest.append(each)
+    if not rest:
+        return
+    bar = _apart_from_tail(np.concatenate([_sizes(s) for s in rest]), _quiet_blocks(series, spikes))
+    shared = [s.only(_sizes(s) >= bar) for s in rest] if bar else _lone_stalls(rest, wall)
+    shared = [each for each in shared if len(each.first)]
+    if shared:
+        worst = max(each.excess for each in shared)
+        yield [_without_strays(each) for each in shared if each.excess >= worst / 6]

@@ -1,0 +1,133 @@
+"""What a reader hands to the engine, whatever the source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .columns import Array
+
+CATEGORIES = ("compute", "communication", "io")
+COMPUTE, COMMUNICATION, IO = range(3)
+
+
+class Kind(IntEnum):
+    """How an event spends its time."""
+
+    WORK = 0  # computation that the source timed itself
+    MARK = 1  # the edge of a section
+    LOCAL = 2  # communication that waits for nobody, such as posting a receive
+    BLOCKING = 3  # communication that may wait
+    POLL = 4  # tests that found nothing
+    FILE = 5
+    START = 6
+    FINISH = 7
+    HOLE = 8  # a stretch that was not recorded
+
+
+CATEGORY_OF_KIND = np.array(
+    [COMPUTE] * 2 + [COMMUNICATION] * 3 + [IO] + [COMMUNICATION] * 2 + [COMPUTE], np.int8
+)
+
+
+class Pattern(IntEnum):
+    """Whom a message or collective waits for."""
+
+    SEND = 0
+    RECV = 1
+    PROBE = 2  # waits for a message and leaves it
+    ALL = 3  # nobody leaves before everybody has come
+    SOME = 4  # depends on the algorithm and the data
+    FROM_ROOT = 5
+    TO_ROOT = 6
+
+
+@dataclass(frozen=True)
+class Site:
+    """An operation at a place in the program. Equal sites on different ranks are one site."""
+
+    operation: str
+    function: str = ""
+    location: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.function or self.location or self.operation
+
+
+T = TypeVar("T", bound="Table")
+
+
+@dataclass
+class Table:
+    """Columns of equal length."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def take(self: T, rows: Array) -> T:
+        return replace(self, **{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def join(cls: type[T], tables: Sequence[T]) -> T:
+        return cls(*(np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)))
+
+
+@dataclass
+class Events(Table):
+    """One rank's events, by thread and then by time. Those of a thread do not overlap."""
+
+    thread: Array
+    start: Array  # seconds on the rank's clock
+    end: Array
+    site: Array  # index into Job.sites
+    kind: Array
+    work: Array  # bytes, or a declared amount; 0 if unknown
+    count: Array  # calls folded into the event
+    path: Array  # index into Job.paths, or -1
+    step: Array  # NaN if unknown
+
+
+@dataclass
+class Links(Table):
+    """One rank's ends of messages and collectives."""
+
+    pattern: Array
+    post: Array  # the event that began it
+    done: Array  # the event that completed it, or -1
+    group: Array  # an identity on which the members agree
+    members: Array
+    me: Array  # rank within the group
+    peer: Array  # the partner or root within the group; negative if unknown
+    tag: Array  # for collectives, the place in the group's sequence
+    size: Array
+
+
+@dataclass
+class Rank:
+    number: int
+    host: str | None
+    clock: str  # ranks with equal values read the same clock
+    events: Events
+    links: Links
+    # What the kernel counted since the thread's previous sample: `thread`, `time`, `cpu_s`, ...
+    samples: dict[str, Array] = field(default_factory=dict)
+    # Running totals and gauges for the host and cgroup: `time`, `throttled_s`, ...
+    gauges: dict[str, Array] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Job:
+    ranks: list[Rank] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    calls: dict[str, int] = field(default_factory=dict)
+    missing_ranks: list[int] = field(default_factory=list)
+    epoch: float | None = None  # the Unix time at which the first rank's clock read zero
+    overhead_s: float | None = None  # the collector's own time on the rank where it was largest
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,145 @@
+"""Finds the slow stretches of one series, and tells lasting ones from spikes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from . import thresholds
+from .blocks import Series
+from .columns import Array, ranges, runs
+
+
+@dataclass
+class Region:
+    """Slow blocks of one series: one run of them for a degradation, and many for jitter."""
+
+    series: Series
+    first: Array
+    stop: Array
+
+    @property
+    def blocks(self) -> Array:
+        return ranges(self.first, self.stop)
+
+    @property
+    def pieces(self) -> Array:
+        return ranges(self.series.first[self.first], self.series.stop[self.stop - 1])
+
+    @property
+    def starts(self) -> Array:
+        return np.asarray(self.series.start[self.first])
+
+    @property
+    def ends(self) -> Array:
+        return np.asarray(self.series.end[self.stop - 1])
+
+    def sums(self, column: Array) -> Array:
+        total = np.append(0, np.cumsum(column))
+        return np.asarray(total[self.stop] - total[self.first])
+
+    @property
+    def excess(self) -> float:
+        return float(self.series.excess[self.blocks].sum())
+
+    @property
+    def size(self) -> float:
+        return self.excess / float(self.series.expected[self.blocks].sum())
+
+    def only(self, which: Array) -> Region:
+        return Region(self.series, self.first[which], self.stop[which])
+
+
+@dataclass
+class Stretch:
+    first: int
+    stop: int
+    level: float
+
+    def __len__(self) -> int:
+        return self.stop - self.first
+
+
+def _best_run(votes: Array) -> tuple[int, int]:
+    """The run with the largest sum."""
+    total = np.append(0, np.cumsum(votes))
+    stop = int(np.argmax(total - np.minimum.accumulate(total)))
+    return stop - int(np.argmin(total[stop::-1])), stop
+
+
+def _slowest_stretch(level: Array, least: float, noise: float) -> Stretch | None:
+    """The stretch in which most blocks are slow, at the height that explains the most."""
+    best, gain = None, 0.0
+    bar, highest = least / 2, level.max(initial=0)
+    while bar < highest:
+        # Capped votes keep a few spikes from passing for a lasting change.
+        first, stop = _best_run(np.clip((level - bar) / max(bar, 2 * noise), -1, 1))
+        if stop - first >= thresholds.MIN_LASTING_BLOCKS:
+            height = float(np.median(level[first:stop]))
+            capped = float(np.minimum(level[first:stop], height + 2 * noise + height / 2).mean())
+            if height >= least and capped**2 * (stop - first) > gain:
+                best, gain = Stretch(first, stop, height), capped**2 * (stop - first)
+        bar *= 1.5
+    return best
+
+
+def _stretches(series: Series, tests: int) -> Iterator[Stretch]:
+    least = float(np.log1p(thresholds.LASTING_EFFECT[series.channel.category]))
+    # Every start and length in every series is a chance of a false alarm.
+    sigmas = -ndtri(thresholds.FALSE_ALARM / (tests * 10 * len(series)))
+    pending = [(0, len(series))]
+    while pending:
+        low, high = pending.pop()
+        found = _slowest_stretch(series.level[low:high], least, series.noise)
+        if found is None:
+            continue
+        # A median is a quarter noisier than a mean, and the noise is itself an estimate.
+        error = 1.25 * series.noise * np.sqrt(1 / len(found) + 2 / len(series))
+        if found.level >= (sigmas + 3 / np.sqrt(len(found))) * error:
+            yield Stretch(low + found.first, low + found.stop, found.level)
+            pending += [(low, low + found.first), (low + found.stop, high)]
+
+
+def _joined(stretches: list[Stretch]) -> list[Stretch]:
+    """Join neighbours that are one fault with a dip in it, or the steps of one drift."""
+    result: list[Stretch] = []
+    for each in sorted(stretches, key=lambda stretch: stretch.first):
+        while result:
+            last = result[-1]
+            close = each.first - last.stop <= max(2, min(len(last), len(each)) / 2)
+            weak, strong = sorted((last, each), key=lambda stretch: stretch.level)
+            if not close or weak.level < strong.level / (5 if len(weak) < len(strong) else 2.5):
+                break
+            level = (last.level * len(last) + each.level * len(each)) / (len(last) + len(each))
+            each = Stretch(result.pop().first, each.stop, level)
+        result.append(each)
+    return result
+
+
+def _lasting(series: Series, stretches: list[Stretch]) -> list[Stretch]:
+    """Brief stretches are spikes, and so are those that come again and again."""
+    run = series.end[-1] - series.start[0]
+    spans = np.array([series.end[s.stop - 1] - series.start[s.first] for s in stretches])
+    return [
+        stretch
+        for stretch, span in zip(stretches, spans, strict=True)
+        if span >= thresholds.MIN_LASTING_SHARE * run
+        and (span > run / 6 or np.sum((spans > span / 2.5) & (spans < span * 2.5)) < 3)
+    ]
+
+
+def find_regions(series: Series, tests: int) -> tuple[list[Region], Region]:
+    """A series' degradations, and its spikes outside them. `tests` is the number of series."""
+    stretches = _joined(list(_stretches(series, tests)))
+    effect = np.log1p(thresholds.SPIKE_EFFECT[series.channel.category])
+    spiky = series.level > max(effect, thresholds.SPIKE_SIGMAS * series.noise)
+    for stretch in stretches:
+        spiky[stretch.first : stretch.stop] = True
+    lasting = _lasting(series, stretches)
+    for stretch in lasting:
+        spiky[max(stretch.first - 1, 0) : stretch.stop + 1] = False
+    degradations = [Region(series, np.array([s.first]), np.array([s.stop])) for s in lasting]
+    return degradations, Region(series, *runs(spiky))

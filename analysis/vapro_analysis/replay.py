@@ -1,0 +1,117 @@
+"""Replays the job's dependencies with some pieces made shorter.
+
+How much earlier a call can end is the least, over everything it waited for, of how much earlier
+that happened plus how long it was there in advance. That is a shortest path, with savings and
+slack as the lengths.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import dijkstra
+
+from .columns import Array, latest
+from .job import Kind
+from .timeline import Timeline, interleave
+from .waiting import Waiting
+
+
+def _elastic(timeline: Timeline, waiting: Waiting) -> Array:
+    """Time that would shrink if the partners came sooner, though the partners are not known."""
+    kind = timeline.events.kind
+    waits = ~waiting.explained & (kind != Kind.FILE)
+    # A loop of polls that ends in success ran only until the message came.
+    ending = len(kind) - 1 - latest((kind != Kind.POLL)[::-1])[::-1].clip(min=0)
+    repeats = timeline.events.site == timeline.events.site[ending]
+    polling = (kind == Kind.POLL) & repeats & (kind[ending] == Kind.BLOCKING)
+    unexplained = (timeline.events.end - waiting.ready) * waits
+    return interleave(timeline.piece_length[0::2] * np.roll(polling, 1), unexplained)
+
+
+class Replay:
+    def __init__(self, timeline: Timeline, waiting: Waiting) -> None:
+        events, lane = timeline.events, timeline.lane
+        needs, meetings, arrivals = waiting.dependencies, waiting.meetings, waiting.arrivals
+        self._weight = np.repeat(timeline.weight, 2)
+        self._elastic = _elastic(timeline, waiting)
+
+        # Nodes: the start of each lane, the end of each call that waits, and each collective.
+        is_node = np.zeros(len(events), bool)
+        is_node[needs.waiter] = is_node[meetings.waiter] = True
+        calls = np.flatnonzero(is_node)
+        node = np.cumsum(is_node) - 1 + timeline.lanes
+        hubs = timeline.lanes + len(calls)
+        last = np.zeros(arrivals.instance.max(initial=-1) + 1)
+        np.maximum.at(last, arrivals.instance, events.start[arrivals.waiter])
+        previous = np.append(-1, latest(is_node)[:-1])
+
+        def before(event: Array) -> tuple[Array, Array]:
+            """The node that leads to an event's start, and the first piece after that node."""
+            first = timeline.lane_bounds[lane[event]]
+            inside = previous[event] >= first
+            piece = np.where(inside, 2 * previous[event] + 2, 2 * first)
+            return np.where(inside, node[previous[event]], lane[event]), piece
+
+        def edges(event: Array, target: Array, call: Array, until: Array) -> list[Array]:
+            source, piece = before(event)
+            slack = np.maximum(until - events.start[event], 0) * timeline.weight[event]
+            return [source, target, piece, 2 * event + 1, call, slack]
+
+        nothing = np.zeros(len(meetings), np.int64)
+        late = np.maximum(waiting.ready[meetings.waiter] - last[meetings.instance], 0)
+        parts = [
+            edges(calls, node[calls], 2 * calls + 1, waiting.ready[calls]),
+            edges(
+                needs.partner, node[needs.waiter], 2 * needs.waiter + 1, waiting.ready[needs.waiter]
+            ),
+            edges(
+                arrivals.waiter,
+                hubs + arrivals.instance,
+                np.full(len(arrivals), -1),
+                last[arrivals.instance],
+            ),
+            [
+                hubs + meetings.instance,
+                node[meetings.waiter],
+                nothing,
+                nothing,
+                2 * meetings.waiter + 1,
+                late * timeline.weight[meetings.waiter],
+            ],
+        ]
+        source, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        order = np.argsort(source, kind="stable")
+        target, self._low, self._high, self._call, self._slack = (c[order] for c in columns)
+        self._nodes = hubs + len(last)
+        self._targets = target.astype(np.int32)
+        self._rows = np.searchsorted(source[order], np.arange(self._nodes + 1)).astype(np.int32)
+        self._lanes = timeline.lanes
+
+        # The job ends when the last rank reaches the end of its work.
+        final = latest(timeline.in_scope)[2 * timeline.lane_bounds[1:] - 1]
+        final = final[timeline.active & (final >= 2 * timeline.lane_bounds[:-1])]
+        ends_on_node = (final % 2 == 1) & is_node[final // 2]
+        last_node, piece = before(final // 2)
+        self._final_node = np.where(ends_on_node, node[final // 2], last_node)
+        self._final_pieces = np.where(ends_on_node, final + 1, piece), final + 1
+        self._early = timeline.piece_end[final].max(initial=0) - timeline.piece_end[final]
+        self._unchanged = self._advance(self._elastic) if self._elastic.any() else 0.0
+
+    def _advance(self, shorter: Array) -> float:
+        shorter = np.append(shorter * self._weight, 0)
+        total = np.append(0, np.cumsum(shorter))
+        lengths = total[self._high] - total[self._low] + shorter[self._call] + self._slack
+        graph = csr_matrix(
+            (np.maximum(lengths, 0), self._targets, self._rows), (self._nodes, self._nodes)
+        )
+        gained = dijkstra(graph, indices=np.arange(self._lanes), min_only=True)
+        low, high = self._final_pieces
+        ends = gained[self._final_node] + total[high] - total[low] + self._early
+        return float(ends.min()) if len(ends) else 0.0
+
+    def gain(self, saved: Array) -> float:
+        """How much sooner the job would have ended with each piece shorter by `saved`."""
+        if not saved.any():
+            return 0.0
+        return max(self._advance(np.maximum(saved, self._elastic)) - self._unchanged, 0.0)

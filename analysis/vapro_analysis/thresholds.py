@@ -1,0 +1,84 @@
+"""Every number that decides a verdict, with its reason."""
+
+# Workloads
+
+# Fewer repeats than this give no baseline.
+MIN_REPEATS = 5
+# Ranks may pool their repeats, but code that each runs once or twice is set-up, not a loop.
+MIN_OWN_REPEATS = 3
+# Below about a page, a transfer's time is latency and does not depend on its size.
+LATENCY_BYTES = 4096
+# Sizes within about a quarter are one workload: well inside the least effect for transfers.
+SIZE_STEP = 2 ** (1 / 3)
+# Declared work within 5% is one workload, as is usual for retired instructions.
+WORK_STEP = 1.05
+# The share of a state's variance that evidence must explain to split it. Sizes drift with time and
+# can coincide with a fault, so they must explain more than the order of calls.
+CONTEXT_EXPLAINS = 0.1
+SIZE_EXPLAINS = 0.3
+# States with less of the job's time cannot cost enough to be worth splitting.
+MIN_STATE_SHARE = 0.001
+# A pattern runs "throughout" if it covers this much: three evenly spaced events span two thirds.
+THROUGHOUT = 0.6
+
+# Baselines
+
+# Low enough to find the normal cluster in a run that is mostly slow, high enough to pass outliers.
+NORMAL_QUANTILE = 0.15
+# The normal cluster's half-width in standard deviations, which holds 99% of a normal distribution.
+NORMAL_WIDTH = 2.5
+# No real timing is steadier than this, and a smaller spread would make anything significant.
+MIN_SCATTER = 0.01
+# How much slower than its peers a rank must be throughout, for compute, communication and IO.
+# Healthy ranks differ by a few percent in speed and load, and by far more in their neighbours.
+STEADY_EFFECT = (0.10, 1.0, 1.0)
+
+# Classification
+
+# Several scheduler slices, so that a steady competitor touches every block.
+BLOCK_S = 0.02
+# Longer iterations are cut, so that even a short run has a series to judge.
+MIN_BLOCKS_PER_RUN = 16
+# Fewer slow blocks in a row, or a smaller share of the run, is a spike and not a lasting change.
+MIN_LASTING_BLOCKS = 4
+MIN_LASTING_SHARE = 0.02
+# The least lasting slowdown, for compute, communication and IO. Transfers vary with their timing
+# and files with the cache, even on a healthy machine.
+LASTING_EFFECT = (0.05, 0.3, 0.5)
+# The least size of a spike, relative to its block and in standard deviations.
+SPIKE_EFFECT = (0.15, 1.0, 1.0)
+SPIKE_SIGMAS = 5.0
+# The chance of a false finding in a run, shared among all the series tested.
+FALSE_ALARM = 0.002
+# In a power-law tail, an octave of sizes holds under this share of itself and the octave below.
+TAIL_SHARE = 0.25
+# One or two stalls prove nothing by their number, so they must be this costly and this far out.
+LONE_STALL_COST = 0.05
+LONE_STALL_FACTOR = 4.0
+# Intervals within this of a multiple of the period count as periodic.
+PERIOD_TOLERANCE = 0.15
+# A slow start on most ranks that is over within this share of the run is warm-up.
+WARM_UP_SHARE = 0.15
+
+# Findings
+
+# A finding must have cost this share of the run.
+MIN_COST = 0.01
+# Any system takes this much from a process now and then, which in a short run exceeds MIN_COST.
+MIN_ABSENCE_S = 0.1
+# Below this coverage, finding nothing does not mean that the run was normal.
+MIN_COVERAGE = 0.25
+# A factor that explains this share of the excess is named as the cause.
+CAUSE_SHARE = 0.25
+# The probe repeats within 2% on a quiet core.
+PROBE_EFFECT = 0.05
+
+# Waiting
+
+# MPI libraries send less than this without waiting for the receiver.
+EAGER_BYTES = 65536
+# A gap this short after a poll, or any gap after this many polls, is part of a spinning wait.
+SPIN_GAP_S = 5e-6
+SPIN_POLLS = 32
+# A thread with less than this share of its rank's busiest thread's calls only helps.
+ACTIVE_THREAD_SHARE = 0.05

@@ -1,0 +1,119 @@
+"""Groups pieces that ran the same code on the same amount of work.
+
+In the state transition graph a call site is a vertex and the computation between two is an edge.
+Each such state is split further by evidence about its work, and never by duration alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import thresholds
+from .columns import Array, each_group, group_sum, label, latest, mix, ratio
+from .job import COMPUTE, Kind
+from .modes import shared_modes
+from .timeline import Timeline, interleave
+from .waiting import Waiting
+
+
+@dataclass
+class Workloads:
+    """The pieces that repeat often enough to be judged."""
+
+    piece: Array
+    workload: Array
+    pair: Array  # numbers each workload on each rank
+
+
+def _bucket(amount: Array, step: float) -> Array:
+    return np.asarray(np.log(np.maximum(amount, 1e-30)) / np.log(step) + 2**20, np.int64)
+
+
+def _size_bucket(size: Array) -> Array:
+    return _bucket(size + thresholds.LATENCY_BYTES, thresholds.SIZE_STEP)
+
+
+def states(timeline: Timeline) -> Array:
+    """A key for each piece's edge or vertex."""
+    site = timeline.events.site + 1
+    before = np.roll(site, 1)
+    before[timeline.lane_bounds[:-1]] = 0
+    return interleave(mix(before, site), mix(site))
+
+
+def _declared_work(timeline: Timeline, waiting: Waiting) -> Array:
+    events = timeline.events
+    declared = _bucket(events.work, thresholds.WORK_STEP)
+    mark = np.roll(latest(events.kind == Kind.MARK), 1)
+    in_section = mark >= timeline.lane_bounds[timeline.lane]
+    in_section[0] = False
+    moved = 2 * _size_bucket(waiting.size) + waiting.remote
+    own = np.where(events.kind == Kind.WORK, declared, moved * (events.kind != Kind.POLL))
+    return interleave(np.where(in_section & (events.work[mark] > 0), declared[mark], 0), own)
+
+
+def _evidence(timeline: Timeline, waiting: Waiting, event: Array) -> Iterator[tuple[Array, float]]:
+    """What may tell a piece's work, and how much of the variance it must explain to be believed."""
+    events = timeline.events
+    first, stop = (timeline.lane_bounds[timeline.lane[event] + edge] for edge in (0, 1))
+
+    def window(totals: Array, low: int, high: int) -> Array:
+        ends = np.clip(event + high, first, stop), np.clip(event + low, first, stop)
+        return np.asarray(totals[ends[0]] - totals[ends[1]])
+
+    # How often a rank polls depends on its partner's speed, so polls are no context.
+    sites = np.cumsum(np.append(np.uint64(0), mix(events.site + 1) * (events.kind != Kind.POLL)))
+    for low, high in ((-2, 0), (0, 3), (-4, 0), (-8, 0), (0, 8), (-32, 0)):
+        yield window(sites, low, high), thresholds.CONTEXT_EXPLAINS
+    sizes = np.cumsum(np.append(0, np.where(events.kind == Kind.WORK, 0, waiting.size)))
+    for low, high in ((-1, 0), (0, 1), (-8, 0), (0, 8)):
+        yield _bucket(window(sizes, low, high), thresholds.SIZE_STEP), thresholds.SIZE_EXPLAINS
+
+
+def _squares(groups: Array, values: Array) -> Array:
+    """Each row's squared distance from its group's mean."""
+    return np.asarray((values - (group_sum(groups, values) / np.bincount(groups))[groups]) ** 2)
+
+
+def _refine(group: Array, log_time: Array, feature: Array, explains: float) -> Array:
+    finer = label(group, feature)
+    count = np.bincount(group)
+    parts = group_sum(group, 1 / np.bincount(finer)[finer])
+    before = ratio(group_sum(group, _squares(group, log_time)), count - 1.0)
+    after = ratio(group_sum(group, _squares(finer, log_time)), count - parts, np.inf)
+    # Few spare repeats estimate the remaining variance poorly, so more must be explained.
+    margin = 1 + 3 * np.sqrt(2 * parts / count / np.maximum(count - parts, 1))
+    adopt = (after * margin < (1 - explains) * before) & (parts > 1.5)
+    return label(np.where(adopt[group], finer + len(count), group)) if adopt.any() else group
+
+
+def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Workloads:
+    """`own_time` is each piece's time without waiting for a partner or a core."""
+    recorded = interleave(True, timeline.events.kind != Kind.HOLE)
+    piece = np.flatnonzero(timeline.in_scope & recorded & (timeline.piece_length > 0))
+    workload = label(states(timeline)[piece], _declared_work(timeline, waiting)[piece])
+    time, rank = own_time[piece], timeline.lane_rank[timeline.piece_lane[piece]]
+
+    totals = group_sum(workload, time)
+    heavy = np.flatnonzero((totals > thresholds.MIN_STATE_SHARE * totals.sum())[workload])
+    if len(heavy):
+        group = label(workload[heavy])
+        # The floor keeps near-zero times from dominating the logarithms.
+        floor = 0.05 * (group_sum(group, time[heavy]) / np.bincount(group))[group]
+        log_time = np.log(time[heavy] + floor)
+        for feature, explains in _evidence(timeline, waiting, piece[heavy] // 2):
+            group = _refine(group, log_time, feature, explains)
+        mode = np.zeros(len(heavy), np.int64)
+        for _, rows in each_group(group):
+            costly = time[heavy[rows]].sum() > thresholds.MIN_COST * totals.sum()
+            if costly and timeline.category[piece[heavy[rows[0]]]] == COMPUTE:
+                mode[rows] = shared_modes(rank[heavy[rows]], log_time[rows])
+        workload[heavy] = label(group, mode) + len(totals)
+
+    pair = label(workload, rank)
+    repeats = np.bincount(pair)[pair] >= thresholds.MIN_OWN_REPEATS
+    repeats &= group_sum(workload, repeats)[workload] >= thresholds.MIN_REPEATS
+    return Workloads(piece[repeats], label(workload[repeats]), label(pair[repeats]))

@@ -1,0 +1,39 @@
+"""Marks sections of Python code, through the preloaded library."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from contextlib import ContextDecorator
+
+
+@functools.cache
+def _marker() -> Callable[[int, bytes, int, float], None] | None:
+    try:
+        # PyDLL keeps the interpreter lock, so that a mark never yields to another thread.
+        mark = ctypes.PyDLL(None).vapro_mark_v1
+    except (AttributeError, OSError, TypeError):
+        return None
+    mark.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_double]
+    mark.restype = None
+    return mark
+
+
+class section(ContextDecorator):
+    """Mark code that repeats, as a context manager or a decorator.
+
+    `work` is whatever its time should scale with. Outside `vapro run` this does nothing.
+    """
+
+    def __init__(self, name: str, work: float | None = None) -> None:
+        self._name = str(name).encode(errors="replace")
+        self._work = float(work or 0)
+
+    def __enter__(self) -> None:
+        if mark := _marker():
+            mark(1, self._name, len(self._name), self._work)
+
+    def __exit__(self, *exception: object) -> None:
+        if mark := _marker():
+            mark(0, self._name, len(self._name), 0.0)

@@ -1,0 +1,1 @@
+"""Starts a job with the collector in it."""

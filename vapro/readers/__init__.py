@@ -1,0 +1,1 @@
+"""One reader for each source, all giving the engine a Job."""

@@ -1,0 +1,74 @@
+"""Sorts rank files into launches, since a script or a restart can start the same ranks again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import InputError
+
+
+@dataclass
+class Process:
+    path: Path
+    rank: int
+    size: int
+    identity: tuple[object, ...]  # equal for copies of one file
+    launch_key: str  # what the launcher said, if anything
+    program: str
+    clock: str
+    unix_lead_ns: int
+    start_ns: int  # Unix time
+    end_ns: int
+    rows: int
+
+
+@dataclass
+class Launch:
+    processes: dict[int, Process] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Process:
+        return self.processes[min(self.processes)]
+
+    @property
+    def seconds(self) -> float:
+        return max(each.end_ns - each.start_ns for each in self.processes.values()) / 1e9
+
+    def __str__(self) -> str:
+        return f"{self.first.program}, {self.first.size} ranks, {self.seconds:.1f} s"
+
+
+def find_launches(processes: list[Process]) -> list[Launch]:
+    """In order of their start."""
+    unique = {process.identity: process for process in sorted(processes, key=lambda p: p.rows)}
+    launches: dict[tuple[str, int], list[Launch]] = {}
+    for process in sorted(unique.values(), key=lambda process: process.start_ns):
+        alike = launches.setdefault((process.launch_key, process.size), [])
+        vacant = [launch for launch in alike if process.rank not in launch.processes]
+        if not vacant:
+            vacant.append(Launch())
+            alike += vacant
+
+        def distance(launch: Launch, process: Process = process) -> int:
+            member = next(iter(launch.processes.values()), process)
+            return abs(member.start_ns - process.start_ns) + abs(member.end_ns - process.end_ns)
+
+        min(vacant, key=distance).processes[process.rank] = process
+    found = [launch for alike in launches.values() for launch in alike]
+    return sorted(found, key=lambda launch: launch.first.start_ns)
+
+
+def choose_launch(launches: list[Launch], number: int | None, warnings: list[str]) -> Launch:
+    if number is not None:
+        if not 1 <= number <= len(launches):
+            raise InputError(f"there is no launch {number}; choose from 1 to {len(launches)}")
+        return launches[number - 1]
+    longest = max(launches, key=lambda launch: launch.seconds * len(launch.processes))
+    if len(launches) > 1:
+        listed = "; ".join(f"{n}: {launch}" for n, launch in enumerate(launches[:6], 1))
+        warnings.append(
+            f"The recording holds {len(launches)} launches ({listed}{'; ...' * (len(launches) > 6)})"
+            f". This is launch {launches.index(longest) + 1}; --launch N picks another."
+        )
+    return longest

@@ -1,0 +1,110 @@
+"""Turns recorded rows into ends of messages and collectives, tying completions to requests."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from vapro_analysis.columns import Array, group_order, latest, run_starts
+from vapro_analysis.job import Links, Pattern
+
+NOBODY, ANYBODY, FIRST_PEER = 0, 1, 2
+# Ranks on the two sides of an intercommunicator are numbered apart by this.
+SIDE = 1 << 30
+
+PATTERNS = {
+    "send": Pattern.SEND,
+    "exchange": Pattern.SEND,
+    "recv": Pattern.RECV,
+    "probe": Pattern.PROBE,
+    "all": Pattern.ALL,
+    "some": Pattern.SOME,
+    "shared_io": Pattern.SOME,
+    "from_root": Pattern.FROM_ROOT,
+    "to_root": Pattern.TO_ROOT,
+}
+
+
+def _requests(
+    rows: dict[str, Array], creates: Array, posts: Array, completes: Array
+) -> tuple[Array, Array]:
+    """For each row, the row that created its request and the row that completed it, or -1."""
+    creator, completer = np.full((2, len(creates)), -1)
+    used = np.flatnonzero(rows["request"] > 0)
+    if not len(used):
+        return creator, completer
+    if rows["thread"][0] != rows["thread"][-1]:
+        # A handle exists from the end of the call that makes it, and may be reused at once.
+        time = np.where(creates[used], rows["end"][used], rows["start"][used])
+        used = used[np.argsort(time, kind="stable")]
+    used = used[group_order(rows["request"][used])]
+    first = latest(run_starts(rows["request"][used]))
+    made, posted = latest(creates[used]), latest(posts[used])
+    creator[used] = np.where(made >= first, used[made], -1)
+    ends = np.flatnonzero(completes[used] & (posted >= np.maximum(first, made)))
+    ends = ends[run_starts(posted[ends])]
+    begun, ended = used[posted[ends]], used[ends]
+    unbroken = (rows["holes"][begun] == rows["holes"][ended]) | (
+        rows["thread"][begun] != rows["thread"][ended]
+    )
+    completer[begun[unbroken]] = ended[unbroken]
+    return creator, completer
+
+
+def _groups(objects: dict[int, dict[str, Any]], number: Array) -> Array:
+    """Columns: identity, size, own rank, and the offset of a peer's rank."""
+    known = sorted(key for key, note in objects.items() if "group" in note)
+    table = np.zeros((len(known) + 1, 4), np.int64)
+    for row, note in zip(table, (objects[key] for key in known), strict=False):
+        side = note.get("side")
+        me, offset = note["rank"] + SIDE * (side or 0), 0 if side is None else SIDE * (1 - side)
+        row[:] = int(note["group"], 16) >> 1, note["size"], me, offset
+    position = np.searchsorted(known, number)
+    return table[np.where(np.append(known, -1)[position] == number, position, -1)].T
+
+
+def find_links(
+    rows: dict[str, Array], operations: list[list[str]], objects: dict[int, dict[str, Any]]
+) -> Links:
+    """`rows` also needs each row's `op`, `event`, and the number of `holes` before it."""
+
+    def having(field: int, *values: str) -> Array:
+        return np.asarray(np.array([op[field] in values for op in operations])[rows["op"]])
+
+    succeeded = rows["count"] == 0
+    blocking, immediate = having(2, "blocking"), having(2, "nonblocking")
+    starts, exchange = having(1, "start"), having(1, "exchange")
+    creator, completer = _requests(rows, ~blocking, immediate | starts, having(1, "complete"))
+    second_half = exchange & (rows["site"] == 0)
+    first_half = np.roll(second_half, -1)
+    completer[first_half] = completer[second_half]
+
+    pattern = np.array([PATTERNS.get(op[1], -1) for op in operations], np.int8)[rows["op"]]
+    pattern[second_half] = Pattern.RECV
+    post = np.flatnonzero(
+        succeeded & np.where(starts, creator >= 0, (blocking | immediate) & (pattern >= 0))
+    )
+    source = np.where(starts[post], creator[post], post)
+    done = np.where(blocking[post] & ~starts[post], post, completer[post])
+    pattern, peer, tag = pattern[source], rows["peer"][source], rows["tag"][source]
+    group, members, me, offset = _groups(objects, rows["object"][source])
+    message = pattern <= Pattern.PROBE
+    real = (pattern >= 0) & (members > 0) & np.where(message, peer != NOBODY, tag > 0)
+
+    wild = message & ((peer == ANYBODY) | (tag == 0))
+    peer = np.where(wild, np.where(done >= 0, rows["peer"][done], ANYBODY), peer)
+    tag = np.where(wild, rows["tag"][done], tag)
+    # Between two groups, a collective's members wait only for the other side.
+    between = ~message & ((offset > 0) | (me >= SIDE))
+    return Links(
+        np.where(between, Pattern.SOME, pattern).astype(np.int8),
+        rows["event"][post],
+        np.where(done >= 0, rows["event"][done], -1),
+        group,
+        members.astype(np.int32),
+        me.astype(np.int32),
+        np.where(peer >= FIRST_PEER, peer - FIRST_PEER + offset, -1).astype(np.int32),
+        tag,
+        rows["bytes"][source].astype(float),
+    ).take(np.flatnonzero(real))

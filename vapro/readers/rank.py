@@ -1,0 +1,210 @@
+"""Turns one rank's file into the engine's tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vapro_analysis.columns import Array, latest, run_starts
+from vapro_analysis.job import Events, Kind, Rank, Site
+
+from .chunks import Piece, RankFile
+from .links import find_links
+
+KINDS = {
+    "init": Kind.START,
+    "finalize": Kind.FINISH,
+    "abort": Kind.FINISH,
+    "mark": Kind.MARK,
+    "io": Kind.FILE,
+    "shared_io": Kind.FILE,
+    "start": Kind.LOCAL,
+}
+DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "environment")
+
+
+@dataclass
+class Catalogue:
+    """The sites and paths of a whole job, numbered as they are met."""
+
+    describe: Callable[[str, dict[str, Any]], Site]
+    sites: dict[Site, int] = field(default_factory=lambda: {Site("(not recorded)"): 0})
+    paths: dict[str, int] = field(default_factory=dict)
+
+    def site(self, operation: str, note: dict[str, Any]) -> int:
+        return self.sites.setdefault(self.describe(operation, note), len(self.sites))
+
+    def path(self, note: dict[str, Any]) -> int:
+        return self.paths.setdefault(str(note["path"]), len(self.paths)) if "path" in note else -1
+
+
+class Clock:
+    """Converts a file's ticks to nanoseconds of its host's monotonic clock."""
+
+    def __init__(self, file: RankFile) -> None:
+        pieces, columns = file.table("clock")
+        ticks, monotonic = _times(pieces, columns["time"]), columns["monotonic_ns"]
+        self.unix_lead_ns = int(columns["realtime_ns"][0] - monotonic[0])
+        self.start_ns = self.end_ns = int(monotonic[0])
+        if file.heartbeat and file.heartbeat["time"] > ticks[-1]:
+            ticks = np.append(ticks, file.heartbeat["time"])
+            monotonic = np.append(monotonic, file.heartbeat["monotonic_ns"])
+        self.end_ns = int(monotonic[-1])
+        self._first, self._ticks = ticks[0], ticks - ticks[0]
+        elapsed = (monotonic - monotonic[0]) / 1e9
+        self._rate = elapsed[-1] / self._ticks[-1] if elapsed[-1] > 0.01 else None
+        self._rate = self._rate or 1e-3 / file.facts["ticks_per_ms"]
+        self._correction = elapsed - self._ticks * self._rate
+
+    def seconds(self, ticks: Array, start: float) -> Array:
+        """Seconds on a clock that reads `start` when the recording begins."""
+        ticks = (ticks - self._first).astype(float)
+        return np.asarray(start + ticks * self._rate + np.interp(ticks, self._ticks, self._correction))
+
+
+def _each_row(pieces: list[Piece], name: str) -> Array:
+    values = np.array([getattr(piece, name) for piece in pieces], np.int64)
+    return np.repeat(values, [piece.rows for piece in pieces])
+
+
+def _firsts(pieces: list[Piece]) -> Array:
+    rows = np.array([piece.rows for piece in pieces], np.int64)
+    return np.cumsum(rows) - rows
+
+
+def _times(pieces: list[Piece], steps: Array) -> Array:
+    """Steps from each chunk's origin, added up."""
+    total = np.cumsum(steps)
+    before = np.repeat((total - steps)[_firsts(pieces)], [piece.rows for piece in pieces])
+    return np.asarray(_each_row(pieces, "origin") + total - before)
+
+
+def _after_loss(pieces: list[Piece]) -> Array:
+    after = np.zeros(sum(piece.rows for piece in pieces), bool)
+    after[_firsts(pieces)] = [piece.lost_rows > 0 for piece in pieces]
+    return after
+
+
+def _lookup(table: dict[int, int], keys: Array, default: int) -> Array:
+    known = np.array(sorted(table), np.int64)
+    values = np.array([*(table[key] for key in known), default], np.int32)
+    if len(known) and 0 <= known[0] <= known[-1] < 1 << 20:
+        dense = np.full(known[-1] + 2, default, np.int32)
+        dense[known] = values[:-1]
+        return dense[np.clip(keys, -1, known[-1] + 1)]
+    position = np.searchsorted(known, keys)
+    return values[np.where(np.append(known, -1)[position] == keys, position, -1)]
+
+
+def _in_seconds(columns: dict[str, Array]) -> dict[str, Array]:
+    return {
+        name[:-2] + "s" if name.endswith("_ns") else name: (
+            column / 1e9 if name.endswith("_ns") else column
+        )
+        for name, column in columns.items()
+    }
+
+
+def _samples(file: RankFile, clock: Clock, start: float) -> dict[str, Array]:
+    pieces, columns = file.table("samples")
+    samples = _in_seconds(columns)
+    samples["thread"] = _each_row(pieces, "thread")
+    samples["time"] = clock.seconds(_times(pieces, columns["time"]), start)
+    unknown = run_starts(samples["thread"]) | _after_loss(pieces)
+    samples["elapsed_s"] = np.where(unknown, 0, np.diff(samples["time"], prepend=0))
+    if not file.facts["has_runqueue"]:
+        del samples["runqueue_s"]
+    return samples
+
+
+def _gauges(file: RankFile, clock: Clock, start: float) -> dict[str, Array]:
+    pieces, columns = file.table("host")
+    return _in_seconds(columns) | {"time": clock.seconds(_times(pieces, columns["time"]), start)}
+
+
+def _rows(
+    file: RankFile, clock: Clock, start: float, keep: Callable[[Array], Array] | None
+) -> dict[str, Array]:
+    pieces, rows = file.table("calls")
+    end = _times(pieces, rows.pop("gap") + rows["duration"])
+    rows["start"] = clock.seconds(end - rows.pop("duration"), start)
+    rows["end"] = clock.seconds(end, start)
+    rows["thread"] = _each_row(pieces, "thread")
+    after_loss = _after_loss(pieces)
+    call = latest((rows["site"] > 0) | after_loss | run_starts(rows["thread"]))
+    site_ops = {number: note["op"] for number, note in file.sites.items()}
+    rows["op"] = _lookup(site_ops, rows["site"][call], -1)
+    kept = rows["op"] >= 0
+    if keep is not None:
+        lasting = np.array([KINDS.get(role) in (Kind.START, Kind.FINISH) or mode == "persistent"
+                            for _, role, mode in file.facts["operations"]])
+        kept &= keep(rows["start"][call]) | lasting[rows["op"]]
+    rows["holes"] = np.cumsum(after_loss | ~kept)
+    return rows if kept.all() else {name: column[kept] for name, column in rows.items()}
+
+
+def _events(file: RankFile, rows: dict[str, Array], catalogue: Catalogue) -> Events:
+    """One event for each call, and one for each hole. Also notes each row's event."""
+    operations = file.facts["operations"]
+    is_call = rows["site"] > 0
+    calls = np.flatnonzero(is_call)
+    call = {name: column[calls] for name, column in rows.items()}
+    kinds = [
+        KINDS.get(role, Kind.BLOCKING if mode == "blocking" else Kind.LOCAL)
+        for _, role, mode in operations
+    ]
+    kind = np.array(kinds, np.int8)[call["op"]]
+    kind[(call["count"] > 0) & (kind != Kind.FILE)] = Kind.POLL
+    work = np.where(kind == Kind.POLL, 0.0, call["bytes"])
+    work[kind == Kind.MARK] = call["bytes"][kind == Kind.MARK].astype(np.uint32).view(np.float32)
+    sites = {n: catalogue.site(operations[note["op"]][0], note) for n, note in file.sites.items()}
+    paths = {number: catalogue.path(note) for number, note in file.objects.items()}
+
+    follows_hole = run_starts(call["holes"]) & ~run_starts(call["thread"])
+    position = np.arange(len(calls)) + np.cumsum(follows_hole)
+    rows["event"] = position[np.cumsum(is_call) - 1]
+    events = Events(
+        call["thread"].astype(np.int32),
+        call["start"],
+        call["end"],
+        _lookup(sites, call["site"], 0),
+        kind,
+        work,
+        np.maximum(call["count"], 1),
+        _lookup(paths, call["object"], -1),
+        np.full(len(calls), np.nan, np.float32),
+    )
+    if follows_hole.any():
+        events = events.take(np.repeat(np.arange(len(calls)), 1 + follows_hole))
+        hole = position[follows_hole] - 1
+        events.start[hole], events.end[hole] = events.end[hole - 1], events.start[hole + 1]
+        events.kind[hole], events.site[hole], events.path[hole] = Kind.HOLE, 0, -1
+        events.work[hole] = events.count[hole] = 0
+    return events
+
+
+def read_rank(
+    file: RankFile, start: float, catalogue: Catalogue, keep: Callable[[Array], Array] | None
+) -> Rank:
+    """`start` is the job's time when this recording began. `keep` selects calls by their time."""
+    clock, facts = Clock(file), file.facts
+    rows = _rows(file, clock, start, keep)
+    events = _events(file, rows, catalogue)
+    return Rank(
+        int(facts["world_rank"]),
+        str(facts["host"]),
+        clock_name(file),
+        events,
+        find_links(rows, facts["operations"], file.objects),
+        _samples(file, clock, start),
+        _gauges(file, clock, start),
+        {name: facts[name] for name in DETAILS if name in facts},
+    )
+
+
+def clock_name(file: RankFile) -> str:
+    facts = file.facts
+    return f"{facts.get('boot_id', facts['host'])} {facts.get('time_namespace')}"

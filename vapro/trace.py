@@ -1,0 +1,89 @@
+"""A job's events, before analysis."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job, Kind
+
+from .errors import InputError
+from .readers.recording import read_recording
+from .readers.table import read_table
+
+PathLike = str | os.PathLike[str]
+
+
+class Trace:
+    """What `load` returns."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def __repr__(self) -> str:
+        events = sum(len(rank.events) for rank in self._job.ranks)
+        return f"<vapro.Trace: {len(self._job.ranks)} ranks, {events:,} events>"
+
+    @property
+    def calls(self) -> dict[str, int]:
+        """The program's calls by name, summed over ranks."""
+        return dict(self._job.calls)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._job.warnings)
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """One row for each call or mark. Times are seconds, before clocks are aligned."""
+        job = self._job
+        names = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "work"]
+        names += ["count", "function", "location", "path"]
+        if not job.ranks:
+            return pd.DataFrame(columns=names)
+        events = Events.join([rank.events for rank in job.ranks])
+        owner = np.repeat(np.arange(len(job.ranks)), [len(rank.events) for rank in job.ranks])
+        origin = events.start.min(initial=np.inf)
+        columns = (
+            np.array([rank.number for rank in job.ranks])[owner],
+            np.array([rank.host for rank in job.ranks], object)[owner],
+            events.thread,
+            events.start - origin,
+            events.end - origin,
+            events.end - events.start,
+            np.array([site.operation for site in job.sites], object)[events.site],
+            np.array(CATEGORIES, object)[CATEGORY_OF_KIND[events.kind]],
+            events.work,
+            events.count,
+            np.array([site.function for site in job.sites], object)[events.site],
+            np.array([site.location for site in job.sites], object)[events.site],
+            np.array([*job.paths, None], object)[events.path],
+        )
+        table = pd.DataFrame(dict(zip(names, columns, strict=True)))
+        return table[events.kind != Kind.HOLE].reset_index(drop=True)
+
+
+Source = PathLike | Iterable[PathLike] | pd.DataFrame | Trace
+
+
+def load(source: Source, *more: PathLike, launch: int | None = None) -> Trace:
+    """Read one job: its recording's folders or files, or a DataFrame of events.
+
+    If the job started its ranks more than once, `launch` picks one start, counting from 1. The
+    default is the longest.
+    """
+    if isinstance(source, Trace | pd.DataFrame):
+        if more or launch is not None:
+            raise InputError("more paths and `launch` apply only to recordings; leave them out")
+        return source if isinstance(source, Trace) else Trace(read_table(source))
+    try:
+        several = [source] if isinstance(source, str | os.PathLike) else list(source)
+        paths = [Path(path) for path in (*several, *more)]
+    except TypeError:
+        kind = type(source).__name__
+        raise InputError(f"cannot read a {kind}; pass paths, a Trace or a DataFrame") from None
+    return Trace(read_recording(paths, launch))
