@@ -94,7 +94,7 @@ def find_baselines(
     pooled_away = group_quantile(workload, own_away, 0.5, size)[workload]
     peers = np.bincount(workload)[workload]
     # Members of a collective have different parts to play, and a message has two ends.
-    is_message = waiting.peer[piece[example] // 2] >= 0
+    is_message = (waiting.peer[piece[example] // 2] >= 0) & waiting.comparable
     comparable = np.where(category == COMMUNICATION, is_message & (peers >= 4), peers >= 2)
 
     outliers = np.zeros((len(CATEGORIES), ranks), bool)

@@ -37,6 +37,7 @@ class Alignment:
     offsets: list[Offset]  # for each rank
     origin: float  # the job's first event, on the first rank's clock
     error: float  # how far apart simultaneous readings may still be
+    rough: bool  # some clocks are known only from messages, to within about a transfer
 
     def convert(self, rank: int, time: Array) -> Array:
         return self.offsets[rank].apply(time) - self.origin
@@ -91,7 +92,7 @@ def _from_collectives(
 def _fastest(time: Array, delay: Array) -> Offset:
     """The smallest delay in each of a few stretches of time."""
     order = np.argsort(time)
-    best = [rows[np.argmin(delay[rows])] for rows in np.array_split(order, 1 + len(time) // 200)]
+    best = [rows[np.argmin(delay[rows])] for rows in np.array_split(order, 1 + min(len(time) // 16, 64))]
     return _line(time[best], delay[best])
 
 
@@ -108,16 +109,23 @@ def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pair
         usable &= received < first_hole[timeline.lane[received]]
     sent, received = sent[usable], received[usable]
     bounds: Pairs = {}
+    waits = {}
     for _, rows in each_group(label(clock[sent], clock[received])):
-        time = events.start[sent[rows]]
-        pair = int(clock[sent[rows[0]]]), int(clock[received[rows[0]]])
-        bounds[pair] = _fastest(time, events.end[received[rows]] - time)
+        # A send that blocks ends when the receiver takes it, however late that is.
+        time, done = events.end[sent[rows]], received[rows]
+        pair = int(clock[sent[rows[0]]]), int(clock[done[0]])
+        bounds[pair] = _fastest(time, events.end[done] - time)
+        waits[pair] = float(np.quantile(events.end[done] - events.start[done], 0.1))
     pairs: Pairs = {}
     for (source, target), upper in bounds.items():
+        shift = upper.shift
         if back := bounds.get((target, source)):
             lower = back.inverse().apply(upper.time) - upper.time
-            upper = Offset(upper.time, (upper.shift + lower) / 2)
-        pairs[source, target] = upper
+            # If one side is always late, only the messages that it sends are ever quick.
+            middle = (shift + lower + waits[source, target] - waits[target, source]) / 2
+            consistent = np.all((lower <= 0) & (shift >= 0))
+            shift = 0 * shift if consistent else np.clip(middle, np.minimum(lower, shift), shift)
+        pairs[source, target] = Offset(upper.time, shift)
     return pairs
 
 
@@ -140,13 +148,14 @@ def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> A
     events = timeline.events
     rank_clock = label(np.array([rank.clock for rank in timeline.job.ranks], object))
     unchanged = Offset(np.zeros(1), np.zeros(1))
-    known, error = {0: unchanged}, 0.0
+    known, error, rough = {0: unchanged}, 0.0, False
     if clocks := int(rank_clock.max()):
         clock = rank_clock[timeline.lane_rank][timeline.lane]
         pairs, error = _from_collectives(timeline, collectives, clock)
         _spread(known, pairs)
         if len(known) <= clocks:
             pairs = _from_messages(timeline, messages, clock) | pairs
+            rough = any(offset.shift.any() for offset in pairs.values())
         for island in range(clocks + 1):
             if len(known) <= clocks and (island == 0 or island not in known):
                 known.setdefault(island, unchanged)
@@ -161,4 +170,4 @@ def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> A
     origin = float(events.start.min())
     events.start -= origin
     events.end -= origin
-    return Alignment(offsets, origin, error)
+    return Alignment(offsets, origin, error, rough)

@@ -92,7 +92,7 @@ def analyse(job: Job) -> Result:
     if np.any(timeline.events.kind == Kind.HOLE):
         messages = match_messages(timeline, by_time=True)
     absence = find_absence(timeline, alignment)
-    waiting = split_waiting(timeline, messages, collectives, absence, alignment.error)
+    waiting = split_waiting(timeline, messages, collectives, absence, alignment)
     excess = find_excess(timeline, waiting, absence)
 
     result.wall_s = timeline.wall

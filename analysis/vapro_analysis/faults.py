@@ -16,7 +16,7 @@ from .regions import Region, find_regions
 from .timeline import Timeline
 
 
-@dataclass
+@dataclass(eq=False)
 class Fault:
     kind: str
     regions: list[Region]
@@ -100,18 +100,19 @@ def _merged(faults: list[Fault]) -> list[Fault]:
 
 
 def _follows_from(effect: Fault, cause: Fault) -> bool:
-    """A rank that loses its core also loses its caches, and a slow core copies messages slowly."""
-    if cause.channel.category != Channel.RUNNING.category or effect.channel == Channel.QUEUED:
+    """A rank that loses its core also loses its caches. A slow core copies messages slowly, and a
+    late rank exposes transfers that used to overlap."""
+    if cause.channel == Channel.TRANSFER or effect.channel in (Channel.QUEUED, Channel.STORAGE):
         return False
-    if effect.excess / len(effect.lanes) >= cause.excess / len(cause.lanes):
+    if effect.excess / len(effect.lanes) >= cause.excess / len(cause.lanes) / 2:
         return False
     window = effect.window
     if _shared(window, cause.window) < 0.7 * (window[1] - window[0]):
         return False
+    coincides = _overlap(window, cause.window) >= 0.5
     if effect.channel == Channel.TRANSFER:
-        return cause.kind != "jitter" and effect.size < 2 + 2 * cause.size
-    minor = effect.excess < cause.excess / 2 and effect.channel != Channel.STORAGE
-    return minor and effect.lanes <= cause.lanes and _overlap(window, cause.window) >= 0.5
+        return effect.size < (3 if coincides else 1) and cause.kind in (effect.kind, "degradation")
+    return coincides and effect.lanes <= cause.lanes and cause.channel != Channel.STORAGE
 
 
 def _without_side_effects(faults: list[Fault]) -> list[Fault]:
@@ -125,25 +126,46 @@ def _without_side_effects(faults: list[Fault]) -> list[Fault]:
     return kept
 
 
-def _is_program(fault: Fault, lanes: int) -> bool:
-    """Warm-up, and whatever the ranks all do together at regular or rare moments."""
-    if fault.channel == Channel.QUEUED or fault.diagnosis.cause == "hypervisor_steal":
-        return False
+def _run_of(fault: Fault) -> tuple[float, float]:
     series = fault.regions[0].series
-    begin, run = series.start[0], series.end[-1] - series.start[0]
-    start, end = fault.window
-    if len(fault.lanes) < 0.9 * lanes:
-        return False
-    if end - begin <= thresholds.WARM_UP_SHARE * run and start - begin <= 2 * fault.block_length:
+    return series.start[0], series.end[-1] - series.start[0]
+
+
+def _is_warm_up(fault: Fault, lanes: int, warm_until: float) -> bool:
+    (begin, run), (start, end) = _run_of(fault), fault.window
+    early = end - begin <= thresholds.WARM_UP_SHARE * run
+    if warm_until and early and start <= warm_until + 2 * fault.block_length:
         return True
-    if fault.kind != "jitter" or lanes < 2:
+    return early and len(fault.lanes) >= lanes / 2 and start <= begin + 2 * fault.block_length
+
+
+def _is_shared_habit(fault: Fault, lanes: int) -> bool:
+    """What the ranks all do together, at regular moments or a few times in all."""
+    if fault.kind != "jitter" or lanes < 2 or len(fault.lanes) < 0.9 * lanes:
         return False
-    episodes = len(fault.episodes)
+    episodes, (start, end) = len(fault.episodes), fault.window
     if sum(len(region.first) for region in fault.regions) < 0.7 * episodes * lanes:
         return False
     if episodes < 4:
         return fault.channel == Channel.RUNNING
-    return fault.period is not None and end - start >= thresholds.THROUGHOUT * run
+    return fault.period is not None and end - start >= thresholds.THROUGHOUT * _run_of(fault)[1]
+
+
+def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> list[Fault]:
+    """The slowdowns that are the program's own."""
+    found, warm_until = [], 0.0
+    for fault in sorted(faults, key=lambda fault: fault.window):
+        if fault.channel == Channel.QUEUED or fault.diagnosis.cause == "hypervisor_steal":
+            continue
+        # Only some ranks may do IO at all.
+        io_lanes = sum(each.channel == Channel.STORAGE for each in series)
+        peers = io_lanes if fault.channel == Channel.STORAGE else lanes
+        if _is_warm_up(fault, peers, warm_until):
+            warm_until = max(warm_until, fault.window[1])
+            found.append(fault)
+        elif _is_shared_habit(fault, peers):
+            found.append(fault)
+    return found
 
 
 def _is_imbalance(fault: Fault, excess: Excess, timeline: Timeline, witness: Witness) -> bool:
@@ -178,20 +200,12 @@ def find_faults(
         for regions in find_jitter([each.series for each in own], own, lanes, timeline.wall):
             faults.append(Fault("jitter", regions, witness.diagnose(regions)))
 
-    faults, program = _merged(faults), {}
-    real = []
+    faults = _merged(faults)
+    program = _program_faults(faults, series, lanes)
+    faults = [fault for fault in faults if fault not in program]
     for fault in faults:
-        peers = sum(each.channel == fault.channel for each in series)
-        if _is_program(fault, lanes if fault.channel.category == 0 else peers):
-            program |= {id(region.series): region for region in fault.regions}
-            continue
         if len(fault.regions) > 1 and fault.kind != "imbalance":
             fault.diagnosis = witness.diagnose(fault.regions)
-        real.append(fault)
-    noise = [
-        each.only(~np.isin(each.first, program[id(each.series)].first))
-        if id(each.series) in program
-        else each
-        for each in spikes
-    ]
-    return _without_side_effects(real), [each for each in noise if len(each.first)]
+    habits = {id(r.series): r.first for f in program if f.kind == "jitter" for r in f.regions}
+    noise = [each.only(~np.isin(each.first, habits.get(id(each.series), []))) for each in spikes]
+    return _without_side_effects(faults), [each for each in noise if len(each.first)]

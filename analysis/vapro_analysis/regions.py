@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import bdtrc, ndtri
 
 from . import thresholds
 from .blocks import Series
@@ -119,6 +119,19 @@ def _joined(stretches: list[Stretch]) -> list[Stretch]:
     return result
 
 
+def _is_coincidence(series: Series, stretch: Stretch, stretches: list[Stretch]) -> bool:
+    """Whether the series' scattered spikes would fall this close together by chance."""
+    slow = series.level > stretch.level / 2
+    outside = np.ones(len(series), bool)
+    for each in stretches:
+        outside[each.first : each.stop] = False
+    if not np.any(slow & outside):
+        return False
+    count = int(slow[stretch.first : stretch.stop].sum())
+    rate = np.sum(slow & outside) / outside.sum()
+    return bool(bdtrc(count - 1, len(stretch), rate) * len(series) > 25 * thresholds.FALSE_ALARM)
+
+
 def _lasting(series: Series, stretches: list[Stretch]) -> list[Stretch]:
     """Brief stretches are spikes, and so are those that come again and again."""
     run = series.end[-1] - series.start[0]
@@ -133,7 +146,8 @@ def _lasting(series: Series, stretches: list[Stretch]) -> list[Stretch]:
 
 def find_regions(series: Series, tests: int) -> tuple[list[Region], Region]:
     """A series' degradations, and its spikes outside them. `tests` is the number of series."""
-    stretches = _joined(list(_stretches(series, tests)))
+    found = list(_stretches(series, tests))
+    stretches = _joined([each for each in found if not _is_coincidence(series, each, found)])
     effect = np.log1p(thresholds.SPIKE_EFFECT[series.channel.category])
     spiky = series.level > max(effect, thresholds.SPIKE_SIGMAS * series.noise)
     for stretch in stretches:

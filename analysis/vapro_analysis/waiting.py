@@ -8,6 +8,7 @@ import numpy as np
 
 from . import thresholds
 from .absence import Absence
+from .clocks import Alignment
 from .columns import Array, group_argmax, group_sum, label
 from .job import Kind, Pattern, Table
 from .matching import Collectives, Messages
@@ -53,6 +54,7 @@ class Waiting:
     meetings: Meetings
     arrivals: Meetings
     stalls: Stalls
+    comparable: bool  # whether the clocks agree well enough to compare ranks' transfers
 
 
 def _last_entry(timeline: Timeline, waiter: Array, post: Array, done: Array) -> Array:
@@ -173,8 +175,9 @@ def split_waiting(
     messages: Messages,
     collectives: Collectives,
     absence: Absence,
-    error: float,
+    alignment: Alignment,
 ) -> Waiting:
+    error = alignment.error
     events, links, lane = timeline.events, timeline.links, timeline.lane
     own, other = _message_ends(timeline, messages, error)
     dependencies, meetings, last = _collective_dependencies(timeline, collectives, error)
@@ -210,4 +213,4 @@ def split_waiting(
 
     arrivals = Meetings(links.post[collectives.link], collectives.instance)
     stalls = _stalls(timeline, absence, ready, (own, other), collectives)
-    return Waiting(ready, explained, size, peer, remote, dependencies, meetings, arrivals, stalls)
+    return Waiting(ready, explained, size, peer, remote, dependencies, meetings, arrivals, stalls, not alignment.rough)

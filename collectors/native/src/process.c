@@ -13,6 +13,7 @@
 #include "budget.h"
 #include "hooks.h"
 #include "metadata.h"
+#include "output.h"
 #include "queue.h"
 #include "recorder.h"
 #include "threads.h"
@@ -42,6 +43,7 @@ static void in_forked_child(void) {
     if (!owner) return;
     recording = allowed = false;
     hooks_stop();
+    output_abandon();
 }
 
 bool process_may_record(void) { return allowed; }

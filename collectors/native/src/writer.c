@@ -1,18 +1,16 @@
 #include "writer.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "budget.h"
 #include "host.h"
+#include "output.h"
 #include "queue.h"
 #include "tables.h"
 #include "threads.h"
@@ -29,55 +27,25 @@ static struct {
     uint64_t slots[2][SLOT_BYTES / 8];
 } head = {"\x89VAPRO\r\n", FORMAT_VERSION, SLOT_BYTES, {{0}}};
 
-static char folder[PATH_MAX - 128], path[PATH_MAX];
+static char folder[PATH_MAX - 128];
 static int own_rank;
-static struct owned_file file = {.fd = -1};
 static uint64_t length;
 static int failure;
 static uint32_t wakes, flushes_wanted, flushes_done;
 static bool finishing, unanswered;
 
-static bool write_at(const void *data, size_t size, uint64_t offset) {
-    /* The job may have closed our descriptor and opened a file of its own in its place. */
-    if (!owned_intact(&file) && !owned_open(&file, path, O_WRONLY)) return false;
-    for (size_t done = 0; done < size;) {
-        long count = syscall(SYS_pwrite64, file.fd, (char *)data + done, size - done, offset + done);
-        if (count <= 0 && errno != EINTR) return false;
-        if (count > 0) done += (size_t)count;
-    }
-    return true;
-}
-
 static void append(const void *data, size_t size) {
-    if (failure || !size) return;
-    if (write_at(data, size, length))
-        length += size;
-    else
-        failure = errno ? errno : EIO;
-}
-
-/* A node-local folder may not exist on this node yet. */
-static void make_folder(void) {
-    if (!mkdir(folder, 0777) || errno != ENOENT) return;
-    for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        mkdir(folder, 0777);
-        *slash = '/';
-    }
-    mkdir(folder, 0777);
+    if (!failure && size && !(failure = output_write(data, size, length))) length += size;
 }
 
 static void create_file(void) {
-    char host[65] = "";
+    char host[65] = "", path[PATH_MAX];
     gethostname(host, sizeof host - 1);
     for (char *slash; (slash = strchr(host, '/'));) *slash = '_';
-    make_folder();
     /* Containers reuse both host names and process numbers. */
-    for (int serial = getpid(), tries = 1000; tries--; serial++) {
-        snprintf(path, sizeof path, "%s/rank-%05d.%s.%d.vapro", folder, own_rank, host, serial);
-        if (owned_open(&file, path, O_WRONLY | O_CREAT | O_EXCL) || errno != EEXIST) break;
-    }
-    if (file.fd < 0) failure = errno;
+    uint32_t unique = (uint32_t)(mix(clock_origin.realtime_ns, (uint64_t)getpid()) >> 32);
+    snprintf(path, sizeof path, "%s/rank-%05d.%s.%08x.vapro", folder, own_rank, host, unique);
+    output_start(path);
     append(&head, sizeof head);
     if (failure) warn("rank %d runs unrecorded: %s: %s", own_rank, folder, strerror(failure));
 }
@@ -93,11 +61,11 @@ static void write_heartbeat(struct moment moment, bool complete) {
                 moment.ticks, moment.monotonic_ns, length);
     note_format(&note, ",\"complete\":%s,\"dropped_rows\":%lu,\"over_budget\":%s,\"writer_ns\":%lu",
                 complete ? "true" : "false", budget_dropped_rows(),
-                budget_is_tight() ? "true" : "false", clock_ns(CLOCK_THREAD_CPUTIME_ID));
+                budget_is_tight() ? "true" : "false", clock_ns(CLOCK_THREAD_CPUTIME_ID) + output_cpu_ns());
     if (failure) note_field(&note, "error", strerror(failure));
     threads_report(&note);
     note_format(&note, "}");
-    write_at(slot, chunk_seal(header, note.used, CHUNK_HEARTBEAT), (word)slot - (word)&head);
+    output_write(slot, chunk_seal(header, note.used, CHUNK_HEARTBEAT), (word)slot - (word)&head);
 }
 
 static void write_queue(void) {
@@ -146,7 +114,7 @@ static void *run(void *unused) {
         write_queue();
         if (full_round) write_heartbeat(moment, last);
         last_tick = tick, last_second = second;
-        if (last) owned_close(&file);
+        if (last) output_stop();
         release(flushes_done, wanted);
         if (asked) wake_waiters(&flushes_done);
         if (!last) wait_for_change(&wakes, woken, TICK_NS - clock_ns(CLOCK_REALTIME) % TICK_NS);

@@ -1,4 +1,4 @@
-/* The one thread that touches the recording's file. */
+/* The thread that moves the queue to the recording's file and keeps its heartbeat. */
 #pragma once
 
 #include "common.h"

@@ -1,0 +1,19 @@
+/* Writing the recording's file, and the messages that ask the scribe to do it. */
+#pragma once
+
+#include "system.h"
+
+struct write_request {
+    uint64_t offset, size; /* followed by the data */
+};
+
+struct write_reply {
+    uint64_t error, cpu_ns;
+};
+
+/* Opens the file if need be, creating its folder. Returns 0 or an errno. */
+int disk_write(struct owned_file *file, char *path, const void *data, size_t size, uint64_t offset);
+
+/* Each moves all the bytes over a socket, or fails. */
+bool send_all(int socket, const void *data, size_t size);
+bool receive_all(int socket, void *data, size_t size);

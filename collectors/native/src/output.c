@@ -1,0 +1,86 @@
+#include "output.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "disk.h"
+
+#define SCRIBE "/vapro-scribe"
+#define STACK_BYTES 16384
+#define RAW __attribute__((no_sanitize("address")))
+
+static char path[PATH_MAX], program[PATH_MAX + sizeof SCRIBE];
+static struct owned_file scribe = {.fd = -1}, file = {.fd = -1};
+static uint64_t scribe_cpu_ns;
+static _Alignas(16) char stacks[2][STACK_BYTES];
+static const char *library;
+
+/* Asked early, because the writer must not wait for the loader's lock. */
+__attribute__((constructor)) static void find_library(void) {
+    Dl_info self;
+    if (dladdr(path, &self)) library = self.dli_fname;
+}
+
+static RAW int become_scribe(void *socket) {
+    char *arguments[] = {program, path, NULL}, *environment[] = {NULL};
+    if (syscall(SYS_dup3, *(int *)socket, STDIN_FILENO, 0) >= 0)
+        syscall(SYS_execve, program, arguments, environment);
+    return 1;
+}
+
+/* The scribe is a grandchild, and its parent ends without a signal, so the job's wait() and SIGCHLD
+ * never meet either. Sharing memory until the exec keeps RDMA registrations safe, unlike a fork. */
+static RAW int spawn_scribe(void *socket) {
+    return clone(become_scribe, stacks[1] + STACK_BYTES, CLONE_VM | CLONE_VFORK, socket) < 0;
+}
+
+static bool adopts_orphans(void) {
+    int reaper = 0;
+    prctl(PR_GET_CHILD_SUBREAPER, &reaper);
+    return reaper || getpid() == 1;
+}
+
+void output_start(const char *file_path) {
+    int ends[2];
+    snprintf(path, sizeof path, "%s", file_path);
+    if (!library || !realpath(library, program) || adopts_orphans()) return;
+    strcpy(strrchr(program, '/'), SCRIBE);
+    if (access(program, X_OK) || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return;
+    owned_adopt(&scribe, ends[0]);
+    int child = clone(spawn_scribe, stacks[0] + STACK_BYTES, CLONE_VM | CLONE_VFORK, &ends[1]);
+    if (child > 0) syscall(SYS_wait4, child, NULL, __WALL, NULL);
+    syscall(SYS_close, ends[1]);
+}
+
+int output_write(const void *data, size_t size, uint64_t offset) {
+    struct write_request request = {offset, size};
+    struct write_reply reply;
+    /* The job may have closed our descriptor and opened something of its own in its place. */
+    if (owned_intact(&scribe) && send_all(scribe.fd, &request, sizeof request) &&
+        send_all(scribe.fd, data, size) && receive_all(scribe.fd, &reply, sizeof reply)) {
+        scribe_cpu_ns = reply.cpu_ns;
+        return (int)reply.error;
+    }
+    owned_close(&scribe);
+    return size ? disk_write(&file, path, data, size, offset) : 0;
+}
+
+void output_stop(void) {
+    output_write(NULL, 0, 0);
+    owned_close(&scribe);
+    owned_close(&file);
+}
+
+uint64_t output_cpu_ns(void) { return scribe_cpu_ns; }
+
+void output_abandon(void) { owned_close(&scribe); }

@@ -1,0 +1,13 @@
+/* The way to the file: through the scribe (../scribe.c) if it can be started, and else directly.
+ * For the writer's thread only, since every call may block. */
+#pragma once
+
+#include "common.h"
+
+void output_start(const char *file_path);
+/* Returns 0 or an errno. */
+int output_write(const void *data, size_t size, uint64_t offset);
+void output_stop(void);
+uint64_t output_cpu_ns(void);
+/* For a forked child, which must not keep the scribe alive. */
+void output_abandon(void);

@@ -1,0 +1,191 @@
+"""The engine on simulated jobs, where the truth is known and a clean run is really clean."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import vapro
+from simulator import Fault, Simulation
+
+PATTERNS = ["bsp", "stencil", "pipeline"]
+EVERYONE = list(range(8))
+WHOLE_RUN = (0, 1)
+
+
+def report_on(simulation):
+    return vapro.analyze(simulation.table()).to_dict()
+
+
+def blame(report):
+    return [(each["kind"], each["category"], each["ranks"]) for each in report["findings"]]
+
+
+CLEAN = {
+    "steady": {},
+    "heavy tails": {"heavy_tails": True},
+    "noisy": {"noise": 0.15},
+    "short": {"steps": 20, "ranks": 3},
+    "skewed clocks": {"skew_s": 5, "drift": 1e-4},
+    "warm-up": {"shape": lambda step: 1 + 3 * np.exp(-step / 4)},
+    "evaluation": {"shape": lambda step: 1 + 4 * (step % 25 == 24)},
+    "cheap phases": {"shape": lambda step: 1 - 0.6 * (step % 50 >= 40)},
+    "accumulation": {"shape": lambda step: 1.0 + (step % 4 == 3)},
+    "varying batches": {"shape": lambda step: np.random.default_rng(1).uniform(0.5, 1.5, len(step))},
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("case", CLEAN)
+def test_a_clean_run_has_no_findings(pattern, case):
+    report = report_on(Simulation(pattern, seed=11, **CLEAN[case]))
+    assert (report["verdict"], report["findings"]) == ("normal", [])
+    assert report["lost_s"] < 0.03 * report["wall_s"]
+    assert report["coverage"] > 0.9
+
+
+def test_many_ranks_do_not_make_false_alarms():
+    assert blame(report_on(Simulation(ranks=512, steps=60, heavy_tails=True))) == []
+
+
+FAULTS = {
+    "step": (Fault(), ("degradation", "compute", [1])),
+    "small": (Fault(factor=1.1, window=(0.5, 0.75)), ("degradation", "compute", [1])),
+    "always": (Fault(factor=1.3, window=WHOLE_RUN), ("degradation", "compute", [1])),
+    "two ranks": (Fault(ranks=(2, 5)), ("degradation", "compute", [2, 5])),
+    "job-wide": (Fault(ranks=None, factor=1.3), ("degradation", "compute", EVERYONE)),
+    "drift": (
+        Fault(ranks=None, factor=1.5, window=WHOLE_RUN, ramp=True),
+        ("degradation", "compute", EVERYONE),
+    ),
+    "periodic": (Fault(factor=3, every=10, window=WHOLE_RUN), ("jitter", "compute", [1])),
+    "random": (Fault(factor=3, every=0, window=WHOLE_RUN), ("jitter", "compute", [1])),
+    "rotating": (
+        Fault(factor=3, every=3, window=WHOLE_RUN, rotate=True),
+        ("jitter", "compute", EVERYONE),
+    ),
+    "one stall": (Fault(factor=50, every=1000), ("jitter", "compute", [1])),
+    "storage": (Fault("io", factor=8), ("degradation", "io", [1])),
+    "storage spikes": (Fault("io", factor=30, every=15, window=WHOLE_RUN), ("jitter", "io", [1])),
+    "network": (
+        Fault("communication", ranks=None, factor=5),
+        ("degradation", "communication", EVERYONE),
+    ),
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("case", FAULTS)
+def test_one_fault_is_one_finding(pattern, case):
+    fault, expected = FAULTS[case]
+    assert blame(report_on(Simulation(pattern, seed=12, faults=(fault,)))) == [expected]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_window_slowdown_and_cost(pattern):
+    simulation = Simulation(pattern, seed=13, faults=(Fault(window=(0.4, 0.7), factor=2),))
+    report = report_on(simulation)
+    (finding,) = report["findings"]
+    assert finding["start_step"] == pytest.approx(80, abs=2)
+    assert finding["end_step"] == pytest.approx(139, abs=2)
+    assert finding["slowdown"] == pytest.approx(2, rel=0.05)
+    assert finding["site"] == "solve"
+    for lost in (finding["lost_s"], report["lost_s"], report["lost_by_category"]["compute"]):
+        assert lost == pytest.approx(simulation.true_loss(), rel=0.1)
+    assert report["undisturbed_s"] == pytest.approx(report["wall_s"] - report["lost_s"])
+
+
+def test_jitter_has_its_period():
+    fault = Fault(factor=3, every=10, window=WHOLE_RUN)
+    report = report_on(Simulation(faults=(fault,)))
+    assert report["findings"][0]["period_steps"] == pytest.approx(10, abs=0.3)
+    assert report["findings"][0]["period_s"] == pytest.approx(report["wall_s"] / 20, rel=0.05)
+
+
+@pytest.mark.parametrize("pattern", ["stencil", "pipeline"])
+def test_a_slow_link_is_blamed_on_the_end_that_all_its_messages_share(pattern):
+    fault = Fault("communication", ranks=(3,), factor=5)
+    assert blame(report_on(Simulation(pattern, faults=(fault,)))) == [
+        ("degradation", "communication", [3])
+    ]
+
+
+def test_two_faults_at_once_are_two_findings():
+    faults = Fault(window=(0.2, 0.6)), Fault("io", ranks=(6,), window=(0.5, 0.9), factor=8)
+    assert blame(report_on(Simulation(faults=faults))) == [
+        ("degradation", "compute", [1]),
+        ("degradation", "io", [6]),
+    ]
+
+
+def test_two_faults_that_hide_each_other_are_still_found():
+    faults = Fault(factor=2), Fault("io", ranks=(6,), factor=11)
+    assert len(report_on(Simulation(faults=faults))["findings"]) == 2
+
+
+def test_a_slowdown_off_the_critical_path_costs_nothing():
+    faults = (Fault(factor=2, window=WHOLE_RUN), Fault(ranks=(4,), factor=1.3))
+    table = Simulation(faults=faults).table()
+    table.loc[(table["rank"] == 1) & (table.name == "solve"), "name"] = "other role"
+    assert blame(vapro.analyze(table).to_dict()) == []
+
+
+def test_the_run_queue_names_contention():
+    table = Simulation(faults=(Fault(),)).table()
+    slow = (table["rank"] == 1) & (table.name == "solve") & table.step.between(80, 139)
+    table["runqueue_s"] = slow * (table.end - table.start) / 2
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    assert (finding["cause"], finding["ranks"]) == ("cpu_contention", [1])
+
+
+def test_too_few_repeats_are_never_normal():
+    report = report_on(Simulation(steps=2))
+    assert report["verdict"] == "insufficient_data"
+    assert report["lost_s"] is None and "repeats" in report["warnings"][0]
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from(["step", "periodic", "storage", "network"]),
+    st.permutations(range(8)),
+    st.sampled_from([0, 5]),
+    st.sampled_from([1, 10, 1000]),
+)
+def test_renumbering_shifting_and_scaling_change_nothing_else(case, numbers, skew_s, scale):
+    faults = (FAULTS[case][0],)
+    (before,) = report_on(Simulation(faults=faults))["findings"]
+    table = Simulation(faults=faults, skew_s=skew_s, drift=skew_s * 1e-5).table()
+    table[["start", "end"]] *= scale
+    table["rank"] = np.array(numbers)[table["rank"]]
+    (after,) = vapro.analyze(table.sample(frac=1, random_state=0)).to_dict()["findings"]
+    assert (after["kind"], after["category"]) == (before["kind"], before["category"])
+    assert after["ranks"] == sorted(numbers[rank] for rank in before["ranks"])
+    assert after["lost_s"] == pytest.approx(before["lost_s"] * scale, rel=0.05)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 2**32), st.integers(1, 300), st.integers(1, 4), st.booleans())
+def test_any_table_gives_a_consistent_report(seed, rows, ranks, timed):
+    rng = np.random.default_rng(seed)
+    names = ["a", "b", "send", "recv", "isend", "wait", "bcast", "reduce", "allreduce", "sendrecv"]
+    table = pd.DataFrame(
+        {
+            "rank": rng.integers(ranks, size=rows),
+            "duration": rng.exponential(0.01, rows) ** rng.choice([1, 3]) * (rng.random(rows) < 0.9),
+            "name": rng.choice(rng.choice(names, 3), rows),
+            "kind": rng.choice(["compute", "communication", "communication", "io"], rows),
+            "peer": rng.choice([np.nan, 0, 1], rows),
+            "request": rng.choice([None, "x", "y"], rows),
+            "thread": rng.integers(rng.integers(1, 3), size=rows),
+            "cpu_s": rng.exponential(0.01, rows),
+        }
+    )
+    if timed:
+        table["start"] = rng.uniform(0, 5, rows)
+    analysis = vapro.analyze(table)
+    report = analysis.to_dict()
+    assert 0 <= report["coverage"] <= 1 + 1e-9
+    assert 0 <= (report["lost_s"] or 0) <= report["wall_s"]
+    assert bool(report["findings"]) == (report["verdict"] == "variance")
+    assert repr(analysis).startswith("vapro:")

@@ -1,0 +1,191 @@
+"""Real jobs with real faults. The machine adds noise of its own, so each test looks only for the
+fault that it injected."""
+
+import contextlib
+import os
+import shlex
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import vapro
+from harness import PROGRAMS, VAPRO, need, need_namespaces, overlap, report_of, run, started, two_cores
+
+BUSY = [sys.executable, "-c", "while True: pass"]
+
+
+def job(mpi, *program):
+    """Two ranks under `vapro run`, each bound to a core."""
+    pin = 'exec taskset -c $((${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} ? {1} : {0})) "$@"'
+    pinned = ["sh", "-c", pin.format(*two_cores()), "sh", *program]
+    return [*VAPRO, "run", "-o", "run", "--", *mpi.launcher(2), *pinned]
+
+
+def costliest(report, **wanted):
+    found = [f for f in report["findings"] if all(f[key] == value for key, value in wanted.items())]
+    assert found, report["findings"]
+    return found[0]
+
+
+def disturbed(command, disturbance):
+    """Disturb the middle third of paced.c. Returns the report and the true window."""
+    with started(command) as process:
+        pid = int(process.stdout.readline().split()[1])
+        with disturbance(pid):
+            start = time.time()
+            process.stdout.readline()
+            end = time.time()
+        assert process.wait(120) == 0
+    report = report_of("run")
+    return report, (start - report["start_unix"], end - report["start_unix"])
+
+
+def competitor(_pid=None):
+    return started(["taskset", "-c", two_cores()[1], *BUSY])
+
+
+def test_lammps_with_a_competitor_on_one_core(mpi):
+    lammps = [need("lmp", "lammps"), "-in", "timed.lj", "-var", "steps", "1000000", "-log", "none"]
+    script = (PROGRAMS / "in.lj").read_text()
+    Path("timed.lj").write_text(
+        script.replace("run   ", "timer timeout 0:00:12 every 100\nshell touch running\nrun   ")
+    )
+    with started(job(mpi, *lammps, "-screen", "none")) as process:
+        while not Path("running").exists() and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(3)
+        with competitor():
+            start = time.time()
+            time.sleep(4)
+        assert process.wait(120) == 0
+    report = report_of("run")
+    finding = costliest(report, cause="cpu_contention")
+    assert (finding["kind"], finding["category"], finding["ranks"]) == ("degradation", "compute", [1])
+    start -= report["start_unix"]
+    assert overlap(finding, start, start + 4) >= 0.5
+    assert "CommBrick::" in finding["site"]
+    assert report["coverage"] >= 0.9
+
+
+@pytest.mark.parametrize("messages", ["1", "300"])
+def test_contention_is_not_mistaken_for_slow_communication(system_mpi, messages):
+    program = system_mpi.build("paced.c"), "450", "none", messages
+    report, window = disturbed(job(system_mpi, *program), competitor)
+    finding = costliest(report, cause="cpu_contention", kind="degradation")
+    assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
+    assert report["lost_by_category"]["communication"] < finding["lost_s"] / 2
+
+
+def test_a_long_recording_is_sampled_to_the_same_finding(mpi, monkeypatch):
+    full, window = disturbed(job(mpi, mpi.build("paced.c"), "900", "none", "100"), competitor)
+    monkeypatch.setattr("vapro.readers.recording.MAX_ROWS", 130_000)
+    monkeypatch.setattr("vapro.readers.recording.SAMPLED_WINDOWS", 30)
+    report = vapro.analyze("run").to_dict()
+    assert "to bound memory" in report["warnings"][0] and report["calls"] == full["calls"]
+    finding = costliest(report, cause="cpu_contention")
+    assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
+    assert finding["lost_s"] == pytest.approx(costliest(full, cause="cpu_contention")["lost_s"], 0.4)
+
+
+@contextlib.contextmanager
+def quota(pid):
+    v1, v2 = Path("/sys/fs/cgroup/cpu"), Path("/sys/fs/cgroup")
+    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    home = v1 / own["cpu"].lstrip("/") if "cpu" in own else v2 / own.get("", "").lstrip("/")
+    group = home / f"vapro-test-{pid}"
+    try:
+        group.mkdir()
+        if "cpu" in own:
+            (group / "cpu.cfs_period_us").write_text("10000")
+            (group / "cpu.cfs_quota_us").write_text("4000")
+        else:
+            (group / "cpu.max").write_text("4000 10000")
+        (group / "cgroup.procs").write_text(str(pid))
+    except OSError:
+        with contextlib.suppress(OSError):
+            group.rmdir()
+        pytest.skip("needs permission to make a cgroup with a CPU quota")
+    try:
+        yield
+    finally:
+        (home / "cgroup.procs").write_text(str(pid))
+        group.rmdir()
+
+
+def test_a_cpu_quota(mpi):
+    report, window = disturbed(job(mpi, mpi.build("paced.c"), "450", "none"), quota)
+    finding = costliest(report, cause="cpu_throttling", kind="degradation")
+    assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
+
+
+@pytest.mark.parametrize(
+    "fault, kind, causes",
+    [
+        ("sleep", "degradation", {"blocked"}),
+        ("faults", "degradation", {"page_faults"}),
+        ("work", "degradation", {"unknown", "slow_core"}),
+        ("spikes", "jitter", {"unknown", "slow_core"}),
+    ],
+)
+def test_faults_inside_the_program(mpi, fault, kind, causes):
+    run(job(mpi, mpi.build("paced.c"), "300", fault))
+    findings = [f for f in report_of("run")["findings"] if f["cause"] in causes]
+    assert [(f["kind"], f["category"], f["ranks"]) for f in findings] == [(kind, "compute", [1])]
+    assert "paced.c" in findings[0]["site"]
+
+
+def test_a_job_paced_by_cpu_time_has_no_fault_on_the_cpu(mpi):
+    run(job(mpi, mpi.build("paced.c"), "300", "none"))
+    report = report_of("run")
+    machine_noise = {"cpu_contention", "hypervisor_steal", "cpu_throttling"}
+    assert [f for f in report["findings"] if f["cause"] not in machine_noise] == []
+    assert report["coverage"] > 0.9
+
+
+def test_a_rank_with_more_work_is_named(mpi):
+    run(job(mpi, mpi.build("paced.c"), "200", "imbalance"))
+    findings = [f for f in report_of("run")["findings"] if f["cause"] in ("more_work", "slow_core")]
+    assert [f["ranks"] for f in findings] == [[1]]
+    assert findings[0]["slowdown"] == pytest.approx(2, rel=0.15)
+
+
+def test_slow_storage(mpi):
+    need_namespaces()
+    if not Path("/dev/fuse").exists():
+        pytest.skip("needs /dev/fuse")
+    Path("disk").mkdir()
+    command = job(mpi, "env", "-C", "disk", mpi.build("paced.c"), "300", "io")
+    run(["unshare", "--mount", sys.executable, PROGRAMS / "slow_disk.py", "disk", "slow", *command])
+    finding = costliest(report_of("run"), category="io")
+    assert (finding["kind"], finding["cause"], finding["ranks"]) == ("degradation", "storage", [1])
+    assert finding["evidence"][-1].endswith("disk/b")
+
+
+def test_a_slow_network(mpi):
+    need_namespaces()
+    need("tc", "iproute2")
+    command = shlex.join(job(mpi, mpi.build("paced.c"), "300", "network"))
+    tcp = "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo"
+
+    @contextlib.contextmanager
+    def limit(pid):
+        assert os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net")
+        tc = ["nsenter", "--net", "--target", pid, "tc", "qdisc"]
+        run([*tc, "add", "dev", "lo", "root", "tbf", "rate", "400mbit", "burst", "128k", "latency", "1s"])
+        yield
+        run([*tc, "del", "dev", "lo", "root"])
+
+    private = ["unshare", "--net", "sh", "-c", f"ip link set lo up && {tcp} exec {command}"]
+    report, window = disturbed(private, limit)
+    finding = costliest(report, category="communication")
+    assert (finding["kind"], finding["cause"], finding["ranks"]) == ("degradation", "network", [0, 1])
+    assert overlap(finding, *window) >= 0.5
+
+
+def test_the_demo_finds_its_competitor(mpi):
+    two_cores()
+    done = run([*VAPRO, "demo", "-o", "demo"])
+    assert costliest(report_of("demo"), cause="cpu_contention")["ranks"] == [1]
+    assert "CPU" in done.stderr and "rank 1" in done.stderr

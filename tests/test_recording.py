@@ -1,0 +1,136 @@
+"""Reading recordings: whole, cut short, damaged, and from other versions."""
+
+import json
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import vapro
+from harness import VAPRO, run
+from vapro.readers import chunks
+from vapro.readers.symbols import readable
+
+KEPT = Path(__file__).parent / "recordings" / "format-1"
+
+
+@pytest.fixture
+def rank_1():
+    shutil.copytree(KEPT, "run")
+    return next(Path("run").glob("rank-00001*"))
+
+
+def test_a_recording_in_format_1_opens_whole():
+    report = vapro.analyze(KEPT).to_dict()
+    assert (report["ranks"], report["warnings"]) == (2, [])
+    assert report["calls"] == {
+        "MPI_Init": 2,
+        "MPI_Sendrecv_replace": 300,
+        "MPI_Allreduce": 300,
+        "MPI_Finalize": 2,
+    }
+    top = report["findings"][0]
+    assert (top["kind"], top["cause"], top["ranks"]) == ("degradation", "blocked", [1])
+    assert top["site"].startswith("main (paced.c:")
+
+
+def test_the_json_report_has_its_fields_and_matches_the_api():
+    report = json.loads(run([*VAPRO, "analyze", KEPT, "--json", "-", "--check"], status=1).stdout)
+    analysis = vapro.analyze(str(KEPT))
+    assert report == analysis.to_dict()
+    fields = "schema verdict ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
+    fields += " lost_by_category coverage overhead_s calls findings warnings"
+    assert list(report) == fields.split()
+    fields = "kind category cause confidence ranks hosts start_s end_s start_step end_step slowdown"
+    fields += " lost_s period_s period_steps site evidence advice"
+    assert list(report["findings"][0]) == list(analysis.findings) == fields.split()
+    assert analysis.fragments.iloc[0][["rank", "category"]].tolist() == [1, "compute"]
+
+
+def test_the_summary_works_in_an_ascii_terminal():
+    assert "full speed" in run([*VAPRO, "analyze", KEPT], {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_a_file_cut_anywhere_is_read_as_far_as_it_goes(rank_1):
+    data, counts = rank_1.read_bytes(), []
+    for length in [*range(0, 40, 7), *range(16000, len(data), 331), len(data) - 1]:
+        rank_1.write_bytes(data[:length])
+        trace = vapro.load("run")
+        assert vapro.analyze(trace).to_dict()["warnings"]
+        counts.append(int((trace.events["rank"] == 1).sum()))
+    assert counts == sorted(counts) and counts[0] == 0 and counts[-1] > 250
+
+
+def test_damage_is_noticed(rank_1):
+    data, rng = rank_1.read_bytes(), np.random.default_rng(0)
+    for at in rng.integers(16400, len(data), 30):
+        rank_1.write_bytes(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
+        assert vapro.analyze("run").to_dict()["warnings"]
+
+
+def resealed(data, at, payload):
+    kind, length, _ = chunks.CHUNK.unpack_from(data, at)
+    total = int(np.frombuffer(payload, "<u8").sum()) + kind + (length << 32)
+    header = chunks.CHUNK.pack(kind, length, ~total % 2**64)
+    return data[:at] + header + payload + data[at + len(header) + len(payload) :]
+
+
+def test_nonsense_with_a_valid_checksum_gives_a_report_or_one_line(rank_1):
+    data, rng = rank_1.read_bytes(), np.random.default_rng(1)
+    ends = [16400, *(end for _, _, end in chunks._chunks(memoryview(data), 16400))]
+    outcomes = set()
+    for chunk in rng.integers(len(ends) - 1, size=400):
+        payload = bytearray(data[ends[chunk] + 16 : ends[chunk + 1]])
+        payload[rng.integers(min(len(payload), rng.choice([40, 9999])))] = rng.integers(256)
+        rank_1.write_bytes(resealed(data, ends[chunk], bytes(payload)))
+        try:
+            outcomes.add(json.loads(json.dumps(vapro.analyze("run").to_dict(), allow_nan=False))["schema"])
+        except vapro.InputError as error:
+            outcomes.add(rank_1.name in str(error))
+    assert outcomes == {True}
+
+
+def test_a_newer_format_asks_for_an_upgrade(rank_1):
+    data = rank_1.read_bytes()
+    rank_1.write_bytes(data[:8] + struct.pack("<I", 99) + data[12:])
+    message = run([*VAPRO, "analyze", "run"], status=2).stderr
+    assert message.count("\n") == 1 and "version 99" in message and "upgrade" in message
+
+
+def test_chunks_of_unknown_kinds_are_skipped(rank_1):
+    expected = vapro.analyze("run").to_dict()
+    data = rank_1.read_bytes()
+    extra = resealed(chunks.CHUNK.pack(77, 8, 0) + bytes(8), 0, b"whatever")
+    rank_1.write_bytes(data[:16400] + extra + data[16400:])
+    assert vapro.analyze("run").to_dict() == expected
+
+
+def test_a_report_never_replaces_a_recording(rank_1):
+    data = rank_1.read_bytes()
+    run([*VAPRO, "analyze", "run", "--json", rank_1], status=2)
+    assert rank_1.read_bytes() == data
+
+
+def test_a_rebuilt_program_is_not_named_wrongly(mpi):
+    shutil.copy(mpi.build("paced.c"), "app")
+    run([*VAPRO, "run", "--no-report", "-o", "run", *mpi.launcher(1), "./app", "1", "none"])
+    shutil.copy(mpi.build("calls.c"), "app")
+    assert set(vapro.load("run").events.function) == {"main"}
+    Path("run/names.json").unlink()
+    events = vapro.load("run").events
+    assert set(events.function) == {""} and events.location.str.startswith("app+0x").all()
+
+
+@pytest.mark.parametrize(
+    "symbol, name",
+    [
+        ("_ZN9LAMMPS_NS6Verlet3runEi", "Verlet::run"),
+        ("_ZN4grid4HaloIdE4swapISt6vectorIiSaIiEEEEvRT_.constprop.0", "Halo::swap"),
+        ("__solver_MOD_sweep", "solver::sweep"),
+        ("reduce_base_real_", "reduce_base_real"),
+    ],
+)
+def test_symbols_read_as_their_authors_wrote_them(symbol, name):
+    assert readable(symbol) == name
