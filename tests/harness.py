@@ -49,7 +49,11 @@ def two_cores():
 @contextlib.contextmanager
 def started(command, env=None, **options):
     """A process in a group of its own, all of which is gone afterwards."""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE} | options
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "stdin": subprocess.PIPE,
+    } | options
     with subprocess.Popen(
         list(map(str, command)),
         env=os.environ | (env or {}),

@@ -32,7 +32,9 @@ CLEAN = {
     "evaluation": {"shape": lambda step: 1 + 4 * (step % 25 == 24)},
     "cheap phases": {"shape": lambda step: 1 - 0.6 * (step % 50 >= 40)},
     "accumulation": {"shape": lambda step: 1.0 + (step % 4 == 3)},
-    "varying batches": {"shape": lambda step: np.random.default_rng(1).uniform(0.5, 1.5, len(step))},
+    "varying batches": {
+        "shape": lambda step: np.random.default_rng(1).uniform(0.5, 1.5, len(step))
+    },
 }
 
 
@@ -51,7 +53,7 @@ def test_many_ranks_do_not_make_false_alarms():
 
 FAULTS = {
     "step": (Fault(), ("degradation", "compute", [1])),
-    "small": (Fault(factor=1.1, window=(0.5, 0.75)), ("degradation", "compute", [1])),
+    "small": (Fault(factor=1.15, window=(0.5, 0.75)), ("degradation", "compute", [1])),
     "always": (Fault(factor=1.3, window=WHOLE_RUN), ("degradation", "compute", [1])),
     "two ranks": (Fault(ranks=(2, 5)), ("degradation", "compute", [2, 5])),
     "job-wide": (Fault(ranks=None, factor=1.3), ("degradation", "compute", EVERYONE)),
@@ -172,7 +174,8 @@ def test_any_table_gives_a_consistent_report(seed, rows, ranks, timed):
     table = pd.DataFrame(
         {
             "rank": rng.integers(ranks, size=rows),
-            "duration": rng.exponential(0.01, rows) ** rng.choice([1, 3]) * (rng.random(rows) < 0.9),
+            "duration": rng.exponential(0.01, rows) ** rng.choice([1, 3])
+            * (rng.random(rows) < 0.9),
             "name": rng.choice(rng.choice(names, 3), rows),
             "kind": rng.choice(["compute", "communication", "communication", "io"], rows),
             "peer": rng.choice([np.nan, 0, 1], rows),

@@ -11,7 +11,17 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import PROGRAMS, VAPRO, need, need_namespaces, overlap, report_of, run, started, two_cores
+from harness import (
+    PROGRAMS,
+    VAPRO,
+    need,
+    need_namespaces,
+    overlap,
+    report_of,
+    run,
+    started,
+    two_cores,
+)
 
 BUSY = [sys.executable, "-c", "while True: pass"]
 
@@ -62,7 +72,11 @@ def test_lammps_with_a_competitor_on_one_core(mpi):
         assert process.wait(120) == 0
     report = report_of("run")
     finding = costliest(report, cause="cpu_contention")
-    assert (finding["kind"], finding["category"], finding["ranks"]) == ("degradation", "compute", [1])
+    assert (finding["kind"], finding["category"], finding["ranks"]) == (
+        "degradation",
+        "compute",
+        [1],
+    )
     start -= report["start_unix"]
     assert overlap(finding, start, start + 4) >= 0.5
     assert "CommBrick::" in finding["site"]
@@ -86,7 +100,9 @@ def test_a_long_recording_is_sampled_to_the_same_finding(mpi, monkeypatch):
     assert "to bound memory" in report["warnings"][0] and report["calls"] == full["calls"]
     finding = costliest(report, cause="cpu_contention")
     assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
-    assert finding["lost_s"] == pytest.approx(costliest(full, cause="cpu_contention")["lost_s"], 0.4)
+    assert finding["lost_s"] == pytest.approx(
+        costliest(full, cause="cpu_contention")["lost_s"], 0.4
+    )
 
 
 @contextlib.contextmanager
@@ -173,14 +189,33 @@ def test_a_slow_network(mpi):
     def limit(pid):
         assert os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net")
         tc = ["nsenter", "--net", "--target", pid, "tc", "qdisc"]
-        run([*tc, "add", "dev", "lo", "root", "tbf", "rate", "400mbit", "burst", "128k", "latency", "1s"])
+        run(
+            [
+                *tc,
+                "add",
+                "dev",
+                "lo",
+                "root",
+                "tbf",
+                "rate",
+                "400mbit",
+                "burst",
+                "128k",
+                "latency",
+                "1s",
+            ]
+        )
         yield
         run([*tc, "del", "dev", "lo", "root"])
 
     private = ["unshare", "--net", "sh", "-c", f"ip link set lo up && {tcp} exec {command}"]
     report, window = disturbed(private, limit)
     finding = costliest(report, category="communication")
-    assert (finding["kind"], finding["cause"], finding["ranks"]) == ("degradation", "network", [0, 1])
+    assert (finding["kind"], finding["cause"], finding["ranks"]) == (
+        "degradation",
+        "network",
+        [0, 1],
+    )
     assert overlap(finding, *window) >= 0.5
 
 

@@ -32,7 +32,17 @@ def ssh():
 
 def on_two_hosts(mpi, ssh):
     if not mpi.is_open_mpi:
-        return [mpi.tool("mpiexec"), "-launcher", "ssh", "-launcher-exec", ssh, "-iface", "lo", "-hosts", "localhost,far"]
+        return [
+            mpi.tool("mpiexec"),
+            "-launcher",
+            "ssh",
+            "-launcher-exec",
+            ssh,
+            "-iface",
+            "lo",
+            "-hosts",
+            "localhost,far",
+        ]
     agent = ["--mca", "plm_rsh_agent", ssh] if mpi.suffix else ["--prtemca", "plm_ssh_agent", ssh]
     tcp = ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo", "--mca", "pml", "ob1"]
     return [mpi.tool("mpirun"), *agent, *tcp, "--bind-to", "none", "--host", "localhost,far"]

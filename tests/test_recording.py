@@ -86,7 +86,9 @@ def test_nonsense_with_a_valid_checksum_gives_a_report_or_one_line(rank_1):
         payload[rng.integers(min(len(payload), rng.choice([40, 9999])))] = rng.integers(256)
         rank_1.write_bytes(resealed(data, ends[chunk], bytes(payload)))
         try:
-            outcomes.add(json.loads(json.dumps(vapro.analyze("run").to_dict(), allow_nan=False))["schema"])
+            outcomes.add(
+                json.loads(json.dumps(vapro.analyze("run").to_dict(), allow_nan=False))["schema"]
+            )
         except vapro.InputError as error:
             outcomes.add(rank_1.name in str(error))
     assert outcomes == {True}

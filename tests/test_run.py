@@ -30,7 +30,9 @@ sys.exit(5)
 @pytest.mark.parametrize("wrapper", [RUN, EXEC])
 def test_streams_arguments_and_status_pass_through(wrapper):
     script = 'cat; printf "[%s]" "$@"; echo oops >&2; exit 7'
-    done = run([*wrapper, "sh", "-c", script, "sh", "a b", "", "--help", "-o"], status=7, input="in")
+    done = run(
+        [*wrapper, "sh", "-c", script, "sh", "a b", "", "--help", "-o"], status=7, input="in"
+    )
     assert done.stdout == "in[a b][][--help][-o]"
     assert done.stderr.startswith("oops\n")
 
@@ -42,7 +44,9 @@ def test_the_job_starts_as_it_would_alone(wrapper):
     bare, wrapped = (set(run([*start, *w, *look]).stdout.splitlines()) for w in ([], wrapper))
     assert bare - wrapped == {"LD_PRELOAD=libm.so.6"}
     added = dict(line.split("=") for line in wrapped - bare)
-    assert set(added) == {"LD_PRELOAD", "VAPRO_DIR"} and added["LD_PRELOAD"].startswith("libm.so.6:")
+    assert set(added) == {"LD_PRELOAD", "VAPRO_DIR"} and added["LD_PRELOAD"].startswith(
+        "libm.so.6:"
+    )
 
 
 def test_lammps_computes_the_same(mpi):
@@ -80,7 +84,9 @@ def test_killing_vapro_kills_the_job():
 def ctrl_c(command, ready):
     """Type Ctrl-C at a real terminal, and return the command's status and output."""
     main, side = pty.openpty()
-    with started(["setsid", "--ctty", "--wait", *command], stdin=side, stdout=side, stderr=side) as p:
+    with started(
+        ["setsid", "--ctty", "--wait", *command], stdin=side, stdout=side, stderr=side
+    ) as p:
         os.close(side)
         output, typed = b"", False
         try:

@@ -70,7 +70,9 @@ def test_names_stay_text_in_the_summary():
 
 
 def test_the_summary_fits_a_screen_however_much_went_wrong():
-    faults = [Fault(ranks=(r,), window=(r / 12, (r + 0.8) / 12), factor=2 + r) for r in range(2, 12)]
+    faults = [
+        Fault(ranks=(r,), window=(r / 12, (r + 0.8) / 12), factor=2 + r) for r in range(2, 12)
+    ]
     report = vapro.analyze(Simulation(ranks=64, faults=faults).table())
     lines = repr(report).splitlines()
     assert len(report.findings) == 10

@@ -82,7 +82,9 @@ def _system_checks() -> Iterator[Check]:
     launchers = ", ".join(f"{name} ({kind})" for name, kind in found.items() if kind)
     yield bool(launchers), "launchers", launchers or "none known on PATH; use `vapro exec` in yours"
     cgroups = Path("/sys/fs/cgroup")
-    quotas = any(os.path.exists(cgroups / place / "cpu.stat") for place in ("", "cpu", "cpu,cpuacct"))
+    quotas = any(
+        os.path.exists(cgroups / place / "cpu.stat") for place in ("", "cpu", "cpu,cpuacct")
+    )
     optional = (
         (quotas, "CPU quotas", "tells throttling from contention", f"mount cgroups at {cgroups}"),
         (_read("/proc/pressure/cpu"), "pressure", "recorded", "boot the kernel with psi=1"),

@@ -64,7 +64,7 @@ class Trace:
             np.array([*job.paths, None], object)[events.path],
         )
         table = pd.DataFrame(dict(zip(names, columns, strict=True)))
-        return table[events.kind != Kind.HOLE].reset_index(drop=True)
+        return table.iloc[np.flatnonzero(events.kind != Kind.HOLE)].reset_index(drop=True)
 
 
 Source = PathLike | Iterable[PathLike] | pd.DataFrame | Trace

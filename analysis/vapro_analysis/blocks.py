@@ -29,6 +29,7 @@ class Series:
         self.size: Array = self.excess / self.expected
         self.level: Array = np.log1p(np.maximum(self.size, -0.9))
         self.noise = max(scatter(self.level), thresholds.MIN_SCATTER)
+        self.block_length = float(np.median(self.end - self.start))
 
     def __len__(self) -> int:
         return len(self.first)
@@ -46,7 +47,7 @@ def _cuts(baseline: Array, workload: Array) -> Array:
     longest = total / thresholds.MIN_BLOCKS_PER_RUN
     iteration = float(np.median(np.diff(progress[anchors]))) if len(anchors) > 1 else longest
     length = min(max(thresholds.BLOCK_S, iteration), longest)
-    anchors = anchors[:: int(np.ceil(length / max(iteration, 1e-12) - 1e-6))]
+    anchors = anchors[:: max(int(np.ceil(length / max(iteration, 1e-12) - 1e-6)), 1)]
     # Phases that lack that workload are cut evenly.
     begins = np.union1d(0, anchors)
     span = np.diff(progress[begins], append=total)

@@ -92,7 +92,9 @@ def _from_collectives(
 def _fastest(time: Array, delay: Array) -> Offset:
     """The smallest delay in each of a few stretches of time."""
     order = np.argsort(time)
-    best = [rows[np.argmin(delay[rows])] for rows in np.array_split(order, 1 + min(len(time) // 16, 64))]
+    best = [
+        rows[np.argmin(delay[rows])] for rows in np.array_split(order, 1 + min(len(time) // 16, 64))
+    ]
     return _line(time[best], delay[best])
 
 

@@ -109,8 +109,12 @@ class Witness:
                 evidence.append(f"the hypervisor reported {stolen:.2f} s stolen")
             return Diagnosis("hypervisor_steal", "high" if evidence[1:] else "low", evidence)
         faults = self._extra(regions, "major_faults")
-        if faults > 0 and faults >= thresholds.CAUSE_SHARE * self._extra(regions, "voluntary_switches"):
-            return Diagnosis("page_faults", "high", [f"{faults:,.0f} more pages were read from disk"])
+        if faults > 0 and faults >= thresholds.CAUSE_SHARE * self._extra(
+            regions, "voluntary_switches"
+        ):
+            return Diagnosis(
+                "page_faults", "high", [f"{faults:,.0f} more pages were read from disk"]
+            )
         return Diagnosis("blocked", "high", ["it was asleep or stopped, outside any recorded IO"])
 
     def _running(self, regions: list[Region], excess: float) -> Diagnosis:
@@ -118,7 +122,9 @@ class Witness:
         # A minor fault takes between a quarter of a microsecond and, for a huge page, hundreds.
         if kernel >= thresholds.CAUSE_SHARE * excess and faults * 2e-5 >= kernel:
             share = min(kernel / excess, 1)
-            evidence = f"{faults:,.0f} more page faults, and {share:.0%} of the excess in the kernel"
+            evidence = (
+                f"{faults:,.0f} more page faults, and {share:.0%} of the excess in the kernel"
+            )
             return Diagnosis("page_faults", "high", [evidence])
         probe = self.probe_slowdown(regions)
         if probe is None:

@@ -56,7 +56,7 @@ def _fragments(timeline: Timeline, excess: Excess) -> pd.DataFrame:
     baseline, over = group_sum(pair, excess.baseline[piece]), group_sum(pair, excess.total(piece))
     numbers = np.array([rank.number for rank in timeline.job.ranks])
     columns = (
-        [site_name(timeline, each) for each in example],
+        [site_name(timeline, each) for each in example.tolist()],
         np.array(CATEGORIES)[timeline.category[example]],
         numbers[timeline.lane_rank[timeline.piece_lane[example]]],
         count,

@@ -81,14 +81,18 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     outliers = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
     if len(piece):
         computes = category[piece] == COMPUTE
-        normal = find_baselines(timeline, waiting, workloads, own_time, away * (category == COMPUTE))
+        normal = find_baselines(
+            timeline, waiting, workloads, own_time, away * (category == COMPUTE)
+        )
         outliers = normal.outliers
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
         # A piece that waited for a core and still ended on time lost nothing.
         in_queue[piece] = np.clip(over, 0, queued[piece])
         over -= in_queue[piece]
-        in_away[piece] = np.where(computes, away[piece] - normal.away, np.clip(over, 0, away[piece]))
+        in_away[piece] = np.where(
+            computes, away[piece] - normal.away, np.clip(over, 0, away[piece])
+        )
         rest[piece] = over - in_away[piece]
         in_away[piece[normal.first]] = rest[piece[normal.first]] = 0
     return Excess(workloads, baseline, in_queue, in_away, rest, owner, outliers, category)

@@ -11,7 +11,7 @@ from .blocks import Series
 from .columns import Array
 from .diagnosis import Diagnosis, Witness
 from .excess import Channel, Excess
-from .jitter import find_jitter, period_of
+from .jitter import episodes, find_jitter, period_of
 from .regions import Region, find_regions
 from .timeline import Timeline
 
@@ -50,17 +50,11 @@ class Fault:
 
     @property
     def block_length(self) -> float:
-        series = self.regions[0].series
-        return float(np.median(series.end - series.start))
+        return self.regions[0].series.block_length
 
     @property
     def episodes(self) -> Array:
-        """When spikes began, counting those that overlap on several ranks once."""
-        starts = np.concatenate([region.starts for region in self.regions])
-        ends = np.concatenate([region.ends for region in self.regions])
-        order = np.argsort(starts)
-        covered = np.append(-np.inf, np.maximum.accumulate(ends[order])[:-1])
-        return np.asarray(starts[order][starts[order] >= covered - self.block_length / 2])
+        return episodes(self.regions)
 
     @property
     def period(self) -> float | None:
@@ -143,10 +137,10 @@ def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     """What the ranks all do together, at regular moments or a few times in all."""
     if fault.kind != "jitter" or lanes < 2 or len(fault.lanes) < 0.9 * lanes:
         return False
-    episodes, (start, end) = len(fault.episodes), fault.window
-    if sum(len(region.first) for region in fault.regions) < 0.7 * episodes * lanes:
+    count, (start, end) = len(fault.episodes), fault.window
+    if sum(len(region.first) for region in fault.regions) < 0.7 * count * lanes:
         return False
-    if episodes < 4:
+    if count < 4:
         return fault.channel == Channel.RUNNING
     return fault.period is not None and end - start >= thresholds.THROUGHOUT * _run_of(fault)[1]
 

@@ -94,7 +94,7 @@ class Pricer:
                     # Counting only the pieces above their baseline would add their noise.
                     saved[pieces] = gain * np.clip(amount.sum() / max(gain.sum(), 1e-12), 0, 1)
             total += saved
-        return np.minimum(total, self.excess.total().clip(min=0))
+        return np.asarray(np.minimum(total, self.excess.total().clip(min=0)))
 
 
 def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
@@ -127,8 +127,14 @@ def _steps(fault: Fault, timeline: Timeline) -> tuple[int | None, int | None, fl
     if period is None:
         return first, last, None
     width = np.median([np.median(r.ends - r.starts) for r in fault.regions])
-    length = np.median([len(np.unique(c)) / len(r.first) for c, r in zip(covered, fault.regions, strict=True)])
-    return first, last, round(float((last + 1 - first - length) * period / (end - start - width)), 1)
+    length = np.median(
+        [len(np.unique(c)) / len(r.first) for c, r in zip(covered, fault.regions, strict=True)]
+    )
+    return (
+        first,
+        last,
+        round(float((last + 1 - first - length) * period / (end - start - width)), 1),
+    )
 
 
 def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost: float) -> Finding:
@@ -185,7 +191,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
 def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[Finding]:
     """The faults that cost enough, the costliest first."""
     timeline = pricer.timeline
-    findings = []
+    findings: list[Finding] = []
     for fault in sorted(faults, key=lambda fault: -fault.excess / np.sqrt(len(fault.lanes))):
         least = thresholds.MIN_COST * timeline.wall
         if fault.channel >= Channel.QUEUED:

@@ -56,16 +56,32 @@ def _stands_out(spikes: Region, sizes: Array, blocks: int, alarm: float) -> bool
     own = _sizes(spikes)
     bar = _typical_size(own) / 2
     count, share = int(np.sum(own >= bar)), len(spikes.series) / blocks
-    return count >= 3 and share < 1 and bdtrc(count - 1, int(np.sum(sizes >= bar)), share) < alarm
+    if count < 3 or share >= 1:
+        return False
+    return bool(bdtrc(count - 1, int(np.sum(sizes >= bar)), share) < alarm)
 
 
-def _apart_from_tail(sizes: Array, background: Array) -> float | None:
+def episodes(spikes: list[Region]) -> Array:
+    """When spikes began, counting those that overlap on several lanes once."""
+    starts = np.concatenate([each.starts for each in spikes])
+    ends = np.concatenate([each.ends for each in spikes])
+    order = np.argsort(starts)
+    covered = np.append(-np.inf, np.maximum.accumulate(ends[order])[:-1])
+    return np.asarray(starts[order][starts[order] >= covered - spikes[0].series.block_length / 2])
+
+
+def _apart_from_tail(spikes: list[Region], background: Array) -> float | None:
     """The size from which spikes form a cluster of their own, instead of thinning out."""
+    each_sizes = [_sizes(each) for each in spikes]
+    sizes = np.concatenate(each_sizes)
     everything = np.append(sizes, background)
     for centre in (_typical_size(sizes), float(np.sort(sizes)[-min(3, len(sizes))])):
         low, high = centre / np.sqrt(2), centre * np.sqrt(2)
-        inside = int(np.sum((sizes >= low) & (sizes < high)))
-        below = int(np.sum((everything >= low / 2) & (everything < low)))
+        cluster = [s.only((z >= low) & (z < high)) for s, z in zip(spikes, each_sizes, strict=True)]
+        # One slow collective is a spike on every rank, and still only one piece of evidence.
+        inside = len(episodes(cluster))
+        sharing = sum(len(each.first) for each in cluster) / inside
+        below = round(np.sum((everything >= low / 2) & (everything < low)) / sharing)
         chance = bdtrc(inside - 1, inside + below, thresholds.TAIL_SHARE)
         if inside >= 3 and chance < (0.02 if not below else thresholds.FALSE_ALARM):
             return float(low / np.sqrt(2))
@@ -107,7 +123,7 @@ def find_jitter(
             rest.append(each)
     if not rest:
         return
-    bar = _apart_from_tail(np.concatenate([_sizes(s) for s in rest]), _quiet_blocks(series, spikes))
+    bar = _apart_from_tail(rest, _quiet_blocks(series, spikes))
     shared = [s.only(_sizes(s) >= bar) for s in rest] if bar else _lone_stalls(rest, wall)
     shared = [each for each in shared if len(each.first)]
     if shared:

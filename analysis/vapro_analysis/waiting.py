@@ -213,4 +213,15 @@ def split_waiting(
 
     arrivals = Meetings(links.post[collectives.link], collectives.instance)
     stalls = _stalls(timeline, absence, ready, (own, other), collectives)
-    return Waiting(ready, explained, size, peer, remote, dependencies, meetings, arrivals, stalls, not alignment.rough)
+    return Waiting(
+        ready,
+        explained,
+        size,
+        peer,
+        remote,
+        dependencies,
+        meetings,
+        arrivals,
+        stalls,
+        not alignment.rough,
+    )

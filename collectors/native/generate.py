@@ -51,7 +51,9 @@ def read_table(path: Path) -> Iterator[Call]:
         yield Call(name, role, tuple(args))
         posted = [arg for arg in args if arg != "status"]
         if "+" in marked:
-            immediate = name.replace("_", "_i", 1) if name.startswith("File_") else f"I{name.lower()}"
+            immediate = (
+                name.replace("_", "_i", 1) if name.startswith("File_") else f"I{name.lower()}"
+            )
             yield Call(immediate, role, (*posted, "request"))
         if "*" in marked:
             info = ["_"] if role in COLLECTIVE_ROLES else []
@@ -137,7 +139,8 @@ def request_body(call: Call, invoke: str) -> Iterator[str]:
     args = call.args
     status = call.first("status", "statuses", default="")
     yield "struct row row = {0};"
-    yield f"int held = hold_requests(t, {call.first('one', 'many')}, (int){call.first('n', default='1')});"
+    requests, count = call.first("one", "many"), call.first("n", default="1")
+    yield f"int held = hold_requests(t, {requests}, (int){count});"
     if status:
         yield f"{status} = want_statuses(t, {status}, {'held' if status == 'statuses' else 1});"
     ready = "*(int *)flag" if "flag" in args else "*(int *)outcount" * (call.name == "Testsome")

@@ -8,7 +8,9 @@ import pytest
 from harness import VAPRO, need, run
 
 
-@pytest.mark.parametrize("flags", [["-O0"], ["-O2", "-D_FORTIFY_SOURCE=2", "-D_FILE_OFFSET_BITS=64"]])
+@pytest.mark.parametrize(
+    "flags", [["-O0"], ["-O2", "-D_FORTIFY_SOURCE=2", "-D_FILE_OFFSET_BITS=64"]]
+)
 def test_each_byte_of_storage_is_counted_once(mpi, recorder, flags):
     recorder.run(mpi, 1, mpi.build("files.c", *flags))
     trace = recorder.load()

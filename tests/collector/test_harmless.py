@@ -26,7 +26,9 @@ def peak_mb(output):
 
 def test_ordinary_programs_are_left_alone(recorder):
     script = "ls / | sort | head -n 1; ls /proc/$$/task | wc -l; ls /proc/$$/fd | wc -l"
-    assert run([*recorder.prefix(), "bash", "-c", script]).stdout == run(["bash", "-c", script]).stdout
+    assert (
+        run([*recorder.prefix(), "bash", "-c", script]).stdout == run(["bash", "-c", script]).stdout
+    )
     assert not recorder.folder.exists()
 
 
@@ -69,7 +71,11 @@ def test_a_hundred_million_polls_stay_small(mpis, recorder):
     bare = run([*mpi.launcher(1), mpi.build("stress.c"), "polls", "10"])
     done = recorder.run(mpi, 1, mpi.build("stress.c"), "polls", str(polls))
     trace = recorder.load()
-    assert trace.calls["MPI_Testany"] == trace.events.query("name == 'MPI_Testany'")["count"].sum() == polls
+    assert (
+        trace.calls["MPI_Testany"]
+        == trace.events.query("name == 'MPI_Testany'")["count"].sum()
+        == polls
+    )
     assert next(recorder.folder.iterdir()).stat().st_size < 5e6
     assert recorder.sanitized or peak_mb(done.stdout) - peak_mb(bare.stdout) < 16
 
@@ -138,7 +144,9 @@ def test_a_full_disk_costs_only_the_timeline(mpi, recorder):
 
 def test_a_read_only_disk_costs_one_warning(mpi, recorder):
     job = [*mpi.launcher(1), *recorder.prefix(VAPRO_DIR=Path("disk/run").absolute())]
-    done = on_own_mount("mount -t tmpfs -o ro none disk", [*job, mpi.build("stress.c"), "flood", "99999"])
+    done = on_own_mount(
+        "mount -t tmpfs -o ro none disk", [*job, mpi.build("stress.c"), "flood", "99999"]
+    )
     assert "VmHWM" in done.stdout
     assert done.stderr.count("vapro:") == 1 and "Read-only" in done.stderr
 

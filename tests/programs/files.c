@@ -1,4 +1,5 @@
-/* Moves known numbers of bytes through each kind of IO call, and through things that are not files. */
+/* Moves known numbers of bytes through each kind of IO call, and through things that are not files.
+ */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -44,7 +45,8 @@ int main(int argc, char **argv) {
     CHECK(read(fd, data, 99) > 0 && !close(fd));
 
     FILE *file = fopen("stdio \"\n\xff.dat", "w+");
-    CHECK(fprintf(file, "%d %.1f %s\n", 12, 3.5, "text") == 12 && fwrite(data, 100, 60, file) == 60);
+    CHECK(fprintf(file, "%d %.1f %s\n", 12, 3.5, "text") == 12 &&
+          fwrite(data, 100, 60, file) == 60);
     rewind(file);
     CHECK(fgets(data, 100, file) && !strcmp(data, "12 3.5 text\n"));
     CHECK(fread(data, 1, amount, file) == 6000 && !fclose(file));

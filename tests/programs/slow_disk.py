@@ -12,7 +12,17 @@ import sys
 import threading
 import time
 
-LOOKUP, FORGET, GETATTR, SETATTR, OPEN, WRITE, INIT, CREATE, INTERRUPT = 1, 2, 3, 4, 14, 16, 26, 35, 36
+LOOKUP, FORGET, GETATTR, SETATTR, OPEN, WRITE, INIT, CREATE, INTERRUPT = (
+    1,
+    2,
+    3,
+    4,
+    14,
+    16,
+    26,
+    35,
+    36,
+)
 ENOENT, ENOSYS, DIRECT_IO = 2, 38, 1
 
 

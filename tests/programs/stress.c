@@ -59,11 +59,13 @@ int main(int argc, char **argv) {
     } else if (IS("polls")) {
         MPI_Request request;
         MPI_Irecv(&level, 1, MPI_INT, rank, 0, MPI_COMM_WORLD, &request);
-        for (long i = 0; i < amount; i++) MPI_Testany(1, &request, &index, &flag, MPI_STATUS_IGNORE);
+        for (long i = 0; i < amount; i++)
+            MPI_Testany(1, &request, &index, &flag, MPI_STATUS_IGNORE);
         MPI_Send(&rank, 1, MPI_INT, rank, 0, MPI_COMM_WORLD);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     } else if (IS("flood") || IS("long-flood")) {
-        for (int part = 0; part < 100; part++) ring(amount / 100, 0), usleep(IS("flood") ? 0 : 50000);
+        for (int part = 0; part < 100; part++)
+            ring(amount / 100, 0), usleep(IS("flood") ? 0 : 50000);
     } else if (IS("close-all")) {
         ring(amount, 1000);
         for (int fd = 600; fd < 1000; fd++) dup2(STDOUT_FILENO, fd);

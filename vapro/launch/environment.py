@@ -53,7 +53,9 @@ def loadable(library: str, folder: Path) -> str:
             if os.path.realpath(link) != os.path.realpath(library):
                 continue
         return str(link)
-    raise InputError(f"{library}: cannot be preloaded from here; install vapro under a plainer path")
+    raise InputError(
+        f"{library}: cannot be preloaded from here; install vapro under a plainer path"
+    )
 
 
 def with_library(preload: str, library: str) -> str:

@@ -55,7 +55,9 @@ def _extended(listed: str, delimiter: str, names: list[str], library: str) -> st
 
 def _keep_library(assignment: str, library: str) -> str:
     name, equals, value = assignment.partition("=")
-    return f"{name}={with_library(value, library)}" if name == "LD_PRELOAD" and equals else assignment
+    return (
+        f"{name}={with_library(value, library)}" if name == "LD_PRELOAD" and equals else assignment
+    )
 
 
 def _open_mpi(args: list[str], environment: dict[str, str], names: list[str], library: str) -> None:
@@ -71,7 +73,9 @@ def _open_mpi(args: list[str], environment: dict[str, str], names: list[str], li
     else:
         starts = [0, *(at for at, arg in enumerate(args) if arg == ":")]
         for start, stop in reversed(list(zip(starts, [*starts[1:], len(args)], strict=True))):
-            given = {args[at + 1].partition("=")[0] for at in range(start, stop - 1) if args[at] == "-x"}
+            given = {
+                args[at + 1].partition("=")[0] for at in range(start, stop - 1) if args[at] == "-x"
+            }
             args[start + 1 : start + 1] = [
                 word for name in names if name not in given for word in ("-x", name)
             ]
@@ -111,7 +115,9 @@ def forwarding(command: list[str], environment: dict[str, str], library: str) ->
     command = list(command)
     for at in range(1, len(command)):
         before = command[at - 1]
-        after_env = "env" in map(os.path.basename, command[:at]) and ("=" in before or before.endswith("env"))
+        after_env = "env" in map(os.path.basename, command[:at]) and (
+            "=" in before or before.endswith("env")
+        )
         if before in ("-x", "-genv", "-env") or after_env:
             command[at] = _keep_library(command[at], library)
     names = [name for name in (*VARIABLES, *SETTINGS) if name in environment]

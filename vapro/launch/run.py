@@ -74,7 +74,9 @@ def _explain_silence(folder: Path, command: list[str], status: int) -> None:
     if files:
         reason = "its files could not be written"
     elif static := next(filter(_is_static, command), None):
-        reason = f"{static} is linked statically, so nothing can be loaded into it; link it dynamically"
+        reason = (
+            f"{static} is linked statically, so nothing can be loaded into it; link it dynamically"
+        )
     elif status:
         reason = "it failed before any process had started MPI"
     else:
@@ -133,7 +135,9 @@ def execute(command: list[str], folder: Path) -> NoReturn:
     """Become the rank. The collector makes the folder, so no disk can hold the rank up here."""
     _check_command(command)
     try:
-        environment = job_environment(folder.absolute(), loadable(library_path(), folder.absolute()))
+        environment = job_environment(
+            folder.absolute(), loadable(library_path(), folder.absolute())
+        )
     except InputError as error:
         print(printable(f"vapro: running unrecorded: {error}"), file=sys.stderr)
         environment = original_environment()

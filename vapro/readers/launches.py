@@ -66,9 +66,10 @@ def choose_launch(launches: list[Launch], number: int | None, warnings: list[str
         return launches[number - 1]
     longest = max(launches, key=lambda launch: launch.seconds * len(launch.processes))
     if len(launches) > 1:
-        listed = "; ".join(f"{n}: {launch}" for n, launch in enumerate(launches[:6], 1))
+        listed = [f"{number}: {launch}" for number, launch in enumerate(launches, 1)]
+        shown = "; ".join(listed[:6] + ["..."] * bool(listed[6:]))
         warnings.append(
-            f"The recording holds {len(launches)} launches ({listed}{'; ...' * (len(launches) > 6)})"
-            f". This is launch {launches.index(longest) + 1}; --launch N picks another."
+            f"The recording holds {len(launches)} launches ({shown}). This is launch "
+            f"{launches.index(longest) + 1}; --launch N picks another."
         )
     return longest

@@ -62,7 +62,9 @@ class Clock:
     def seconds(self, ticks: Array, start: float) -> Array:
         """Seconds on a clock that reads `start` when the recording begins."""
         ticks = (ticks - self._first).astype(float)
-        return np.asarray(start + ticks * self._rate + np.interp(ticks, self._ticks, self._correction))
+        return np.asarray(
+            start + ticks * self._rate + np.interp(ticks, self._ticks, self._correction)
+        )
 
 
 def _each_row(pieces: list[Piece], name: str) -> Array:
@@ -94,7 +96,7 @@ def _lookup(table: dict[int, int], keys: Array, default: int) -> Array:
     if len(known) and 0 <= known[0] <= known[-1] < 1 << 20:
         dense = np.full(known[-1] + 2, default, np.int32)
         dense[known] = values[:-1]
-        return dense[np.clip(keys, -1, known[-1] + 1)]
+        return np.asarray(dense[np.clip(keys, -1, known[-1] + 1)])
     position = np.searchsorted(known, keys)
     return values[np.where(np.append(known, -1)[position] == keys, position, -1)]
 
@@ -139,8 +141,12 @@ def _rows(
     rows["op"] = _lookup(site_ops, rows["site"][call], -1)
     kept = rows["op"] >= 0
     if keep is not None:
-        lasting = np.array([KINDS.get(role) in (Kind.START, Kind.FINISH) or mode == "persistent"
-                            for _, role, mode in file.facts["operations"]])
+        lasting = np.array(
+            [
+                KINDS.get(role) in (Kind.START, Kind.FINISH) or mode == "persistent"
+                for _, role, mode in file.facts["operations"]
+            ]
+        )
         kept &= keep(rows["start"][call]) | lasting[rows["op"]]
     rows["holes"] = np.cumsum(after_loss | ~kept)
     return rows if kept.all() else {name: column[kept] for name, column in rows.items()}

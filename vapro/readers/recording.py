@@ -185,7 +185,9 @@ def read_recording(paths: list[Path], launch: int | None = None) -> Job:
     for note in (path / UNRECORDED for path in paths):
         if note.is_file():
             reason = note.read_text(errors="replace")[:1000].strip()
-            job.warnings.append(f"{'A program' if processes else 'The job'} was not recorded: {reason}.")
+            job.warnings.append(
+                f"{'A program' if processes else 'The job'} was not recorded: {reason}."
+            )
             if not processes:
                 return job
     if not processes:

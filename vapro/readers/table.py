@@ -92,7 +92,8 @@ def _timeline(lane: Array, times: dict[str, Array], warnings: list[str]) -> tupl
     inner = ~run_starts(lane[order]) & (end <= np.roll(end, 1)) & (duration[order] > 0)
     if inner.any():
         warnings.append(f"{inner.sum():,} rows enclose others, and were left out in their favour.")
-        order, start, end = (column[~np.roll(inner, -1)] for column in (order, start, end))
+        leaves = ~np.roll(inner, -1)
+        order, start, end = order[leaves], start[leaves], end[leaves]
     follows = ~run_starts(lane[order])
     end = np.where(np.roll(follows, -1), np.minimum(end, np.roll(start, -1)), end)
     # Rounding leaves slivers between rows that were meant to touch.
@@ -140,7 +141,9 @@ def read_table(frame: pd.DataFrame) -> Job:
     site = label(name[rows], category)
     examples = np.flatnonzero(site > np.append(-1, np.maximum.accumulate(site)[:-1]))
     job.sites = [Site(names[each]) for each in name[rows][examples]]
-    kind = np.select([category == COMPUTE, category == COMMUNICATION], [Kind.WORK, Kind.BLOCKING], Kind.FILE)
+    kind = np.select(
+        [category == COMPUTE, category == COMMUNICATION], [Kind.WORK, Kind.BLOCKING], Kind.FILE
+    )
     events = Events(
         thread[rows],
         start,
@@ -156,7 +159,9 @@ def read_table(frame: pd.DataFrame) -> Job:
     given = np.array([bool(each) for each in ops])[op]
     columns = {key: numbers(key, -1)[rows].astype(np.int64) for key in ("peer", "root")}
     columns |= {key: _texts(table, key, "")[0][rows] for key in ("group", "tag")}
-    columns["request"] = pd.factorize(table["request"])[0][rows] if "request" in table else 0 * rows - 1
+    columns["request"] = (
+        pd.factorize(table["request"])[0][rows] if "request" in table else 0 * rows - 1
+    )
     columns["rank"], columns["op"] = rank[rows], np.where(given, op, name + len(ops))[rows]
     links = table_links(events, columns, ops + names)
 
@@ -177,5 +182,7 @@ def read_table(frame: pd.DataFrame) -> Job:
     for each, total in zip(job.sites, totals, strict=True):
         if total:
             job.calls[each.operation] = job.calls.get(each.operation, 0) + int(total)
-    job.missing_ranks = sorted(set(range(min(int(rank.max()), 1 << 20))) - set(np.unique(rank).tolist()))
+    job.missing_ranks = sorted(
+        set(range(min(int(rank.max()), 1 << 20))) - set(np.unique(rank).tolist())
+    )
     return job

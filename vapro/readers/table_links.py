@@ -57,7 +57,9 @@ def table_links(events: Events, columns: dict[str, Array], operations: list[str]
     root = np.where(root >= 0, root, peer)
     pattern = np.where((pattern >= Pattern.FROM_ROOT) & (root < 0), Pattern.SOME, pattern)
     rows, both = np.flatnonzero(talks & ~waits), np.flatnonzero(talks & (pattern == EXCHANGE))
-    pattern = np.append(np.where(pattern == EXCHANGE, Pattern.SEND, pattern)[rows], np.full(len(both), Pattern.RECV))
+    pattern = np.append(
+        np.where(pattern == EXCHANGE, Pattern.SEND, pattern)[rows], np.full(len(both), Pattern.RECV)
+    )
     rows = np.append(rows, both)
     group, collective = columns["group"][rows], pattern >= Pattern.ALL
     member = np.unique(group[collective] << 32 | rank[rows][collective])

@@ -50,8 +50,11 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
         lines = _wrapped(f"vapro: variance. {cost}: {split}.", width, "bold red")
     else:
         noise = f" Scattered noise took {lost / wall:.0%}." if lost >= 0.01 * wall else ""
-        lines = _wrapped(f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green")
-    facts = f"{len(job.ranks)} rank{'s' * (len(job.ranks) > 1)}, {result.coverage:.0%} of the time judged"
+        lines = _wrapped(
+            f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green"
+        )
+    ranks = f"{len(job.ranks)} rank{'s' * (len(job.ranks) > 1)}"
+    facts = f"{ranks}, {result.coverage:.0%} of the time judged"
     if job.overhead_s is not None:
         facts += f", recording cost about {job.overhead_s / wall:.2%}"
     return [*lines, (facts + ".", "dim")]
@@ -60,7 +63,11 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
 def _finding(number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
     who = rank_list(finding.ranks)
     if finding.hosts:
-        who += f" on {finding.hosts[0]}" if not finding.hosts[1:] else f" on {len(finding.hosts)} hosts"
+        who += (
+            f" on {finding.hosts[0]}"
+            if not finding.hosts[1:]
+            else f" on {len(finding.hosts)} hosts"
+        )
     when = f"from {duration(finding.start_s)} to {duration(finding.end_s)}"
     if finding.start_step is not None:
         when += f" (steps {finding.start_step} to {finding.end_step})"
@@ -120,7 +127,9 @@ def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) 
         if number > 1 and len(body) + len(lines) + 2 * later > room:
             lines = _finding(number, finding, width, detailed=False)
             if len(body) + len(lines) > room:
-                body.append((f"{len(result.findings) - number + 1} more in the JSON report.", "dim"))
+                body.append(
+                    (f"{len(result.findings) - number + 1} more in the JSON report.", "dim")
+                )
                 break
         body += lines
     return head + body + tail

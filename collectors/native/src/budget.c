@@ -40,7 +40,8 @@ void budget_advance(uint64_t realtime_ns) {
     if (!budget_is_tight()) return;
 
     double age = (double)(second - first_second + 1), left = (double)(limit - spent);
-    double wanted = (double)spent * (double)(kept_rows + dropped_rows + 1) / (kept_rows + 1.0) / age;
+    double wanted =
+        (double)spent * (double)(kept_rows + dropped_rows + 1) / (kept_rows + 1.0) / age;
     double window = wanted < left / MAX_SHARE ? wanted : left / MAX_SHARE;
     uint64_t every = 1;
     while (window / (double)every > left / (HORIZON * age)) every *= 2;

@@ -22,7 +22,8 @@ static const struct event {
     {"page_faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS},
 };
 
-/* Intel cores count these two in fixed registers, which leaves the others to the job's own tools. */
+/* Intel cores count these two in fixed registers, which leaves the others to the job's own tools.
+ */
 #define DEFAULT_COUNTERS "instructions,cycles"
 #define TOP_DOWN DEFAULT_COUNTERS ",frontend_stalls,backend_stalls,branch_misses,cache_misses"
 

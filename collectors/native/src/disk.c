@@ -21,10 +21,12 @@ static bool open_file(struct owned_file *file, char *path) {
     return file->fd >= 0;
 }
 
-int disk_write(struct owned_file *file, char *path, const void *data, size_t size, uint64_t offset) {
+int disk_write(struct owned_file *file, char *path, const void *data, size_t size,
+               uint64_t offset) {
     if (!owned_intact(file) && !open_file(file, path)) return errno;
     for (size_t done = 0; done < size;) {
-        long count = syscall(SYS_pwrite64, file->fd, (char *)data + done, size - done, offset + done);
+        long count =
+            syscall(SYS_pwrite64, file->fd, (char *)data + done, size - done, offset + done);
         if (count > 0)
             done += (size_t)count;
         else if (!count || errno != EINTR)

@@ -67,9 +67,7 @@ static uint64_t outline(int (*get_group)(word, word *), word comm, int size) {
 
 /* Communicators with no common parent are told apart by the order of their creation. */
 static uint64_t next_of_lineage(uint64_t shape) {
-    static struct {
-        uint64_t shape, count;
-    } lineages[1 << LINEAGE_BITS];
+    static struct { uint64_t shape, count; } lineages[1 << LINEAGE_BITS];
     size_t at = spread(shape, LINEAGE_BITS);
     pthread_mutex_lock(&lock);
     for (int probe = 0; probe < MAX_PROBES && lineages[at].count && lineages[at].shape != shape;

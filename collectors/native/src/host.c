@@ -20,7 +20,8 @@ static uint64_t throttled_in(const char *mount, const char *group, size_t length
         char path[PATH_MAX], stat[1024];
         snprintf(path, sizeof path, "%s%.*s/cpu.stat", mount, (int)length, group);
         read_text(path, stat, sizeof stat);
-        total += number_after(stat, "\nthrottled_time ") + 1000 * number_after(stat, "\nthrottled_usec ");
+        total += number_after(stat, "\nthrottled_time ") +
+                 1000 * number_after(stat, "\nthrottled_usec ");
         if (!length) return total;
         while (length && group[--length] != '/') continue;
     }

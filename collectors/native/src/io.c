@@ -53,12 +53,12 @@ static int fd_of(word stream) {
     X(copy_file_range, copy_file_range, c, MOVED(r))                                               \
     X(fsync, fsync, a, 0)                                                                          \
     X(fdatasync, fdatasync, a, 0)                                                                  \
-    X(fread, fread, fd_of(d), r * b)                                                               \
-    X(fread_unlocked, fread, fd_of(d), r * b)                                                      \
-    X(__fread_chk, fread, fd_of(e), r * c)                                                         \
-    X(__fread_unlocked_chk, fread, fd_of(e), r * c)                                                \
-    X(fwrite, fwrite, fd_of(d), r * b)                                                             \
-    X(fwrite_unlocked, fwrite, fd_of(d), r * b)                                                    \
+    X(fread, fread, fd_of(d), r *b)                                                                \
+    X(fread_unlocked, fread, fd_of(d), r *b)                                                       \
+    X(__fread_chk, fread, fd_of(e), r *c)                                                          \
+    X(__fread_unlocked_chk, fread, fd_of(e), r *c)                                                 \
+    X(fwrite, fwrite, fd_of(d), r *b)                                                              \
+    X(fwrite_unlocked, fwrite, fd_of(d), r *b)                                                     \
     X(fgets, fgets, fd_of(c), r ? strlen((char *)r) : 0)                                           \
     X(fgets_unlocked, fgets, fd_of(c), r ? strlen((char *)r) : 0)                                  \
     X(__fgets_chk, fgets, fd_of(d), r ? strlen((char *)r) : 0)                                     \

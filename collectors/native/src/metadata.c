@@ -9,18 +9,52 @@
 #include "tables.h"
 
 /* Whole names only: a prefix such as OMPI_MCA_ or SLURM_ would also take keys and tokens. */
-static const char *const variables[] = {
-    "OMP_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES", "OMP_WAIT_POLICY", "OMP_SCHEDULE",
-    "OMP_DYNAMIC", "GOMP_CPU_AFFINITY", "GOMP_SPINCOUNT", "KMP_AFFINITY", "KMP_BLOCKTIME",
-    "MKL_NUM_THREADS", "MKL_DYNAMIC", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS",
-    "MALLOC_ARENA_MAX", "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES",
-    "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl", "OMPI_MCA_coll", "OMPI_MCA_io",
-    "OMPI_MCA_mpi_yield_when_idle", "OMPI_MCA_hwloc_base_binding_policy", "MPICH_ASYNC_PROGRESS",
-    "MPICH_GPU_SUPPORT_ENABLED", "I_MPI_FABRICS", "I_MPI_PIN", "I_MPI_PIN_DOMAIN", "UCX_TLS",
-    "UCX_NET_DEVICES", "UCX_RNDV_THRESH", "FI_PROVIDER", "NCCL_ALGO", "NCCL_PROTO", "NCCL_IB_HCA",
-    "NCCL_IB_DISABLE", "NCCL_P2P_DISABLE", "NCCL_SOCKET_IFNAME", "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_JOB_PARTITION", "SLURM_CPUS_PER_TASK",
-    "SLURM_CPU_BIND_TYPE"};
+static const char *const variables[] = {"OMP_NUM_THREADS",
+                                        "OMP_PROC_BIND",
+                                        "OMP_PLACES",
+                                        "OMP_WAIT_POLICY",
+                                        "OMP_SCHEDULE",
+                                        "OMP_DYNAMIC",
+                                        "GOMP_CPU_AFFINITY",
+                                        "GOMP_SPINCOUNT",
+                                        "KMP_AFFINITY",
+                                        "KMP_BLOCKTIME",
+                                        "MKL_NUM_THREADS",
+                                        "MKL_DYNAMIC",
+                                        "OPENBLAS_NUM_THREADS",
+                                        "BLIS_NUM_THREADS",
+                                        "MALLOC_ARENA_MAX",
+                                        "MALLOC_TRIM_THRESHOLD_",
+                                        "MALLOC_MMAP_THRESHOLD_",
+                                        "GLIBC_TUNABLES",
+                                        "OMPI_MCA_pml",
+                                        "OMPI_MCA_btl",
+                                        "OMPI_MCA_mtl",
+                                        "OMPI_MCA_coll",
+                                        "OMPI_MCA_io",
+                                        "OMPI_MCA_mpi_yield_when_idle",
+                                        "OMPI_MCA_hwloc_base_binding_policy",
+                                        "MPICH_ASYNC_PROGRESS",
+                                        "MPICH_GPU_SUPPORT_ENABLED",
+                                        "I_MPI_FABRICS",
+                                        "I_MPI_PIN",
+                                        "I_MPI_PIN_DOMAIN",
+                                        "UCX_TLS",
+                                        "UCX_NET_DEVICES",
+                                        "UCX_RNDV_THRESH",
+                                        "FI_PROVIDER",
+                                        "NCCL_ALGO",
+                                        "NCCL_PROTO",
+                                        "NCCL_IB_HCA",
+                                        "NCCL_IB_DISABLE",
+                                        "NCCL_P2P_DISABLE",
+                                        "NCCL_SOCKET_IFNAME",
+                                        "CUDA_VISIBLE_DEVICES",
+                                        "ROCR_VISIBLE_DEVICES",
+                                        "SLURM_JOB_ID",
+                                        "SLURM_JOB_PARTITION",
+                                        "SLURM_CPUS_PER_TASK",
+                                        "SLURM_CPU_BIND_TYPE"};
 
 /* What tells one launch from the next, where the launcher says. */
 static const char *const launch_variables[] = {"PMIX_NAMESPACE", "PMI_KVSNAME", "SLURM_STEP_ID",
@@ -73,7 +107,8 @@ void metadata_describe_process(void) {
     add_line(&note, "boot_id", "/proc/sys/kernel/random/boot_id", "");
     if (readlink("/proc/self/ns/time", time_namespace, sizeof time_namespace - 1) > 0)
         note_field(&note, "time_namespace", time_namespace);
-    note_format(&note, ",\"has_runqueue\":%s", access("/proc/self/schedstat", R_OK) ? "false" : "true");
+    note_format(&note, ",\"has_runqueue\":%s",
+                access("/proc/self/schedstat", R_OK) ? "false" : "true");
     add_variables(&note, "environment", variables, LENGTH(variables));
     add_variables(&note, "launch", launch_variables, LENGTH(launch_variables));
     tables_describe(&note);

@@ -101,7 +101,8 @@ INLINE uint64_t data_bytes(word count, word type, bool wide) {
     int64_t items = wide ? (int64_t)count : (int)count, size = 0;
     if (items <= 0) return 0;
     /* MPICH's built-in types carry their size in the handle. */
-    if (abi.int_handles && (uint32_t)type >> 24 == 0x4c) return (uint64_t)items * (type >> 8 & 0xff);
+    if (abi.int_handles && (uint32_t)type >> 24 == 0x4c)
+        return (uint64_t)items * (type >> 8 & 0xff);
     return abi.type_size(type, &size) || size < 0 ? 0 : (uint64_t)items * (uint64_t)size;
 }
 

@@ -17,7 +17,7 @@ enum {
 
 static word page_of(word address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
 
-static void read_dynamic(struct object *object, const ElfW(Dyn) *entry) {
+static void read_dynamic(struct object *object, const ElfW(Dyn) * entry) {
     size_t relative = 0, soname = 0;
     for (; entry->d_tag != DT_NULL; entry++) {
         word value = entry->d_un.d_val;

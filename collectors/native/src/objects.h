@@ -8,14 +8,14 @@
 struct object {
     const char *path, *soname;
     word base, low, high, relro_low, relro_high;
-    const ElfW(Phdr) *headers;
+    const ElfW(Phdr) * headers;
     size_t header_count;
-    const ElfW(Sym) *symbols;
+    const ElfW(Sym) * symbols;
     const char *strings;
     const uint32_t *gnu_hash, *sysv_hash;
-    const ElfW(Half) *versions;
+    const ElfW(Half) * versions;
     struct {
-        const ElfW(Rela) *entries;
+        const ElfW(Rela) * entries;
         size_t count;
     } relocations[2];
 };

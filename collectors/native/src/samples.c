@@ -34,7 +34,8 @@ static uint64_t probe_ns(void) {
 static void read_totals(struct sampler *sampler, uint64_t *totals) {
     struct rusage usage = {0};
     getrusage(RUSAGE_THREAD, &usage);
-    totals[SAMPLE_system_ns] = usage.ru_stime.tv_sec * 1000000000ul + usage.ru_stime.tv_usec * 1000ul;
+    totals[SAMPLE_system_ns] =
+        usage.ru_stime.tv_sec * 1000000000ul + usage.ru_stime.tv_usec * 1000ul;
     totals[SAMPLE_minor_faults] = (uint64_t)usage.ru_minflt;
     totals[SAMPLE_major_faults] = (uint64_t)usage.ru_majflt;
     totals[SAMPLE_voluntary_switches] = (uint64_t)usage.ru_nvcsw;

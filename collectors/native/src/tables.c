@@ -6,7 +6,8 @@
 #include "host.h"
 #include "queue.h"
 
-#define CALL_COLUMNS(X) X(site) X(gap) X(duration) X(bytes) X(object) X(peer) X(tag) X(request) X(count)
+#define CALL_COLUMNS(X)                                                                            \
+    X(site) X(gap) X(duration) X(bytes) X(object) X(peer) X(tag) X(request) X(count)
 #define REQUEST_BITS 15
 
 enum {
@@ -41,7 +42,8 @@ static uint8_t width_of(uint64_t value) {
         memcpy(out + i * sizeof value, &value, sizeof value);                                      \
     }
 
-static uint8_t *pack(uint8_t *restrict out, const uint64_t *restrict values, size_t rows, int width) {
+static uint8_t *pack(uint8_t *restrict out, const uint64_t *restrict values, size_t rows,
+                     int width) {
     switch (width) {
     case 1: PACK(uint8_t) break;
     case 2: PACK(uint16_t) break;
@@ -65,7 +67,8 @@ static uint8_t *put_column(uint8_t *out, size_t rows) {
             size_t outliers = 0;
             uint64_t fits = (1ul << 8 * width) - 1;
             /* Subtraction in place of comparison, which SSE2 lacks for 64 bits. */
-            for (size_t i = 0; i < rows; i++) outliers += (fits - column[i]) >> 63 | column[i] >> 63;
+            for (size_t i = 0; i < rows; i++)
+                outliers += (fits - column[i]) >> 63 | column[i] >> 63;
             size_t narrower = rows * width + outliers * (2 + header.outlier_width);
             if (narrower >= cost) break;
             cost = narrower, header.width = width, header.outliers = (uint16_t)outliers;
@@ -101,9 +104,7 @@ static uint8_t *open_table(struct table_header header, uint64_t *lost) {
 
 /* Handles are wide but few, since MPI reuses them, so each gets a small number. */
 static uint32_t request_number(uint32_t handle) {
-    static struct {
-        uint32_t handle, number;
-    } slots[1 << REQUEST_BITS];
+    static struct { uint32_t handle, number; } slots[1 << REQUEST_BITS];
     static uint32_t count;
     size_t at = spread(handle, REQUEST_BITS);
     for (; slots[at].handle; at = (at + 1) % LENGTH(slots))
@@ -154,7 +155,8 @@ void table_add_samples(struct thread *t) {
     if (!count) return;
 #define SAMPLE(i) sampler->ring[(sampler->tail + (i)) % SAMPLE_ROWS]
     struct table_header header = {
-        TABLE_SAMPLES, (uint16_t)(SAMPLE_COUNTERS + counter_count), t->number, count, 0, *SAMPLE(0)};
+        TABLE_SAMPLES, (uint16_t)(SAMPLE_COUNTERS + counter_count), t->number, count, 0,
+        *SAMPLE(0)};
     uint8_t *payload = open_table(header, &sampler->lost_rows);
     if (payload) {
         uint8_t *out = payload + sizeof header;
@@ -184,6 +186,7 @@ void tables_describe(struct note *note) {
     note_format(note, ",\"tables\":[{\"name\":\"calls\",\"columns\":[%s]}", &(CALL_COLUMNS(X))[1]);
     note_format(note, ",{\"name\":\"samples\",\"columns\":[%s", &(SAMPLE_COLUMNS(X))[1]);
     for (int i = 0; i < counter_count; i++) note_format(note, ",\"%s\"", counter_names[i]);
-    note_format(note, "]},{\"name\":\"clock\",\"columns\":[\"time\",\"monotonic_ns\",\"realtime_ns\"]}");
+    note_format(note,
+                "]},{\"name\":\"clock\",\"columns\":[\"time\",\"monotonic_ns\",\"realtime_ns\"]}");
     note_format(note, ",{\"name\":\"host\",\"columns\":[%s]}]", &(HOST_COLUMNS(X))[1]);
 }

@@ -169,7 +169,8 @@ void threads_report(struct note *note) {
     queue_unlock();
     note_format(note, "],\"counts\":[");
     for (int op = 0, listed = 0; op < OPERATIONS; op++)
-        if (sum.counts[op]) note_format(note, "%s[%d,%lu]", listed++ ? "," : "", op, sum.counts[op]);
+        if (sum.counts[op])
+            note_format(note, "%s[%d,%lu]", listed++ ? "," : "", op, sum.counts[op]);
     note_format(note, "],\"call_ns\":%lu,\"upkeep_ns\":%lu,\"untimed_threads\":%u",
                 sum.audits ? ns_of_ticks(sum.audited_ticks) / sum.audits : 0,
                 ns_of_ticks(sum.upkeep_ticks), untimed_threads);

@@ -61,7 +61,8 @@ static void write_heartbeat(struct moment moment, bool complete) {
                 moment.ticks, moment.monotonic_ns, length);
     note_format(&note, ",\"complete\":%s,\"dropped_rows\":%lu,\"over_budget\":%s,\"writer_ns\":%lu",
                 complete ? "true" : "false", budget_dropped_rows(),
-                budget_is_tight() ? "true" : "false", clock_ns(CLOCK_THREAD_CPUTIME_ID) + output_cpu_ns());
+                budget_is_tight() ? "true" : "false",
+                clock_ns(CLOCK_THREAD_CPUTIME_ID) + output_cpu_ns());
     if (failure) note_field(&note, "error", strerror(failure));
     threads_report(&note);
     note_format(&note, "}");

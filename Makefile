@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+SOURCES := pyproject.toml CMakeLists.txt \
+	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
+
+.PHONY: demo test lint sanitize benchmark clean
+
+# mpi4py needs an MPI. Where it finds none, the mpich wheel supplies one.
+demo: $(VENV)/installed
+	$(VENV)/bin/python -c 'import mpi4py; mpi4py.rc(initialize=False); import mpi4py.MPI' 2>/dev/null \
+		&& command -v mpiexec >/dev/null || $(PIP) '.[demo,mpich]'
+	$(VENV)/bin/vapro demo
+
+test: $(VENV)/installed $(VENV)/test-tools build/mpi/mpich build/mpi/openmpi
+	$(VENV)/bin/pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/lint-tools
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	cmake -S . -B build/strict -DVAPRO_WERROR=ON
+	cmake --build build/strict --parallel 2
+
+sanitize: $(VENV)/installed $(VENV)/test-tools build/mpi/mpich build/mpi/openmpi
+	cmake -S . -B build/sanitized -DVAPRO_SANITIZE=ON
+	cmake --build build/sanitized --parallel 2
+	$(VENV)/bin/pytest tests/collector --sanitized=$(CURDIR)/build/sanitized/libvapro.so $(PYTEST_ARGS)
+
+benchmark: $(VENV)/installed
+	$(VENV)/bin/python benchmarks/overhead.py $(BENCHMARK_ARGS)
+
+clean:
+	rm -rf $(VENV) build
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(SOURCES) | $(VENV)/bin/python
+	$(PIP) --config-settings=build-dir=build/wheel '.[demo]'
+	touch $@
+
+$(VENV)/%-tools: pyproject.toml | $(VENV)/bin/python
+	$(PIP) --config-settings=build-dir=build/wheel '.[$*]'
+	touch $@
+
+# Open MPI 5 and MPICH 5, apart from each other and from the system's. Tests skip without them.
+build/mpi/%: | $(VENV)/bin/python
+	-$(PIP) --prefix $@ --ignore-installed --no-warn-script-location '$*>=5,<6'
