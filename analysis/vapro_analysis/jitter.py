@@ -70,7 +70,7 @@ def episodes(spikes: list[Region]) -> Array:
     return np.asarray(starts[order][starts[order] >= covered - spikes[0].series.block_length / 2])
 
 
-def _apart_from_tail(spikes: list[Region], background: Array) -> float | None:
+def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> float | None:
     """The size from which spikes form a cluster of their own, instead of thinning out."""
     each_sizes = [_sizes(each) for each in spikes]
     sizes = np.concatenate(each_sizes)
@@ -83,7 +83,9 @@ def _apart_from_tail(spikes: list[Region], background: Array) -> float | None:
         sharing = sum(len(each.first) for each in cluster) / inside
         below = round(np.sum((everything >= low / 2) & (everything < low)) / sharing)
         chance = bdtrc(inside - 1, inside + below, thresholds.TAIL_SHARE)
-        if inside >= 3 and chance < (0.02 if not below else thresholds.FALSE_ALARM):
+        # Three or four spikes can never reach the usual significance, so their cost must speak.
+        costly = sum(s.excess for s in cluster) / sharing >= thresholds.LONE_STALL_COST / 2 * wall
+        if chance < thresholds.FALSE_ALARM or (inside >= 3 and not below and costly):
             return float(low / np.sqrt(2))
     return None
 
@@ -123,7 +125,7 @@ def find_jitter(
             rest.append(each)
     if not rest:
         return
-    bar = _apart_from_tail(rest, _quiet_blocks(series, spikes))
+    bar = _apart_from_tail(rest, _quiet_blocks(series, spikes), wall)
     shared = [s.only(_sizes(s) >= bar) for s in rest] if bar else _lone_stalls(rest, wall)
     shared = [each for each in shared if len(each.first)]
     if shared:

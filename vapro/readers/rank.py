@@ -152,6 +152,12 @@ def _rows(
     return rows if kept.all() else {name: column[kept] for name, column in rows.items()}
 
 
+def _make_holes(events: Events, holes: Array, ends: Array) -> None:
+    events.start[holes], events.end[holes] = events.end[holes - 1], ends
+    events.kind[holes], events.site[holes], events.path[holes] = Kind.HOLE, 0, -1
+    events.work[holes] = events.count[holes] = 0
+
+
 def _events(file: RankFile, rows: dict[str, Array], catalogue: Catalogue) -> Events:
     """One event for each call, and one for each hole. Also notes each row's event."""
     operations = file.facts["operations"]
@@ -186,9 +192,7 @@ def _events(file: RankFile, rows: dict[str, Array], catalogue: Catalogue) -> Eve
     if follows_hole.any():
         events = events.take(np.repeat(np.arange(len(calls)), 1 + follows_hole))
         hole = position[follows_hole] - 1
-        events.start[hole], events.end[hole] = events.end[hole - 1], events.start[hole + 1]
-        events.kind[hole], events.site[hole], events.path[hole] = Kind.HOLE, 0, -1
-        events.work[hole] = events.count[hole] = 0
+        _make_holes(events, hole, events.start[hole + 1])
     return events
 
 
@@ -199,6 +203,12 @@ def read_rank(
     clock, facts = Clock(file), file.facts
     rows = _rows(file, clock, start, keep)
     events = _events(file, rows, catalogue)
+    marked = sum(piece.lost_rows for piece in file.pieces.get(0, []))
+    if len(events) and file.heartbeat.get("dropped_rows", 0) > marked:
+        # The end of the timeline was dropped, and the job went on until the last heartbeat.
+        events = events.take(np.append(np.arange(len(events)), -1))
+        end = start + (clock.end_ns - clock.start_ns) / 1e9
+        _make_holes(events, np.array([-1]), np.maximum([end], events.end[-1]))
     return Rank(
         int(facts["world_rank"]),
         str(facts["host"]),
