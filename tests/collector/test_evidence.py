@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import VAPRO, need, run
+from harness import VAPRO, need, need_namespaces, run
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,29 @@ def test_counters_are_read_through_perf_events(mpi, recorder):
     assert samples["page_faults"].sum() == pytest.approx(samples["minor_faults"].sum(), rel=0.05)
     assert 0.9 * samples["cpu_s"].sum() < samples["task_clock"].sum() / 1e9
     assert samples["task_clock"].sum() / 1e9 < 1.1 * samples["elapsed_s"].sum()
+
+
+def test_top_down_events_are_found_through_sysfs(mpi, recorder):
+    """A made-up processor whose events are really the kernel's software ones."""
+    need_namespaces()
+    files = {"type": "1", "format/event": "config:1-7,32-35", "format/edge": "config:0"}
+    files |= {"events/slots": "event=0x0,edge", "events/topdown-retiring": "event=0x1"}
+    for name, text in files.items():
+        Path("pmus/cpu", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("pmus/cpu", name).write_text(text + "\n")
+    mount = 'mount --bind pmus /sys/bus/event_source/devices && exec "$@"'
+    job = [*recorder.prefix(VAPRO_COUNTERS="topdown"), mpi.build("paced.c"), "30", "faults"]
+    run([*mpi.launcher(1), "unshare", "--mount", "sh", "-c", mount, "sh", *job])
+    samples = recorder.load()._job.ranks[0].samples
+    assert samples["slots"].sum() > 0.9e9 * samples["cpu_s"].sum()
+    assert samples["topdown-retiring"].sum() == pytest.approx(samples["minor_faults"].sum(), 0.05)
+
+
+def test_a_rank_with_openmp_threads(mpi, recorder):
+    recorder.run(mpi, 2, mpi.build("paced.c", "-fopenmp"), "20", "none", OMP_NUM_THREADS=5)
+    trace = recorder.load()
+    assert trace.calls["MPI_Allreduce"] == 40
+    assert all(rank.gauges["threads"].max() >= 5 for rank in trace._job.ranks)
 
 
 def test_only_listed_variables_are_recorded(mpi, recorder):

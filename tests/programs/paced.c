@@ -16,6 +16,7 @@ static double cpu_seconds(void) {
 }
 
 static void work(double seconds) {
+#pragma omp parallel
     for (double end = cpu_seconds() + seconds; cpu_seconds() < end;)
         for (volatile int i = 0; i < 2000; i++) continue;
 }

@@ -1,17 +1,20 @@
 #include "counters.h"
 
 #include <linux/perf_event.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static const struct event {
-    const char *name;
+struct event {
+    char name[32];
     uint32_t type;
     uint64_t config;
-} events[] = {
+};
+
+static const struct event generic[] = {
     {"instructions", PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS},
     {"cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES},
     {"frontend_stalls", PERF_TYPE_HARDWARE, PERF_COUNT_HW_STALLED_CYCLES_FRONTEND},
@@ -22,14 +25,56 @@ static const struct event {
     {"page_faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS},
 };
 
-/* Intel cores count these two in fixed registers, which leaves the others to the job's own tools.
- */
+/* Intel cores keep these in fixed registers, which leaves the others to the job's own tools. */
 #define DEFAULT_COUNTERS "instructions,cycles"
-#define TOP_DOWN DEFAULT_COUNTERS ",frontend_stalls,backend_stalls,branch_misses,cache_misses"
+
+/* The first list whose first event exists is used: Intel from Ice Lake, earlier Intel, the rest. */
+static const char *const top_down[] = {
+    "slots,topdown-retiring,topdown-bad-spec,topdown-fe-bound,topdown-be-bound,instructions",
+    "topdown-total-slots,topdown-slots-issued,topdown-slots-retired,topdown-fetch-bubbles,"
+    "topdown-recovery-bubbles,instructions",
+    DEFAULT_COUNTERS ",frontend_stalls,backend_stalls,branch_misses,cache_misses"};
 
 const char *counter_names[MAX_COUNTERS];
 int counter_count;
-static const struct event *chosen[MAX_COUNTERS];
+static struct event chosen[MAX_COUNTERS];
+
+static bool read_pmu(const char *folder, const char *name, char *text, size_t size) {
+    char path[160];
+    snprintf(path, sizeof path, "/sys/bus/event_source/devices/cpu/%s%.64s", folder, name);
+    return read_text(path, text, size);
+}
+
+/* The kernel describes an event as terms such as "event=0x3c,any", and each term's bits as ranges
+ * such as "config:0-7,32-35". */
+static bool describe_from_kernel(struct event *event) {
+    char terms[128], text[64], *rest;
+    if (!read_pmu("events/", event->name, terms, sizeof terms)) return false;
+    for (char *term = strtok_r(terms, ",\n", &rest); term; term = strtok_r(NULL, ",\n", &rest)) {
+        char *equals = strchr(term, '=');
+        uint64_t value = equals ? strtoull(equals + 1, NULL, 0) : 1;
+        if (equals) *equals = 0;
+        if (!read_pmu("format/", term, text, sizeof text) || strncmp(text, "config:", 7))
+            return false;
+        for (char *range = text + 6; *range == ':' || *range == ',';) {
+            unsigned long bit = strtoul(range + 1, &range, 10);
+            unsigned long last = *range == '-' ? strtoul(range + 1, &range, 10) : bit;
+            for (; bit <= last && bit < 64; value >>= 1) event->config |= (value & 1) << bit++;
+        }
+    }
+    read_pmu("", "type", text, sizeof text);
+    event->type = (uint32_t)nth_number(text, 0);
+    return true;
+}
+
+/* Fills in the first event of a comma-separated list. */
+static bool describe(struct event *event, const char *list) {
+    *event = (struct event){0};
+    snprintf(event->name, sizeof event->name, "%.*s", (int)strcspn(list, ","), list);
+    for (size_t i = 0; i < LENGTH(generic); i++)
+        if (!strcmp(generic[i].name, event->name)) return *event = generic[i], true;
+    return !strpbrk(event->name, "/\"\\") && describe_from_kernel(event);
+}
 
 static bool add_event(struct counters *counters, const struct event *event) {
     struct perf_event_attr attributes = {
@@ -59,23 +104,21 @@ void counters_choose(void) {
     const char *list = getenv("VAPRO_COUNTERS");
     struct counters trial = {0};
     if (!list) list = DEFAULT_COUNTERS;
-    if (!strcmp(list, "topdown")) list = TOP_DOWN;
+    for (size_t i = 0; i < LENGTH(top_down) && !strcmp(list, "topdown"); i++)
+        if (describe(chosen, top_down[i])) list = top_down[i];
     while (*list && counter_count < MAX_COUNTERS) {
-        size_t length = strcspn(list, ",");
-        for (const struct event *event = events; event < events + LENGTH(events); event++) {
-            if (strlen(event->name) != length || strncmp(event->name, list, length)) continue;
-            if (!add_event(&trial, event)) continue;
-            counter_names[counter_count] = event->name;
-            chosen[counter_count++] = event;
-        }
-        list += length + (list[length] == ',');
+        struct event *event = &chosen[counter_count];
+        if (describe(event, list) && add_event(&trial, event))
+            counter_names[counter_count++] = event->name;
+        list += strcspn(list, ",");
+        list += *list == ',';
     }
     counters_close(&trial);
 }
 
 void counters_open(struct counters *counters) {
     for (int i = 0; i < counter_count; i++) {
-        if (add_event(counters, chosen[i])) continue;
+        if (add_event(counters, &chosen[i])) continue;
         counters_close(counters);
         return;
     }

@@ -22,7 +22,8 @@ static size_t object_count, startup_count, patched_count, thunk_count;
 static unsigned long long loads_seen, unloads_seen;
 static struct hook *by_name[1 << INDEX_BITS];
 static const struct object *mpi_library;
-static bool enabled, io_wanted, io_added, mpi_added, library_opened;
+static bool enabled, io_wanted, io_added, mpi_added;
+static __thread bool library_opened;
 
 static struct hook **index_slot(const char *name) {
     size_t at = spread(hash_text(name, strlen(name)), INDEX_BITS);
@@ -107,8 +108,10 @@ static void patch_fortran(const struct object *object, const struct import *impo
 
 static bool applies(const struct hook *hook, const struct object *object, struct import *import) {
     if (hook == python_hooks) return abi.name && is_python_binding(object);
-    /* These wrappers cannot call on, so they give way to another tool's. */
-    if (!strcmp(hook->name, "fprintf") || !strcmp(hook->name, "__fprintf_chk")) {
+    /* The first two cannot call on to another tool's wrapper. Old programs have a getline of their
+     * own, with other arguments. */
+    if (!strcmp(hook->name, "fprintf") || !strcmp(hook->name, "__fprintf_chk") ||
+        !strcmp(hook->name, "getline")) {
         struct object owner;
         if (!object_containing(certain_target(hook->name), &owner)) return false;
         if (!starts_with(owner.soname, "libc.")) return false;
@@ -211,7 +214,7 @@ static void refresh(void) {
 
 /* dlopen and dlsym act on their caller's address, so neither can be wrapped. These run before
  * them instead, which is in time: the way into a new library is a dlsym. */
-void before_dlopen(void) { release(library_opened, true); }
+void before_dlopen(void) { library_opened = true; }
 
 function before_dlsym(void *handle, const char *name) {
     refresh();
@@ -237,6 +240,7 @@ void hooks_add_io(void) {
 }
 
 void hooks_catch_up(void) {
-    if (acquire(library_opened) && __atomic_exchange_n(&library_opened, false, __ATOMIC_ACQ_REL))
-        refresh();
+    if (!library_opened) return;
+    library_opened = false;
+    refresh();
 }

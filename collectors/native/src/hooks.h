@@ -17,7 +17,7 @@ void hooks_start(void);
 void hooks_stop(void);
 /* Adds the IO hooks, which only a process that records needs. */
 void hooks_add_io(void);
-/* Covers libraries that were opened with no dlsym afterwards. */
+/* Covers libraries that this thread opened with no dlsym afterwards. */
 void hooks_catch_up(void);
 
 bool is_fortran_binding(const struct object *object);

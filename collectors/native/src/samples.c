@@ -68,6 +68,7 @@ void sampler_check(struct sampler *sampler, uint64_t time) {
     bool first = !sampler->checked_at, due = time - sampler->probed_at >= ticks_of_us(SAMPLE_US);
     sampler->checked_at = time;
     sampler->checked_cpu_ns = cpu_ns;
+    if (left_core) sampler->left_core_at = time;
     if (!left_core && !due) return;
 
     uint64_t totals[SAMPLE_WIDTH], *row = sampler->ring[sampler->head % SAMPLE_ROWS];

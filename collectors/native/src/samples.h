@@ -8,7 +8,8 @@
 /* Increments since the previous sample, but for the last two. */
 #define SAMPLE_COLUMNS(X)                                                                          \
     X(time)                                                                                        \
-    X(cpu_ns) X(system_ns) X(runqueue_ns) X(minor_faults) X(major_faults) X(voluntary_switches)    \
+    X(cpu_ns)                                                                                      \
+    X(system_ns) X(runqueue_ns) X(minor_faults) X(major_faults) X(voluntary_switches)              \
         X(involuntary_switches) X(cpu) X(probe_ns)
 
 enum {
@@ -22,7 +23,7 @@ enum {
 struct sampler {
     uint32_t head, tail;
     int cpu;
-    uint64_t checked_at, checked_cpu_ns, probed_at, lost_rows;
+    uint64_t checked_at, checked_cpu_ns, probed_at, left_core_at, lost_rows;
     struct owned_file schedstat;
     struct counters counters;
     uint64_t totals[SAMPLE_WIDTH];

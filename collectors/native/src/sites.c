@@ -28,17 +28,26 @@ static uint32_t known(uint64_t key) {
     return acquire(slot->key) == key ? slot->number : 0;
 }
 
-/* Gives a key its number. `place` holds the JSON fields that say where the site is. */
-static uint32_t define(enum operation op, uint64_t key, uint32_t binding, const char *place) {
+/* Where the site being defined is, as JSON fields. Guarded by the lock, and not on the stack, which
+ * is small in signal handlers and user-level threads. */
+static char place_text[2048];
+static struct note place = {place_text, 0, sizeof place_text};
+
+static void begin_definition(void) {
     pthread_mutex_lock(&lock);
-    if (slot_count >= MAX_SITES) key = site_key(op, 0), binding = 0, place = "";
+    place.text[place.used = 0] = 0;
+}
+
+static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding) {
+    static char text[sizeof place_text + 64];
+    if (slot_count >= MAX_SITES) key = site_key(op, 0), binding = 0, *place.text = 0;
     struct site_slot *slot = slot_for(key);
     if (!slot->key) {
         slot_count++;
         slot->number = binding ? binding : ++site_count;
         if (!binding) {
-            NOTE(note, 2304);
-            note_format(&note, "{\"site\":%u,\"op\":%d%s", slot->number, op, place);
+            struct note note = {text, 0, sizeof text};
+            note_format(&note, "{\"site\":%u,\"op\":%d%s", slot->number, op, place.text);
             note_submit(&note);
         }
         release(slot->key, key);
@@ -48,21 +57,24 @@ static uint32_t define(enum operation op, uint64_t key, uint32_t binding, const 
 }
 
 static __attribute__((noinline)) uint32_t define_native(enum operation op, void *from) {
+    static char path[PATH_MAX], build_id[65];
     int saved = errno;
     struct object object;
     uint32_t binding = 0;
-    NOTE(place, 2048);
-    if (slot_count < MAX_SITES && object_containing((word)from, &object)) {
-        char path[PATH_MAX], build_id[65];
-        bool resolved = realpath(*object.path ? object.path : "/proc/self/exe", path);
+    bool placed = slot_count < MAX_SITES && object_containing((word)from, &object);
+    begin_definition();
+    if (placed) {
+        /* The loader's own absolute paths are kept: resolving one would ask a file server. */
+        const char *module = *object.path ? object.path : "/proc/self/exe";
+        if (*object.path != '/' && realpath(module, path)) module = path;
         object_build_id(&object, build_id, sizeof build_id);
-        note_field(&place, "module", resolved ? path : object.path);
+        note_field(&place, "module", module);
         note_format(&place, ",\"offset\":%lu,\"build_id\":\"%s\"", (word)from - object.base,
                     build_id);
         if (op < OP_open && is_fortran_binding(&object)) binding = SITE_FORTRAN;
         if (op < OP_open && is_python_binding(&object)) binding = SITE_PYTHON;
     }
-    uint32_t number = define(op, site_key(op, (word)from), binding, place.text);
+    uint32_t number = end_definition(op, site_key(op, (word)from), binding);
     errno = saved;
     return number;
 }
@@ -74,11 +86,11 @@ static uint32_t native_site(enum operation op, void *from) {
 
 static __attribute__((noinline)) uint32_t define_python(enum operation op,
                                                         const struct python_place *at) {
-    NOTE(place, 2048);
+    begin_definition();
     note_field(&place, "file", at->file);
     note_field(&place, "function", at->function);
     note_format(&place, ",\"line\":%d", at->line);
-    return define(op, site_key(op, (word)at), 0, place.text);
+    return end_definition(op, site_key(op, (word)at), 0);
 }
 
 uint32_t site_search(enum operation op, void *from) {
@@ -96,8 +108,8 @@ uint32_t site_of_section(enum operation op, const char *name, size_t length) {
     uint64_t key = site_key(op, mix(hash_text(name, length), 0) >> 12);
     uint32_t number = known(key);
     if (number) return number;
-    NOTE(place, 2048);
+    begin_definition();
     note_format(&place, ",\"section\":");
     note_string(&place, name, length);
-    return define(op, key, 0, place.text);
+    return end_definition(op, key, 0);
 }

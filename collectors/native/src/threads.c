@@ -15,7 +15,10 @@
 #define RING_BYTES (RING_ROWS * sizeof(struct row))
 #define MAX_REPORTED_CALLS 32
 
-#define CHECK_US 1000
+/* Checks are closer together while the thread keeps losing its core, to place each loss well. */
+#define CHECK_US 2500
+#define DISTURBED_CHECK_US 800
+#define DISTURBED_US 20000
 /* Bookkeeping that took longer than this was preempted. */
 #define PREEMPTED_US 100
 
@@ -129,7 +132,8 @@ uint64_t check_up(struct thread *t, uint64_t time) {
         if (time - start < ticks_of_us(PREEMPTED_US)) break;
     }
     if (!t->number) recent_cpu = t->sampler.cpu;
-    t->next_check = time + ticks_of_us(CHECK_US);
+    bool disturbed = time - t->sampler.left_core_at < ticks_of_us(DISTURBED_US);
+    t->next_check = time + ticks_of_us(disturbed ? DISTURBED_CHECK_US : CHECK_US);
     errno = saved;
     return time;
 }
