@@ -4,6 +4,7 @@ fault that it injected."""
 import contextlib
 import os
 import shlex
+import signal
 import sys
 import time
 from pathlib import Path
@@ -90,6 +91,21 @@ def test_contention_is_not_mistaken_for_slow_communication(system_mpi, messages)
     finding = costliest(report, cause="cpu_contention", kind="degradation")
     assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
     assert report["lost_by_category"]["communication"] < finding["lost_s"] / 2
+
+
+def test_a_rank_that_is_stopped_now_and_then(mpi):
+    @contextlib.contextmanager
+    def stops(pid):
+        for _ in range(6):
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(0.1)
+            os.kill(pid, signal.SIGCONT)
+            time.sleep(0.4)
+        yield
+
+    report, _ = disturbed(job(mpi, mpi.build("paced.c"), "750", "none", "100"), stops)
+    finding = costliest(report, cause="blocked")
+    assert (finding["kind"], finding["category"], finding["ranks"]) == ("jitter", "compute", [1])
 
 
 def test_a_long_recording_is_sampled_to_the_same_finding(mpi, monkeypatch):

@@ -10,23 +10,32 @@ from .clocks import Alignment
 from .columns import Array, ratio
 from .timeline import Timeline
 
+# Why a lane was absent: it was ready and waited for a core; it lost its core without the kernel
+# knowing, as to a hypervisor; or it was asleep or stopped.
+QUEUED, STOLEN, BLOCKED = range(3)
+
 
 @dataclass
 class Absence:
-    """Running totals along Timeline.on_axis."""
-
     timeline: Timeline
     samples: list[dict[str, Array]]  # each lane's, on the aligned clock
-    knots: Array
-    queued: Array  # ready to run, and waiting for a core
-    away: Array  # asleep, stopped, or its virtual core taken
+    knots: Array  # along Timeline.on_axis
+    totals: Array  # running totals at the knots, a column for each reason
 
-    def between(self, total: Array, lane: Array, start: Array, end: Array) -> Array:
+    def between(self, lane: Array, start: Array, end: Array) -> Array:
+        """The time absent in each window, by reason."""
+        found = np.zeros((len(lane), 3), np.float32)
         if len(self.knots) < 2:
-            return np.zeros(len(lane))
-        before = np.interp(self.timeline.on_axis(lane, start), self.knots, total)
-        after = np.interp(self.timeline.on_axis(lane, end), self.knots, total)
-        return np.asarray(np.maximum(after - before, 0))
+            return found
+        low, high = self.timeline.on_axis(lane, start), self.timeline.on_axis(lane, end)
+        overall = self.totals.sum(axis=1)
+        rows = np.flatnonzero(
+            np.interp(high, self.knots, overall) > np.interp(low, self.knots, overall)
+        )
+        for reason, total in enumerate(self.totals.T):
+            before = np.interp(low[rows], self.knots, total)
+            found[rows, reason] = np.maximum(np.interp(high[rows], self.knots, total) - before, 0)
+        return found
 
 
 def _lane_samples(timeline: Timeline, alignment: Alignment, lane: int) -> dict[str, Array]:
@@ -42,7 +51,7 @@ def _lane_samples(timeline: Timeline, alignment: Alignment, lane: int) -> dict[s
 def find_absence(timeline: Timeline, alignment: Alignment) -> Absence:
     """A sample follows at once on any absence, so each absence is placed just before its sample."""
     samples = [_lane_samples(timeline, alignment, lane) for lane in range(timeline.lanes)]
-    knots, queued, away = [np.zeros(1)], [np.zeros(1)], [np.zeros(1)]
+    knots, steps = [np.zeros(1)], [np.zeros((1, 3))]
     for lane, own in enumerate(samples):
         if "cpu_s" not in own:
             continue
@@ -56,15 +65,11 @@ def find_absence(timeline: Timeline, alignment: Alignment) -> Absence:
             waiting = off * ratio(own["involuntary_switches"], switches)
         else:
             waiting = np.zeros(len(off))
-        own["off_s"], own["queued_s"] = off, waiting
+        slept = own["voluntary_switches"] > 0 if "voluntary_switches" in own else True
         edges = np.column_stack([time - off, time]).ravel()
         knots.append(timeline.on_axis(np.full(len(edges), lane), edges))
-        queued.append(np.column_stack([0 * off, waiting]).ravel())
-        away.append(np.column_stack([0 * off, off - waiting]).ravel())
-    return Absence(
-        timeline,
-        samples,
-        np.maximum.accumulate(np.concatenate(knots)),
-        np.cumsum(np.concatenate(queued)),
-        np.cumsum(np.concatenate(away)),
-    )
+        steps.append(np.zeros((len(edges), 3)))
+        blocked = (off - waiting) * slept
+        steps[-1][1::2] = np.column_stack([waiting, off - waiting - blocked, blocked])
+    totals = np.cumsum(np.concatenate(steps), axis=0)
+    return Absence(timeline, samples, np.maximum.accumulate(np.concatenate(knots)), totals)

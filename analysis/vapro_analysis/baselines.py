@@ -19,7 +19,7 @@ from .workloads import Workloads
 class Baselines:
     # For each judged piece:
     time: Array
-    away: Array  # the part of it that is normally spent off the core
+    asleep: Array  # the part of it that is normally spent asleep
     first: Array  # whether it is its workload's first repeat on its rank, with cold caches
 
     outliers: Array  # category by rank: slower than its peers for nearly the whole run
@@ -45,14 +45,14 @@ def _normal_batches(pair: Array, mean: Array, pairs: int) -> Array:
     return np.asarray(normal)
 
 
-def _own_baselines(pair: Array, time: Array, away: Array) -> tuple[Array, Array, Array]:
-    """Each pair's normal time and time away, and which pieces are first repeats.
+def _own_baselines(pair: Array, time: Array, asleep: Array) -> tuple[Array, Array, Array]:
+    """Each pair's normal time and time asleep, and which pieces are first repeats.
 
     Short repeats are averaged in batches of about a block, since that is how they will be judged.
     """
     count = np.bincount(pair)
     order = group_order(pair)
-    pair, time, away = pair[order], time[order], away[order]
+    pair, time, asleep = pair[order], time[order], asleep[order]
     turn = np.arange(len(pair)) - latest(run_starts(pair))
     wanted = ratio(thresholds.BLOCK_S * count, group_sum(pair, time), 1.0)
     size = np.clip(wanted, 1, np.maximum(count // thresholds.MIN_BLOCKS_PER_RUN, 1))
@@ -63,7 +63,7 @@ def _own_baselines(pair: Array, time: Array, away: Array) -> tuple[Array, Array,
     kept = group_sum(pair, normal)
     first = np.empty(len(pair), bool)
     first[order] = turn == 0
-    typical = (ratio(group_sum(pair, column * normal), kept) for column in (time, away))
+    typical = (ratio(group_sum(pair, column * normal), kept) for column in (time, asleep))
     return next(typical), next(typical), first
 
 
@@ -78,11 +78,11 @@ def _outliers(level: Array, present: Array, effect: float) -> Array:
 
 
 def find_baselines(
-    timeline: Timeline, waiting: Waiting, workloads: Workloads, own_time: Array, away: Array
+    timeline: Timeline, waiting: Waiting, workloads: Workloads, own_time: Array, asleep: Array
 ) -> Baselines:
     """A rank is judged against itself while it keeps pace with its peers, and else against them."""
     piece, pair = workloads.piece, workloads.pair
-    own, own_away, first = _own_baselines(pair, own_time[piece], away[piece])
+    own, own_asleep, first = _own_baselines(pair, own_time[piece], asleep[piece])
     count = np.bincount(pair)
     example = np.empty(len(count), np.int64)
     example[pair] = np.arange(len(pair))
@@ -91,7 +91,7 @@ def find_baselines(
 
     size, ranks = int(workload.max()) + 1, len(timeline.job.ranks)
     pooled = group_quantile(workload, own, 0.5, size)[workload]
-    pooled_away = group_quantile(workload, own_away, 0.5, size)[workload]
+    pooled_asleep = group_quantile(workload, own_asleep, 0.5, size)[workload]
     peers = np.bincount(workload)[workload]
     # Members of a collective have different parts to play, and a message has two ends.
     is_message = (waiting.peer[piece[example] // 2] >= 0) & waiting.comparable
@@ -106,7 +106,7 @@ def find_baselines(
     by_peers = comparable & outliers[category, rank]
     return Baselines(
         np.where(by_peers, pooled, own)[pair],
-        np.where(by_peers, pooled_away, own_away)[pair],
+        np.where(by_peers, pooled_asleep, own_asleep)[pair],
         first & ~by_peers[pair],
         outliers,
     )

@@ -99,15 +99,14 @@ class Witness:
         evidence = [f"it was taken off its core {switches:,} times"] if switches else []
         return Diagnosis("cpu_contention", "high", evidence)
 
-    def _away(self, regions: list[Region], excess: float) -> Diagnosis:
-        away = self._column(regions, "off_s") - self._column(regions, "queued_s")
-        slept = self._column(regions, "voluntary_switches")
-        if len(slept) == len(away) and away[slept == 0].sum() > away.sum() / 2:
-            stolen = self._growth(regions, "steal_s")
-            evidence = ["it lost its core without the kernel switching it out"]
-            if stolen >= thresholds.CAUSE_SHARE * excess:
-                evidence.append(f"the hypervisor reported {stolen:.2f} s stolen")
-            return Diagnosis("hypervisor_steal", "high" if evidence[1:] else "low", evidence)
+    def _stolen(self, regions: list[Region], excess: float) -> Diagnosis:
+        stolen = self._growth(regions, "steal_s")
+        evidence = ["it lost its core without the kernel switching it out"]
+        if stolen >= thresholds.CAUSE_SHARE * excess:
+            evidence.append(f"the hypervisor reported {stolen:.2f} s stolen")
+        return Diagnosis("hypervisor_steal", "high" if evidence[1:] else "low", evidence)
+
+    def _blocked(self, regions: list[Region], excess: float) -> Diagnosis:
         faults = self._extra(regions, "major_faults")
         if faults > 0 and faults >= thresholds.CAUSE_SHARE * self._extra(
             regions, "voluntary_switches"
@@ -148,6 +147,9 @@ class Witness:
             return Diagnosis("network", "medium", ["transfers were slow after all had arrived"])
         if channel == Channel.STORAGE:
             return Diagnosis("storage", "high", ["file calls took longer for the same bytes"])
-        if channel == Channel.QUEUED:
-            return self._queued(regions, excess)
-        return (self._away if channel == Channel.AWAY else self._running)(regions, excess)
+        explain = {
+            Channel.QUEUED: self._queued,
+            Channel.STOLEN: self._stolen,
+            Channel.BLOCKED: self._blocked,
+        }
+        return explain.get(channel, self._running)(regions, excess)

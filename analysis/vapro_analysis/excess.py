@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from .absence import Absence
+from .absence import BLOCKED, QUEUED, STOLEN, Absence
 from .baselines import find_baselines
 from .columns import Array
 from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO
@@ -24,8 +24,9 @@ class Channel(IntEnum):
     RUNNING = 0  # computing; all of compute where the source has no CPU times
     TRANSFER = 1
     STORAGE = 2
-    QUEUED = 3  # waiting for a core
-    AWAY = 4  # off the core for another reason
+    QUEUED = 3  # this and the rest are the reasons for absence, in their order
+    STOLEN = 4
+    BLOCKED = 5
 
     @property
     def category(self) -> int:
@@ -38,16 +39,15 @@ class Excess:
 
     workloads: Workloads
     baseline: Array
-    queued: Array
-    away: Array
+    absent: Array  # by reason
     rest: Array  # belongs to the channel of the piece's category
-    owner: Array  # the lane whose absence `queued` and `away` are
+    owner: Array  # the lane whose absence it is
     outliers: Array
     category: Array
 
     def of(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
         if channel >= Channel.QUEUED:
-            return (self.queued if channel == Channel.QUEUED else self.away)[pieces]
+            return self.absent[pieces, channel - Channel.QUEUED].astype(float)
         return np.asarray(self.rest[pieces] * (self.category[pieces] == channel.category))
 
     def expected(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
@@ -57,7 +57,7 @@ class Excess:
         return np.asarray(self.baseline[pieces] * (self.category[pieces] == channel.category))
 
     def total(self, pieces: Array | slice = slice(None)) -> Array:
-        return np.asarray(self.queued[pieces] + self.away[pieces] + self.rest[pieces])
+        return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces])
 
 
 def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Excess:
@@ -65,34 +65,31 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     begin = interleave(timeline.piece_start[0::2], waiting.ready)
     known = interleave(True, waiting.explained)
     time = (timeline.piece_end - begin) * known
-    window = timeline.piece_lane, begin, timeline.piece_end
-    queued = absence.between(absence.queued, *window) * (category != COMMUNICATION)
-    away = absence.between(absence.away, *window) * (category == COMPUTE)
+    absent = absence.between(timeline.piece_lane, begin, timeline.piece_end)
+    absent[category == COMMUNICATION] = 0
     owner = timeline.piece_lane.copy()
     stalled = 2 * waiting.stalls.waiter + 1
-    queued[stalled], away[stalled] = waiting.stalls.queued, waiting.stalls.away
-    away[category == IO] = 0
-    owner[stalled] = waiting.stalls.lane
+    absent[stalled], owner[stalled] = waiting.stalls.absent, waiting.stalls.lane
+    # Sleeping is what a file call does, and may be what a fragment normally does.
+    asleep = absent[:, BLOCKED] * (category == COMPUTE)
+    absent[category != COMMUNICATION, BLOCKED] = 0
 
-    own_time = np.maximum(time - queued - away * (category == COMMUNICATION), 0)
+    own_time = np.maximum(time - absent.sum(axis=1), 0)
     workloads = find_workloads(timeline, waiting, own_time)
     piece = workloads.piece
-    baseline, in_queue, in_away, rest = np.zeros((4, 2 * len(events)))
+    baseline, rest = np.zeros((2, 2 * len(events)))
+    lost = np.zeros_like(absent)
     outliers = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
     if len(piece):
-        computes = category[piece] == COMPUTE
-        normal = find_baselines(
-            timeline, waiting, workloads, own_time, away * (category == COMPUTE)
-        )
+        normal = find_baselines(timeline, waiting, workloads, own_time, asleep)
         outliers = normal.outliers
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
-        # A piece that waited for a core and still ended on time lost nothing.
-        in_queue[piece] = np.clip(over, 0, queued[piece])
-        over -= in_queue[piece]
-        in_away[piece] = np.where(
-            computes, away[piece] - normal.away, np.clip(over, 0, away[piece])
-        )
-        rest[piece] = over - in_away[piece]
-        in_away[piece[normal.first]] = rest[piece[normal.first]] = 0
-    return Excess(workloads, baseline, in_queue, in_away, rest, owner, outliers, category)
+        # A piece that was off its core and still ended on time lost nothing.
+        for reason in (QUEUED, STOLEN, BLOCKED):
+            lost[piece, reason] = taken = np.clip(over, 0, absent[piece, reason])
+            over -= taken
+        overslept = (asleep[piece] - normal.asleep) * ~normal.first
+        lost[piece, BLOCKED] += overslept
+        rest[piece] = (over - overslept) * ~normal.first
+    return Excess(workloads, baseline, lost, rest, owner, outliers, category)

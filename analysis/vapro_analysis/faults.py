@@ -15,13 +15,16 @@ from .jitter import episodes, find_jitter, period_of
 from .regions import Region, find_regions
 from .timeline import Timeline
 
+# The channels in which a fault can be another's side effect.
+FOLLOWERS = (Channel.RUNNING, Channel.TRANSFER)
+
 
 @dataclass(eq=False)
 class Fault:
     kind: str
     regions: list[Region]
     diagnosis: Diagnosis
-    # Slowdowns in other channels that this fault brought about.
+    # Other slowdowns that this fault accounts for.
     side_effects: list[Region] = field(default_factory=list)
 
     @property
@@ -93,10 +96,27 @@ def _merged(faults: list[Fault]) -> list[Fault]:
     return [seed for seed, *_ in groups]
 
 
+def _without_clumps(faults: list[Fault]) -> list[Fault]:
+    """A brief degradation amid jitter of the same cause is a few of its spikes in a row."""
+    kept = []
+    for fault in faults:
+        start, end = fault.window
+        brief = fault.kind == "degradation" and end - start < _run_of(fault)[1] / 10
+        for other in faults if brief else []:
+            same = (other.channel, other.diagnosis.cause) == (fault.channel, fault.diagnosis.cause)
+            amid = fault.lanes <= other.lanes and _shared(fault.window, other.window) > 0
+            if other.kind == "jitter" and same and amid and fault.excess < other.excess:
+                other.side_effects += fault.regions
+                break
+        else:
+            kept.append(fault)
+    return kept
+
+
 def _follows_from(effect: Fault, cause: Fault) -> bool:
     """A rank that loses its core also loses its caches. A slow core copies messages slowly, and a
     late rank exposes transfers that used to overlap."""
-    if cause.channel == Channel.TRANSFER or effect.channel in (Channel.QUEUED, Channel.STORAGE):
+    if cause.channel == Channel.TRANSFER or effect.channel not in FOLLOWERS:
         return False
     if effect.excess / len(effect.lanes) >= cause.excess / len(cause.lanes) / 2:
         return False
@@ -114,7 +134,7 @@ def _without_side_effects(faults: list[Fault]) -> list[Fault]:
     for fault in sorted(faults, key=lambda fault: -fault.excess / len(fault.lanes)):
         cause = next((other for other in kept if _follows_from(fault, other)), None)
         if cause:
-            cause.side_effects += fault.regions
+            cause.side_effects += fault.regions + fault.side_effects
         else:
             kept.append(fault)
     return kept
@@ -141,7 +161,7 @@ def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     if sum(len(region.first) for region in fault.regions) < 0.7 * count * lanes:
         return False
     if count < 4:
-        return fault.channel == Channel.RUNNING
+        return fault.channel in (Channel.RUNNING, Channel.BLOCKED)
     return fault.period is not None and end - start >= thresholds.THROUGHOUT * _run_of(fault)[1]
 
 
@@ -149,7 +169,7 @@ def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> li
     """The slowdowns that are the program's own."""
     found, warm_until = [], 0.0
     for fault in sorted(faults, key=lambda fault: fault.window):
-        if fault.channel == Channel.QUEUED or fault.diagnosis.cause == "hypervisor_steal":
+        if fault.channel in (Channel.QUEUED, Channel.STOLEN):
             continue
         # Only some ranks may do IO at all.
         io_lanes = sum(each.channel == Channel.STORAGE for each in series)
@@ -202,4 +222,5 @@ def find_faults(
             fault.diagnosis = witness.diagnose(fault.regions)
     habits = {id(r.series): r.first for f in program if f.kind == "jitter" for r in f.regions}
     noise = [each.only(~np.isin(each.first, habits.get(id(each.series), []))) for each in spikes]
-    return _without_side_effects(faults), [each for each in noise if len(each.first)]
+    faults = _without_side_effects(_without_clumps(faults))
+    return faults, [each for each in noise if len(each.first)]

@@ -21,7 +21,8 @@ from .workloads import states
 
 WHERE_IT_WENT = {
     Channel.QUEUED: "waiting for a CPU",
-    Channel.AWAY: "off the CPU",
+    Channel.STOLEN: "off the CPU",
+    Channel.BLOCKED: "off the CPU",
     Channel.RUNNING: "on the CPU",
 }
 # Each takes a replay, and a reader acts on the first few.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import thresholds
-from .absence import Absence
+from .absence import BLOCKED, Absence
 from .clocks import Alignment
 from .columns import Array, group_argmax, group_sum, label
 from .job import Kind, Pattern, Table
@@ -33,12 +33,11 @@ class Meetings(Table):
 
 @dataclass
 class Stalls(Table):
-    """A `lane` that was off its core while the `waiter`'s transfer needed it."""
+    """Time off the core that held up the `waiter`'s transfer, most of it `lane`'s."""
 
     waiter: Array
     lane: Array
-    queued: Array
-    away: Array
+    absent: Array  # by reason
 
 
 @dataclass
@@ -138,36 +137,48 @@ def _stalls(
     ends: tuple[Array, Array],
     collectives: Collectives,
 ) -> Stalls:
-    """For each call, the longest absence among the lanes that its transfer needed."""
+    """For each call, its own absence and the longest among the lanes that its transfer needed."""
     events, links, lane = timeline.events, timeline.links, timeline.lane
     calls = np.flatnonzero(np.isin(events.kind, (Kind.LOCAL, Kind.BLOCKING)))
     if len(absence.knots) < 2:
-        return Stalls(calls[:0], calls[:0], np.zeros(0), np.zeros(0))
-    asleep = absence.between(absence.away, lane[calls], events.start[calls], events.end[calls])
-    # Where a library sleeps while it waits, being away is the transfer and not a cause of it.
+        return Stalls(calls[:0], calls[:0], np.zeros((0, 3)))
+    asleep = absence.between(lane[calls], events.start[calls], events.end[calls])[:, BLOCKED]
+    # Where a library sleeps while it waits, sleep is the transfer and not a cause of it.
     spins = asleep.sum() < 0.5 * (events.end[calls] - events.start[calls]).sum()
 
     def during(waiter: Array, needed: Array, until: Array) -> Stalls:
-        window = needed, ready[waiter], np.minimum(until, events.end[waiter])
-        away = absence.between(absence.away, *window) * spins
-        return Stalls(waiter, needed, absence.between(absence.queued, *window), away)
+        absent = absence.between(needed, ready[waiter], np.minimum(until, events.end[waiter]))
+        absent[:, BLOCKED] *= spins
+        return Stalls(waiter, needed, absent).take(np.flatnonzero(absent.any(axis=1)))
 
-    own, other = ends
-    released = np.where(links.done[other] < 0, np.inf, events.end[links.done[other]])
+    def longest(stalls: Stalls) -> Stalls:
+        rows = group_argmax(stalls.waiter, stalls.absent.sum(axis=1), len(events))
+        return stalls.take(rows[rows >= 0])
+
+    own = during(calls, lane[calls], events.end[calls])
+    own_total = group_sum(own.waiter, own.absent.sum(axis=1), len(events))
+    near, far = ends
+    released = np.where(links.done[far] < 0, np.inf, events.end[links.done[far]])
     completed = links.done[collectives.link] >= 0
     member, instance = links.done[collectives.link][completed], collectives.instance[completed]
-    each = during(member, lane[member], events.end[member])
-    worst = member[group_argmax(instance, each.queued + each.away, collectives.count)[instance]]
-    stalls = Stalls.join(
+    worst = group_argmax(instance, own_total[member], collectives.count)[instance]
+    # The member that was absent longest is itself held up by the next longest.
+    is_worst = worst == np.arange(len(member))
+    second = group_argmax(instance, np.where(is_worst, -1, own_total[member]), collectives.count)
+    other = member[np.where(is_worst, second[instance], worst)]
+    partners = Stalls.join(
         [
-            during(links.done[own], lane[links.post[other]], released),
-            during(member, lane[worst], events.end[worst]),
-            during(calls, lane[calls], events.end[calls]),
+            during(links.done[near], lane[links.post[far]], released),
+            during(member, lane[other], events.end[other]),
         ]
     )
-    stalls = stalls.take(np.flatnonzero(stalls.queued + stalls.away > 0))
-    longest = group_argmax(stalls.waiter, stalls.queued + stalls.away, len(events))
-    return stalls.take(longest[longest >= 0])
+    partners = longest(partners.take(np.flatnonzero(partners.lane != lane[partners.waiter])))
+    # Two ranks that share their cores take turns, so that each waits out both absences.
+    both = Stalls.join([own, partners])
+    stalls = longest(both)
+    stalls.absent[:] = 0
+    np.add.at(stalls.absent, np.searchsorted(stalls.waiter, both.waiter), both.absent)
+    return stalls
 
 
 def split_waiting(
