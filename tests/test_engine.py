@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import vapro
 from simulator import Fault, Simulation
+from vapro_analysis.job import Kind
 
 PATTERNS = ["bsp", "stencil", "pipeline"]
 EVERYONE = list(range(8))
@@ -139,6 +140,16 @@ def test_the_run_queue_names_contention():
     table["runqueue_s"] = slow * (table.end - table.start) / 2
     (finding,) = vapro.analyze(table).to_dict()["findings"]
     assert (finding["cause"], finding["ranks"]) == ("cpu_contention", [1])
+
+
+def test_a_wait_counted_one_sample_early_is_still_contention():
+    trace = vapro.load(Simulation("bsp", ranks=2, faults=(Fault(),)).table().assign(runqueue_s=0))
+    rank = trace._job.ranks[1]
+    slow = (rank.events.step >= 80) & (rank.events.step < 140) & (rank.events.kind == Kind.WORK)
+    lost = slow * rank.samples["elapsed_s"] / 2
+    rank.samples["cpu_s"] -= lost
+    rank.samples["runqueue_s"] = np.roll(lost, -1)
+    assert list(vapro.analyze(trace).findings.cause) == ["cpu_contention"]
 
 
 def test_too_few_repeats_are_never_normal():

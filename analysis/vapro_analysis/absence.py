@@ -59,7 +59,9 @@ def find_absence(timeline: Timeline, alignment: Alignment) -> Absence:
         elapsed = np.minimum(own["elapsed_s"], np.diff(time, prepend=-np.inf))
         off = np.clip(own["elapsed_s"] - own["cpu_s"], 0, elapsed)
         if "runqueue_s" in own:
-            waiting = np.minimum(own["runqueue_s"], off)
+            # A thread that is preempted while it takes a sample counts that wait one sample early.
+            early = np.append(0, (own["runqueue_s"] - off).clip(min=0)[:-1])
+            waiting = np.minimum(own["runqueue_s"] + early, off)
         elif "involuntary_switches" in own:
             switches = own["involuntary_switches"] + own["voluntary_switches"]
             waiting = off * ratio(own["involuntary_switches"], switches)

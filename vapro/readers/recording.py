@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -23,12 +24,14 @@ from .launches import Launch, Process, choose_launch, find_launches
 from .rank import Catalogue, Clock, clock_name, read_rank
 from .symbols import Namer
 
-# The engine holds a job in memory, at about 600 bytes an event. Longer ones are sampled.
-MAX_ROWS = 8_000_000
+# The engine holds a job in memory, at about 500 bytes a row. Longer ones are sampled.
+MAX_ROWS = 4_000_000
 SAMPLED_WINDOWS = 200
 MAX_RANKS = 1 << 24
-# What a poll costs when it is counted and not timed.
-UNTIMED_CALL_NS = 3
+# Folded polls are too brief to time in the job. benchmarks/overhead.py finds about this on a
+# quiet core.
+FOLDED_POLL_NS = 8
+POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
 
 
 @contextmanager
@@ -117,10 +120,12 @@ def _counts(file: RankFile, rank: Rank, catalogue: Catalogue) -> Counter[str]:
     return Counter({name: n for name, n in (counts | seen).items() if name not in marks})
 
 
-def _overhead(file: RankFile, calls: int, rows: int) -> float:
-    beat = file.heartbeat
-    timed = min(rows + beat.get("dropped_rows", 0), calls)
-    per_call = timed * beat.get("call_ns", 0) + (calls - timed) * UNTIMED_CALL_NS
+def _overhead(file: RankFile, rows: int) -> float:
+    beat, operations = file.heartbeat, file.facts["operations"]
+    calls = sum(n for _, n in beat.get("counts", []))
+    polls = sum(n for op, n in beat.get("counts", []) if POLLS.fullmatch(operations[op][0]))
+    folded = min(polls, max(calls - rows - beat.get("dropped_rows", 0), 0))
+    per_call = (calls - folded) * beat.get("call_ns", 0) + folded * FOLDED_POLL_NS
     return float(per_call + beat.get("upkeep_ns", 0) + beat.get("writer_ns", 0)) / 1e9
 
 
@@ -158,8 +163,7 @@ def _read_launch(launch: Launch, namer: Namer, job: Job) -> None:
             namer.learn(file.sites.values())
             rank = read_rank(file, start, catalogue, keep)
             counts = _counts(file, rank, catalogue)
-            made = sum(n for _, n in file.heartbeat.get("counts", []))
-            job.overhead_s = max(job.overhead_s or 0, _overhead(file, made, process.rows))
+            job.overhead_s = max(job.overhead_s or 0, _overhead(file, process.rows))
             for trouble in _troubles(file):
                 troubles[trouble].append(number)
         calls += counts
