@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from . import thresholds
-from .columns import Array, group_order, group_quantile, group_sum, latest, ratio, run_starts
+from .columns import Array, group_order, group_quantile, group_sum, label, latest, ratio, run_starts
 from .job import CATEGORIES, COMMUNICATION
 from .timeline import Timeline
 from .waiting import Waiting
-from .workloads import Workloads
+from .workloads import Workloads, transfer_class
 
 
 @dataclass
@@ -20,6 +20,7 @@ class Baselines:
     # For each judged piece:
     time: Array
     asleep: Array  # the part of it that is normally spent asleep
+    exposed: Array  # for a message, its time when nothing overlaps it; else the same as `time`
     first: Array  # whether it is its workload's first repeat on its rank, with cold caches
 
     outliers: Array  # category by rank: slower than its peers for nearly the whole run
@@ -94,8 +95,10 @@ def find_baselines(
     pooled_asleep = group_quantile(workload, own_asleep, 0.5, size)[workload]
     peers = np.bincount(workload)[workload]
     # Members of a collective have different parts to play, and a message has two ends.
-    is_message = (waiting.peer[piece[example] // 2] >= 0) & waiting.comparable
-    comparable = np.where(category == COMMUNICATION, is_message & (peers >= 4), peers >= 2)
+    event = piece[example] // 2
+    is_message = (category == COMMUNICATION) & (waiting.peer[event] >= 0)
+    fair = is_message & (peers >= 4) & waiting.comparable
+    comparable = np.where(category == COMMUNICATION, fair, peers >= 2)
 
     outliers = np.zeros((len(CATEGORIES), ranks), bool)
     for each, effect in enumerate(thresholds.STEADY_EFFECT):
@@ -104,9 +107,15 @@ def find_baselines(
         level = ratio(group_sum(rank, weight * own, ranks), expected, 1.0) - 1
         outliers[each] = _outliers(level, expected > 0, effect)
     by_peers = comparable & outliers[category, rank]
+    time = np.where(by_peers, pooled, own)
+    # Transfers that usually overlap come one after another when a partner is late.
+    exposed, alike = time.copy(), label(transfer_class(waiting)[event[is_message]])
+    full = group_quantile(alike, pooled[is_message], thresholds.EXPOSED_QUANTILE, len(alike))
+    exposed[is_message] = np.maximum(time[is_message], full[alike])
     return Baselines(
-        np.where(by_peers, pooled, own)[pair],
+        time[pair],
         np.where(by_peers, pooled_asleep, own_asleep)[pair],
+        exposed[pair],
         first & ~by_peers[pair],
         outliers,
     )

@@ -76,7 +76,15 @@ class Witness:
                 probes.setdefault(model, []).append(float(np.quantile(own[own > 0], 0.25)))
         return {m: float(np.quantile(each, 0.5, method="lower")) for m, each in probes.items()}
 
-    def probe_slowdown(self, regions: list[Region]) -> float | None:
+    def core_is_normal(self, lane: int) -> bool:
+        """Whether a lane's core is known to be as fast as the others', when nothing disturbs it."""
+        probes = self.absence.samples[lane].get("probe_s", np.zeros(0))
+        if np.sum(probes > 0) < 3:
+            return False
+        normal = self._normal_probes[str(self.timeline.rank_of(lane).details.get("cpu"))]
+        return bool(np.quantile(probes[probes > 0], 0.25) < (1 + thresholds.PROBE_EFFECT) * normal)
+
+    def _probe_slowdown(self, regions: list[Region]) -> float | None:
         probes = self._column(regions, "probe_s")
         probes = probes[probes > 0]
         if len(probes) < 3:
@@ -125,7 +133,7 @@ class Witness:
                 f"{faults:,.0f} more page faults, and {share:.0%} of the excess in the kernel"
             )
             return Diagnosis("page_faults", "high", [evidence])
-        probe = self.probe_slowdown(regions)
+        probe = self._probe_slowdown(regions)
         if probe is None:
             return Diagnosis("unknown", "medium")
         size = excess / sum(float(r.series.expected[r.blocks].sum()) for r in regions)
@@ -136,7 +144,7 @@ class Witness:
         evidence = "the core kept its speed: either memory was slower or there was more work"
         return Diagnosis("unknown", "low", [evidence])
 
-    def more_work(self, regions: list[Region]) -> Diagnosis:
+    def more_work(self) -> Diagnosis:
         evidence = "it took longer than its peers from start to end, on a core as fast as theirs"
         return Diagnosis("more_work", "medium", [evidence])
 

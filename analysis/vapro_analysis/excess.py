@@ -41,6 +41,7 @@ class Excess:
     baseline: Array
     absent: Array  # by reason
     rest: Array  # belongs to the channel of the piece's category
+    exposed: Array  # transfer that normally overlaps another, and is no fault of its own
     owner: Array  # the lane whose absence it is
     outliers: Array
     category: Array
@@ -77,7 +78,7 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     own_time = np.maximum(time - absent.sum(axis=1), 0)
     workloads = find_workloads(timeline, waiting, own_time)
     piece = workloads.piece
-    baseline, rest = np.zeros((2, 2 * len(events)))
+    baseline, rest, exposed = np.zeros((3, 2 * len(events)))
     lost = np.zeros_like(absent)
     outliers = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
     if len(piece):
@@ -89,7 +90,9 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
         for reason in (QUEUED, STOLEN, BLOCKED):
             lost[piece, reason] = taken = np.clip(over, 0, absent[piece, reason])
             over -= taken
+        exposed[piece] = np.clip(over, 0, normal.exposed - normal.time)
+        over -= exposed[piece]
         overslept = (asleep[piece] - normal.asleep) * ~normal.first
         lost[piece, BLOCKED] += overslept
         rest[piece] = (over - overslept) * ~normal.first
-    return Excess(workloads, baseline, lost, rest, owner, outliers, category)
+    return Excess(workloads, baseline, lost, rest, exposed, owner, outliers, category)

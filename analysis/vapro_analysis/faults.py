@@ -12,6 +12,7 @@ from .columns import Array
 from .diagnosis import Diagnosis, Witness
 from .excess import Channel, Excess
 from .jitter import episodes, find_jitter, period_of
+from .job import COMPUTE
 from .regions import Region, find_regions
 from .timeline import Timeline
 
@@ -87,7 +88,7 @@ def _merged(faults: list[Fault]) -> list[Fault]:
             if period and seed_period and abs(period / seed_period - 1) > 0.25:
                 continue
             # Transfers differ widely in how much of a slow link they meet.
-            spread = 4 if fault.channel.category == Channel.RUNNING.category else 50
+            spread = 4 if fault.channel.category == COMPUTE else 50
             if _overlap(window, seed_window) >= 0.5 and 1 / spread < size / seed_size < spread:
                 seed.regions += fault.regions
                 break
@@ -182,17 +183,18 @@ def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> li
     return found
 
 
-def _is_imbalance(fault: Fault, excess: Excess, timeline: Timeline, witness: Witness) -> bool:
-    """Slower than its peers from start to end, on a core that is as fast as theirs."""
-    region = fault.regions[0]
-    steady = excess.outliers[region.series.channel.category, timeline.lane_rank[region.series.lane]]
-    return bool(
-        steady
-        and fault.channel == Channel.RUNNING
-        and len(region.blocks) >= 0.85 * len(region.series)
-        and fault.diagnosis.cause == "unknown"
-        and witness.probe_slowdown([region]) is not None
-    )
+def _imbalance(regions: list[Region], excess: Excess, witness: Witness) -> list[Region]:
+    """Of one series' degradations, those that together are more work: the rank is slower than its
+    peers from start to end, on a core that is as fast as theirs."""
+    if not regions or (series := regions[0].series).channel != Channel.RUNNING:
+        return []
+    steady = excess.outliers[COMPUTE, witness.timeline.lane_rank[series.lane]]
+    throughout = sum(len(each.blocks) for each in regions) >= thresholds.ALWAYS * len(series)
+    if not (steady and throughout and witness.core_is_normal(series.lane)):
+        return []
+    # A stretch well above the rank's usual level is a fault on top of the imbalance.
+    usual = 1 + np.median(series.size)
+    return [each for each in regions if 1 + each.size < thresholds.ABOVE_IMBALANCE * usual]
 
 
 def find_faults(
@@ -205,10 +207,12 @@ def find_faults(
         degradations, spiky = find_regions(each, len(series))
         # Whatever happens in a lane's first block is its start-up.
         spikes.append(spiky.only(spiky.stop > 1))
+        if uneven := _imbalance(degradations, excess, witness):
+            first = np.concatenate([region.first for region in uneven])
+            whole = Region(each, first, np.concatenate([region.stop for region in uneven]))
+            faults.append(Fault("imbalance", [whole], witness.more_work()))
+        degradations = [region for region in degradations if region not in uneven]
         faults += [Fault("degradation", [r], witness.diagnose([r])) for r in degradations]
-    for fault in faults:
-        if _is_imbalance(fault, excess, timeline, witness):
-            fault.kind, fault.diagnosis = "imbalance", witness.more_work(fault.regions)
     for channel in Channel:
         own = [each for each in spikes if each.series.channel == channel]
         for regions in find_jitter([each.series for each in own], own, lanes, timeline.wall):

@@ -66,7 +66,7 @@ def site_name(timeline: Timeline, piece: int) -> str:
 class Pricer:
     def __init__(self, timeline: Timeline, waiting: Waiting, excess: Excess) -> None:
         self.timeline, self.waiting, self.excess = timeline, waiting, excess
-        self.replay = Replay(timeline, waiting)
+        self.replay = Replay(timeline, waiting, excess.exposed[1::2])
         # Other lanes' transfers that a lane's absence held up, ordered for searching.
         held = np.flatnonzero(excess.owner != timeline.piece_lane)
         when = timeline.on_axis(excess.owner[held], timeline.piece_end[held])

@@ -13,7 +13,7 @@ from .blocks import Series
 from .columns import Array, ranges, runs
 
 
-@dataclass
+@dataclass(eq=False)
 class Region:
     """Slow blocks of one series: one run of them for a degradation, and many for jitter."""
 

@@ -30,7 +30,8 @@ def _elastic(timeline: Timeline, waiting: Waiting) -> Array:
 
 
 class Replay:
-    def __init__(self, timeline: Timeline, waiting: Waiting) -> None:
+    def __init__(self, timeline: Timeline, waiting: Waiting, exposed: Array) -> None:
+        """`exposed` is each call's transfer that a prompter partner would have hidden."""
         events, lane = timeline.events, timeline.lane
         needs, meetings, arrivals = waiting.dependencies, waiting.meetings, waiting.arrivals
         self._weight = np.repeat(timeline.weight, 2)
@@ -58,13 +59,12 @@ class Replay:
             slack = np.maximum(until - events.start[event], 0) * timeline.weight[event]
             return [source, target, piece, 2 * event + 1, call, slack]
 
+        needed_by = (waiting.ready - exposed)[needs.waiter]
         nothing = np.zeros(len(meetings), np.int64)
         late = np.maximum(waiting.ready[meetings.waiter] - last[meetings.instance], 0)
         parts = [
-            edges(calls, node[calls], 2 * calls + 1, waiting.ready[calls]),
-            edges(
-                needs.partner, node[needs.waiter], 2 * needs.waiter + 1, waiting.ready[needs.waiter]
-            ),
+            edges(calls, node[calls], 2 * calls + 1, waiting.ready[calls] + exposed[calls]),
+            edges(needs.partner, node[needs.waiter], 2 * needs.waiter + 1, needed_by),
             edges(
                 arrivals.waiter,
                 hubs + arrivals.instance,
@@ -96,7 +96,9 @@ class Replay:
         self._final_node = np.where(ends_on_node, node[final // 2], last_node)
         self._final_pieces = np.where(ends_on_node, final + 1, piece), final + 1
         self._early = timeline.piece_end[final].max(initial=0) - timeline.piece_end[final]
-        self._unchanged = self._advance(self._elastic) if self._elastic.any() else 0.0
+        self._unchanged = (
+            self._advance(self._elastic) if self._elastic.any() or exposed.any() else 0.0
+        )
 
     def _advance(self, shorter: Array) -> float:
         shorter = np.append(shorter * self._weight, 0)

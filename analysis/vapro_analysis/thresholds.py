@@ -33,6 +33,13 @@ MIN_SCATTER = 0.01
 # Healthy ranks differ by a few percent in speed and load, and by far more in their neighbours.
 STEADY_EFFECT = (0.10, 1.0, 1.0)
 
+# Among calls that move equal messages, the slower ones see the whole of a transfer.
+EXPOSED_QUANTILE = 0.9
+# A rank is "always" slow if this much of it is: below, the normal quantile would find its baseline.
+ALWAYS = 1 - NORMAL_QUANTILE
+# A stretch this much slower than an overloaded rank's own level is more than its core's noise.
+ABOVE_IMBALANCE = 1.4
+
 # Classification
 
 # Several scheduler slices, so that a steady competitor touches every block.

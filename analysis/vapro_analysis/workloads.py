@@ -32,8 +32,10 @@ def _bucket(amount: Array, step: float) -> Array:
     return np.asarray(np.log(np.maximum(amount, 1e-30)) / np.log(step) + 2**20, np.int64)
 
 
-def _size_bucket(size: Array) -> Array:
-    return _bucket(size + thresholds.LATENCY_BYTES, thresholds.SIZE_STEP)
+def transfer_class(waiting: Waiting) -> Array:
+    """Equal for events that move about as much, about as far."""
+    size = _bucket(waiting.size + thresholds.LATENCY_BYTES, thresholds.SIZE_STEP)
+    return np.asarray(2 * size + waiting.remote)
 
 
 def states(timeline: Timeline) -> Array:
@@ -50,7 +52,7 @@ def _declared_work(timeline: Timeline, waiting: Waiting) -> Array:
     mark = np.roll(latest(events.kind == Kind.MARK), 1)
     in_section = mark >= timeline.lane_bounds[timeline.lane]
     in_section[0] = False
-    moved = 2 * _size_bucket(waiting.size) + waiting.remote
+    moved = transfer_class(waiting)
     own = np.where(events.kind == Kind.WORK, declared, moved * (events.kind != Kind.POLL))
     return interleave(np.where(in_section & (events.work[mark] > 0), declared[mark], 0), own)
 

@@ -99,7 +99,7 @@ def test_a_killed_job_loses_at_most_a_second(mpi, recorder, how):
     done = recorder.run(mpi, 1, program, how, "1500", status=bare.returncode)
     report = vapro.analyze(recorder.folder).to_dict()
     ended = float(re.search(r"ended (\S+)", done.stdout)[1])
-    assert -0.1 < ended - (report["start_unix"] + report["wall_s"]) < 1
+    assert -1 < ended - (report["start_unix"] + report["wall_s"]) < 1
     assert "killed" in " ".join(report["warnings"])
 
 

@@ -70,10 +70,8 @@ bool is_fortran_binding(const struct object *object) {
     return object_symbol(object, "mpi_init_") || object_symbol(object, "mpi_init_f08_");
 }
 
-bool is_python_binding(const struct object *object) {
-    return object_imports(object, "PyEval_SaveThread") &&
-           (object_imports(object, "MPI_Init") || object_imports(object, "MPI_Init_thread"));
-}
+/* Only mpi4py. Other extensions that call MPI are the user's code, with sites of their own. */
+bool is_python_binding(const struct object *object) { return object_symbol(object, "PyInit_MPI"); }
 
 /* The MPI's own calls are not the program's. Open MPI keeps part of itself in plugins. */
 static bool is_inside_mpi(const struct object *object) {

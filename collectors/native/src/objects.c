@@ -134,13 +134,6 @@ bool object_next_import(const struct object *object, size_t *cursor, struct impo
     return false;
 }
 
-bool object_imports(const struct object *object, const char *name) {
-    struct import import;
-    for (size_t cursor = 0; object_next_import(object, &cursor, &import);)
-        if (!strcmp(import.name, name)) return true;
-    return false;
-}
-
 static bool is_data(const struct object *object, word address) {
     for (size_t i = 0; i < object->header_count; i++) {
         const ElfW(Phdr) *header = &object->headers[i];

@@ -31,7 +31,6 @@ void object_read(struct object *object, const struct dl_phdr_info *info);
 word object_symbol(const struct object *object, const char *name);
 /* Steps through the imports; start with *cursor at 0. */
 bool object_next_import(const struct object *object, size_t *cursor, struct import *import);
-bool object_imports(const struct object *object, const char *name);
 void object_overwrite(const struct object *object, word *slot, word value);
 void object_build_id(const struct object *object, char *hex, size_t size);
 bool object_containing(word address, struct object *object);
