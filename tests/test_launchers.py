@@ -123,6 +123,12 @@ def test_srun_exports(given, expected):
     assert forwarding(["./srun", given, "app"], variables, "lib.so") == ["./srun", expected, "app"]
 
 
+@pytest.mark.parametrize("start", [["apptainer", "exec", "image"], ["env", "PATH=/other/mpi"]])
+def test_a_launcher_that_may_be_another_mpis_is_left_alone(mpi, start):
+    command = [*start, mpi.tool("mpirun"), "-n", "2", "app"]
+    assert forwarding(command, {"LD_PRELOAD": "lib.so", "VAPRO_DIR": "run"}, "lib.so") == command
+
+
 def test_an_install_path_with_spaces_can_be_preloaded(tmp_path):
     Path("my tools").mkdir()
     library = shutil.copy(library_path(), tmp_path / "my tools")

@@ -10,6 +10,9 @@ import subprocess
 from .environment import SETTINGS, VARIABLES, with_library
 
 ENV_LIST = "mca_base_env_list"
+# Commands that run the rest of their line here, unchanged. After any other, such as a container's,
+# `mpirun` may be another MPI's, which would reject our options.
+PREFIXES = re.compile(r"time|timeout|env|nice|nohup|stdbuf|taskset|numactl|salloc|perf|strace")
 LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun|srun)(\.[\w.-]+)?")
 
 
@@ -121,8 +124,10 @@ def forwarding(command: list[str], environment: dict[str, str], library: str) ->
         if before in ("-x", "-genv", "-env") or after_env:
             command[at] = _keep_library(command[at], library)
     names = [name for name in (*VARIABLES, *SETTINGS) if name in environment]
-    # The launcher may follow a prefix such as `time` or `timeout 1h`.
-    for at, program in enumerate(command):
+    prefixed = PREFIXES.fullmatch(os.path.basename(command[0]))
+    for at, program in enumerate(command if prefixed else command[:1]):
+        if program.startswith("PATH="):
+            break
         if kind := launcher_kind(program):
             args = command[at:]
             forward = {"openmpi": _open_mpi, "hydra": _hydra, "slurm": _slurm}[kind]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
 import resource
 import signal
@@ -33,7 +34,7 @@ def become(command: list[str], environment: dict[str, str]) -> NoReturn:
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:
-        if error.errno != 8:  # like a shell, take a file of unknown format for a script
+        if error.errno != errno.ENOEXEC:  # like a shell, take a file of unknown format for a script
             raise
     os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', *command], environment)
 
