@@ -84,9 +84,7 @@ def find_baselines(
     """A rank is judged against itself while it keeps pace with its peers, and else against them."""
     piece, pair = workloads.piece, workloads.pair
     own, own_asleep, first = _own_baselines(pair, own_time[piece], asleep[piece])
-    count = np.bincount(pair)
-    example = np.empty(len(count), np.int64)
-    example[pair] = np.arange(len(pair))
+    count, example = np.bincount(pair), workloads.example
     workload, category = workloads.workload[example], timeline.category[piece[example]]
     rank = timeline.lane_rank[timeline.piece_lane[piece[example]]]
 

@@ -50,9 +50,7 @@ def _coverage(timeline: Timeline, excess: Excess) -> tuple[float, float]:
 
 def _fragments(timeline: Timeline, excess: Excess) -> pd.DataFrame:
     piece, pair = excess.workloads.piece, excess.workloads.pair
-    count = np.bincount(pair)
-    example = np.empty(len(count), np.int64)
-    example[pair] = piece
+    count, example = np.bincount(pair), piece[excess.workloads.example]
     baseline, over = group_sum(pair, excess.baseline[piece]), group_sum(pair, excess.total(piece))
     numbers = np.array([rank.number for rank in timeline.job.ranks])
     columns = (

@@ -169,11 +169,11 @@ def _is_shared_habit(fault: Fault, lanes: int) -> bool:
 def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> list[Fault]:
     """The slowdowns that are the program's own."""
     found, warm_until = [], 0.0
+    # Only some ranks may do IO at all.
+    io_lanes = sum(each.channel == Channel.STORAGE for each in series)
     for fault in sorted(faults, key=lambda fault: fault.window):
         if fault.channel in (Channel.QUEUED, Channel.STOLEN):
             continue
-        # Only some ranks may do IO at all.
-        io_lanes = sum(each.channel == Channel.STORAGE for each in series)
         peers = io_lanes if fault.channel == Channel.STORAGE else lanes
         if _is_warm_up(fault, peers, warm_until):
             warm_until = max(warm_until, fault.window[1])

@@ -17,7 +17,6 @@ from .regions import Region
 from .replay import Replay
 from .timeline import Timeline
 from .waiting import Waiting
-from .workloads import states
 
 WHERE_IT_WENT = {
     Channel.QUEUED: "waiting for a CPU",
@@ -145,7 +144,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     pieces = np.concatenate([region.pieces for region in fault.regions])
 
     # The states that hold the loss are the affected ones; the others would dilute the slowdown.
-    state = label(states(timeline)[pieces])
+    state = label(timeline.state[pieces])
     loss, expected = group_sum(state, saved[pieces]), excess.expected(fault.channel, pieces)
     usual = group_sum(state, expected)
     affected = (loss * usual.sum() >= 0.25 * loss.sum() * usual)[state]
@@ -193,11 +192,12 @@ def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[
     """The faults that cost enough, the costliest first."""
     timeline = pricer.timeline
     findings: list[Finding] = []
+    scale = timeline.weight.max()
     for fault in sorted(faults, key=lambda fault: -fault.excess / np.sqrt(len(fault.lanes))):
         least = thresholds.MIN_COST * timeline.wall
         if fault.channel >= Channel.QUEUED:
             least = max(least, thresholds.MIN_ABSENCE_S)
-        if 2 * fault.excess * timeline.weight.max() < least or len(findings) == MAX_FINDINGS:
+        if 2 * fault.excess * scale < least or len(findings) == MAX_FINDINGS:
             continue
         saved = pricer.savings(fault.regions + fault.side_effects)
         lost, masked = pricer.replay.gain(saved), False

@@ -43,8 +43,7 @@ class Replay:
         calls = np.flatnonzero(is_node)
         node = np.cumsum(is_node) - 1 + timeline.lanes
         hubs = timeline.lanes + len(calls)
-        last = np.zeros(arrivals.instance.max(initial=-1) + 1)
-        np.maximum.at(last, arrivals.instance, events.start[arrivals.waiter])
+        last = waiting.last_arrival
         previous = np.append(-1, latest(is_node)[:-1])
 
         def before(event: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from . import thresholds
-from .columns import Array, group_sum, latest, run_starts
+from .columns import Array, group_sum, latest, mix, run_starts
 from .job import CATEGORY_OF_KIND, COMPUTE, Events, Job, Kind, Links, Rank
 
 
@@ -104,6 +104,14 @@ class Timeline:
     @cached_property
     def category(self) -> Array:
         return interleave(COMPUTE, CATEGORY_OF_KIND[self.events.kind])
+
+    @cached_property
+    def state(self) -> Array:
+        """A key for each piece's edge or vertex in the state transition graph."""
+        site = self.events.site + 1
+        before = np.roll(site, 1)
+        before[self.lane_bounds[:-1]] = 0
+        return interleave(mix(before, site), mix(site))
 
     @cached_property
     def active(self) -> Array:

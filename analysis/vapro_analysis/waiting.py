@@ -52,6 +52,7 @@ class Waiting:
     dependencies: Dependencies
     meetings: Meetings
     arrivals: Meetings
+    last_arrival: Array  # at each collective
     stalls: Stalls
     comparable: bool  # whether the clocks agree well enough to compare ranks' transfers
 
@@ -233,6 +234,7 @@ def split_waiting(
         dependencies,
         meetings,
         arrivals,
+        last,
         stalls,
         not alignment.rough,
     )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,13 @@ class Workloads:
     workload: Array
     pair: Array  # numbers each workload on each rank
 
+    @cached_property
+    def example(self) -> Array:
+        """One row of each pair."""
+        rows = np.empty(self.pair.max() + 1, np.int64)
+        rows[self.pair] = np.arange(len(self.pair))
+        return rows
+
 
 def _bucket(amount: Array, step: float) -> Array:
     return np.asarray(np.log(np.maximum(amount, 1e-30)) / np.log(step) + 2**20, np.int64)
@@ -36,14 +44,6 @@ def transfer_class(waiting: Waiting) -> Array:
     """Equal for events that move about as much, about as far."""
     size = _bucket(waiting.size + thresholds.LATENCY_BYTES, thresholds.SIZE_STEP)
     return np.asarray(2 * size + waiting.remote)
-
-
-def states(timeline: Timeline) -> Array:
-    """A key for each piece's edge or vertex."""
-    site = timeline.events.site + 1
-    before = np.roll(site, 1)
-    before[timeline.lane_bounds[:-1]] = 0
-    return interleave(mix(before, site), mix(site))
 
 
 def _declared_work(timeline: Timeline, waiting: Waiting) -> Array:
@@ -96,7 +96,7 @@ def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Wor
     """`own_time` is each piece's time without waiting for a partner or a core."""
     recorded = interleave(True, timeline.events.kind != Kind.HOLE)
     piece = np.flatnonzero(timeline.in_scope & recorded & (timeline.piece_length > 0))
-    workload = label(states(timeline)[piece], _declared_work(timeline, waiting)[piece])
+    workload = label(timeline.state[piece], _declared_work(timeline, waiting)[piece])
     time, rank = own_time[piece], timeline.lane_rank[timeline.piece_lane[piece]]
 
     totals = group_sum(workload, time)

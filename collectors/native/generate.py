@@ -76,6 +76,18 @@ def size_of(call: Call) -> str:
     return f"(is_plain(group) ? {size} : 0)" if "root" in call.args else size
 
 
+def timed_call(call: Call, invoke: str) -> Iterator[str]:
+    """Makes the call, and returns early if it failed or was a poll that found nothing."""
+    found = "outcount" if call.name == "Testsome" else call.first("flag", default="")
+    yield "poll_begin(t, &row);" if found else f"call_begin(t, OP_{call.name}, from, &row);"
+    yield f"int rc = {invoke};"
+    if found:
+        yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || *(int *){found})) return rc;"
+    else:
+        yield "row.end = now();"
+    yield "if (rc) return call_failed(t, &row), rc;"
+
+
 def plain_body(call: Call, invoke: str) -> Iterator[str]:
     args = call.args
     receives = call.role in ("recv", "probe", "exchange")
@@ -102,14 +114,7 @@ def plain_body(call: Call, invoke: str) -> Iterator[str]:
             yield "if (wild && status == abi.status_ignore) status = (word)t->status;"
         else:
             yield "if (wild) saw_wildcard = true;"
-    polls = "flag" in args
-    yield f"{'poll' if polls else 'call'}_begin(t, OP_{call.name}, from, &row);"
-    yield f"int rc = {invoke};"
-    if polls:
-        yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || *(int *)flag)) return rc;"
-    else:
-        yield "row.end = now();"
-    yield "if (rc) return call_failed(t, &row), rc;"
+    yield from timed_call(call, invoke)
     if handle == "comm":
         yield "if (!group) group = group_adopt(comm_key(comm), &row, " + (
             "true);" if call.role in COLLECTIVE_ROLES else "false);"
@@ -143,14 +148,7 @@ def request_body(call: Call, invoke: str) -> Iterator[str]:
     yield f"int held = hold_requests(t, {requests}, (int){count});"
     if status:
         yield f"{status} = want_statuses(t, {status}, {'held' if status == 'statuses' else 1});"
-    ready = "*(int *)flag" if "flag" in args else "*(int *)outcount" * (call.name == "Testsome")
-    yield f"{'poll' if ready else 'call'}_begin(t, OP_{call.name}, from, &row);"
-    yield f"int rc = {invoke};"
-    if ready:
-        yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || {ready})) return rc;"
-    else:
-        yield "row.end = now();"
-    yield "if (rc) return call_failed(t, &row), rc;"
+    yield from timed_call(call, invoke)
     done = "1" if "index" in args else "*(int *)outcount" if "outcount" in args else "held"
     which = call.first("index", "indices")
     yield f"emit_requests(t, &row, held, {done}, (int *){which}, {status or 'abi.status_ignore'});"

@@ -42,13 +42,13 @@ class Catalogue:
 
 
 class Clock:
-    """Converts a file's ticks to nanoseconds of its host's monotonic clock."""
+    """Converts a file's ticks to seconds, at the pace of its host's monotonic clock."""
 
     def __init__(self, file: RankFile) -> None:
         pieces, columns = file.table("clock")
         ticks, monotonic = _times(pieces, columns["time"]), columns["monotonic_ns"]
         self.unix_lead_ns = int(columns["realtime_ns"][0] - monotonic[0])
-        self.start_ns = self.end_ns = int(monotonic[0])
+        self.start_ns = int(monotonic[0])
         if file.heartbeat and file.heartbeat["time"] > ticks[-1]:
             ticks = np.append(ticks, file.heartbeat["time"])
             monotonic = np.append(monotonic, file.heartbeat["monotonic_ns"])

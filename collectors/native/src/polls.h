@@ -6,8 +6,7 @@
 void poll_failed(struct thread *t, enum operation op, void *from, struct row *row);
 void poll_succeeded(struct thread *t, enum operation op, void *from, struct row *row);
 
-INLINE void poll_begin(struct thread *t, enum operation op, void *from, struct row *row) {
-    (void)op, (void)from;
+INLINE void poll_begin(struct thread *t, struct row *row) {
     if (unlikely(!t->fold.untimed)) {
         row->start = now();
         if (row->start >= t->next_check) row->start = check_up(t, row->start);
