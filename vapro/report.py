@@ -67,6 +67,7 @@ class Report:
                 "lost_by_category": result.lost_by_category or dict.fromkeys(CATEGORIES),
                 "coverage": result.coverage,
                 "overhead_s": job.overhead_s,
+                "phases_s": job.phases,
                 "calls": dict(sorted(job.calls.items())),
                 "findings": [asdict(finding) for finding in result.findings],
                 "warnings": job.warnings + result.warnings,

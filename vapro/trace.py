@@ -42,7 +42,7 @@ class Trace:
         """One row for each call or mark. Times are seconds, before clocks are aligned."""
         job = self._job
         names = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "work"]
-        names += ["count", "function", "location", "path"]
+        names += ["count", "step", "function", "location", "path"]
         if not job.ranks:
             return pd.DataFrame(columns=names)
         events = Events.join([rank.events for rank in job.ranks])
@@ -59,12 +59,13 @@ class Trace:
             np.array(CATEGORIES, object)[CATEGORY_OF_KIND[events.kind]],
             events.work,
             events.count,
+            events.step,
             np.array([site.function for site in job.sites], object)[events.site],
             np.array([site.location for site in job.sites], object)[events.site],
             np.array([*job.paths, None], object)[events.path],
         )
         table = pd.DataFrame(dict(zip(names, columns, strict=True)))
-        return table.iloc[np.flatnonzero(events.kind != Kind.HOLE)].reset_index(drop=True)
+        return table.iloc[np.flatnonzero(events.count > 0)].reset_index(drop=True)
 
 
 Source = PathLike | Iterable[PathLike] | pd.DataFrame | Trace

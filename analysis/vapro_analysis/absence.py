@@ -11,30 +11,46 @@ from .columns import Array, ratio
 from .timeline import Timeline
 
 # Why a lane was absent: it was ready and waited for a core; it lost its core without the kernel
-# knowing, as to a hypervisor; or it was asleep or stopped.
-QUEUED, STOLEN, BLOCKED = range(3)
+# knowing, as to a hypervisor; it was asleep or stopped; or a garbage collector ran in its place.
+QUEUED, STOLEN, BLOCKED, PAUSED = range(4)
+REASONS = 4
+
+
+@dataclass
+class Track:
+    """Running totals of the time absent, for some of the reasons."""
+
+    reasons: tuple[int, ...]
+    knots: Array  # along Timeline.on_axis
+    totals: Array
+
+    @classmethod
+    def of(cls, reasons: tuple[int, ...], stretches: list[tuple[Array, Array]]) -> Track:
+        """For each lane: its stretches' starts and ends in turn, and their amounts by reason."""
+        knots = np.concatenate([np.zeros(1), *(edges for edges, _ in stretches)])
+        steps = np.zeros((len(knots), len(reasons)))
+        steps[2::2] = np.concatenate([steps[:0], *(amounts for _, amounts in stretches)])
+        return cls(reasons, np.maximum.accumulate(knots), np.cumsum(steps, axis=0))
 
 
 @dataclass
 class Absence:
     timeline: Timeline
     samples: list[dict[str, Array]]  # each lane's, on the aligned clock
-    knots: Array  # along Timeline.on_axis
-    totals: Array  # running totals at the knots, a column for each reason
+    tracks: list[Track]
 
     def between(self, lane: Array, start: Array, end: Array) -> Array:
         """The time absent in each window, by reason."""
-        found = np.zeros((len(lane), 3), np.float32)
-        if len(self.knots) < 2:
+        found = np.zeros((len(lane), REASONS), np.float32)
+        if not self.tracks:
             return found
         low, high = self.timeline.on_axis(lane, start), self.timeline.on_axis(lane, end)
-        overall = self.totals.sum(axis=1)
-        rows = np.flatnonzero(
-            np.interp(high, self.knots, overall) > np.interp(low, self.knots, overall)
-        )
-        for reason, total in enumerate(self.totals.T):
-            before = np.interp(low[rows], self.knots, total)
-            found[rows, reason] = np.maximum(np.interp(high[rows], self.knots, total) - before, 0)
+        for track in self.tracks:
+            knots, overall = track.knots, track.totals.sum(axis=1)
+            rows = np.flatnonzero(np.interp(high, knots, overall) > np.interp(low, knots, overall))
+            for reason, total in zip(track.reasons, track.totals.T, strict=True):
+                before = np.interp(low[rows], knots, total)
+                found[rows, reason] = np.maximum(np.interp(high[rows], knots, total) - before, 0)
         return found
 
 
@@ -51,8 +67,17 @@ def _lane_samples(timeline: Timeline, alignment: Alignment, lane: int) -> dict[s
 def find_absence(timeline: Timeline, alignment: Alignment) -> Absence:
     """A sample follows at once on any absence, so each absence is placed just before its sample."""
     samples = [_lane_samples(timeline, alignment, lane) for lane in range(timeline.lanes)]
-    knots, steps = [np.zeros(1)], [np.zeros((1, 3))]
+    off_core, paused = [], []
+
+    def stretches(lane: int, end: Array, length: Array) -> Array:
+        edges = np.column_stack([end - length, end]).ravel()
+        return timeline.on_axis(np.full(len(edges), lane), edges)
+
     for lane, own in enumerate(samples):
+        if timeline.active[lane] and (pauses := timeline.rank_of(lane).logs.get("pauses")):
+            end = alignment.convert(int(timeline.lane_rank[lane]), pauses["time"])
+            length = pauses["duration_s"] * ((end > 0) & (end < timeline.wall))
+            paused.append((stretches(lane, end, length), length[:, None]))
         if "cpu_s" not in own:
             continue
         time = own["time"]
@@ -68,10 +93,9 @@ def find_absence(timeline: Timeline, alignment: Alignment) -> Absence:
         else:
             waiting = np.zeros(len(off))
         slept = own["voluntary_switches"] > 0 if "voluntary_switches" in own else True
-        edges = np.column_stack([time - off, time]).ravel()
-        knots.append(timeline.on_axis(np.full(len(edges), lane), edges))
-        steps.append(np.zeros((len(edges), 3)))
         blocked = (off - waiting) * slept
-        steps[-1][1::2] = np.column_stack([waiting, off - waiting - blocked, blocked])
-    totals = np.cumsum(np.concatenate(steps), axis=0)
-    return Absence(timeline, samples, np.maximum.accumulate(np.concatenate(knots)), totals)
+        # Sleeping is how a host waits for its GPU.
+        amounts = waiting, off - waiting - blocked, blocked * ~timeline.on_device[lane]
+        off_core.append((stretches(lane, time, off), np.column_stack(amounts)))
+    kinds = ((QUEUED, STOLEN, BLOCKED), off_core), ((PAUSED,), paused)
+    return Absence(timeline, samples, [Track.of(*each) for each in kinds if each[1]])

@@ -35,6 +35,18 @@ ADVICE = {
         "Check the file system for other users' load, or move these files to faster or local "
         "storage."
     ),
+    "data_loading": (
+        "Give the DataLoader more workers (num_workers, persistent_workers), and check the storage "
+        "and the free cores of {hosts}."
+    ),
+    "gc": (
+        "Call gc.freeze() once the program has started, or gc.disable() and then gc.collect() on "
+        "all ranks at the same step."
+    ),
+    "gpu": (
+        "Check {devices} with `nvidia-smi -q -d PERFORMANCE,TEMPERATURE` for throttling, and for "
+        "other processes. If it recurs, keep jobs off that device."
+    ),
     "more_work": "Spread this code's work more evenly over the ranks.",
     "unknown": (
         "Check whether the program has more to do here. If not, look for a neighbour that uses the "
@@ -43,9 +55,9 @@ ADVICE = {
 }
 
 
-def advise(cause: str, hosts: list[str], cores: list[int]) -> str:
+def advise(cause: str, hosts: list[str], cores: list[int], devices: list[str]) -> str:
     named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
     named = named or "the hosts involved"
     one_core = len(cores) == 1 and len(hosts) <= 1
     where = f"core {cores[0]} of {named}" if one_core else f"the cores of {named}"
-    return ADVICE[cause].format(hosts=named, cores=where)
+    return ADVICE[cause].format(hosts=named, cores=where, devices=", ".join(devices[:4]))

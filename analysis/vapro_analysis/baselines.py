@@ -21,6 +21,7 @@ class Baselines:
     time: Array
     asleep: Array  # the part of it that is normally spent asleep
     exposed: Array  # for a message, its time when nothing overlaps it; else the same as `time`
+    pooled: Array  # its time on a typical rank
     first: Array  # whether it is its workload's first repeat on its rank, with cold caches
 
     outliers: Array  # category by rank: slower than its peers for nearly the whole run
@@ -83,7 +84,8 @@ def find_baselines(
 ) -> Baselines:
     """A rank is judged against itself while it keeps pace with its peers, and else against them."""
     piece, pair = workloads.piece, workloads.pair
-    own, own_asleep, first = _own_baselines(pair, own_time[piece], asleep[piece])
+    scale = workloads.scale
+    own, own_asleep, first = _own_baselines(pair, own_time[piece] / scale, asleep[piece] / scale)
     count, example = np.bincount(pair), workloads.example
     workload, category = workloads.workload[example], timeline.category[piece[example]]
     rank = timeline.lane_rank[timeline.piece_lane[piece[example]]]
@@ -111,9 +113,10 @@ def find_baselines(
     full = group_quantile(alike, pooled[is_message], thresholds.EXPOSED_QUANTILE, len(alike))
     exposed[is_message] = np.maximum(time[is_message], full[alike])
     return Baselines(
-        time[pair],
-        np.where(by_peers, pooled_asleep, own_asleep)[pair],
-        exposed[pair],
+        time[pair] * scale,
+        np.where(by_peers, pooled_asleep, own_asleep)[pair] * scale,
+        exposed[pair] * scale,
+        pooled[pair] * scale,
         first & ~by_peers[pair],
         outliers,
     )

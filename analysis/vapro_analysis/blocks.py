@@ -75,7 +75,7 @@ def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
         first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
         for channel in Channel:
             amount = excess.of(channel, own)
-            if channel >= Channel.QUEUED:
+            if channel.is_absence:
                 amount = amount * (excess.owner[own] == lane)
             expected = np.add.reduceat(excess.expected(channel, own), cuts)
             if not amount.any() or not expected.any():

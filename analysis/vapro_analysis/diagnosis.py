@@ -10,8 +10,9 @@ import numpy as np
 from . import thresholds
 from .absence import Absence
 from .clocks import Alignment
-from .columns import Array
-from .excess import Channel
+from .columns import Array, ratio
+from .excess import Channel, Excess
+from .gpus import gpu_signs
 from .regions import Region
 from .timeline import Timeline
 
@@ -36,6 +37,7 @@ class Witness:
     timeline: Timeline
     absence: Absence
     alignment: Alignment
+    excess: Excess
 
     def _column(self, regions: list[Region], name: str, *, inside: bool = True) -> Array:
         parts = [np.zeros(0)]
@@ -124,7 +126,55 @@ class Witness:
             )
         return Diagnosis("blocked", "high", ["it was asleep or stopped, outside any recorded IO"])
 
+    def _logged(self, regions: list[Region], log: str, *, inside: bool = True) -> dict[str, Array]:
+        """The rows of one of the ranks' logs that fall in the regions, or outside them."""
+        parts: dict[str, list[Array]] = {}
+        for region in regions:
+            rank = int(self.timeline.lane_rank[region.series.lane])
+            if table := self.timeline.job.ranks[rank].logs.get(log):
+                rows = _within(region, self.alignment.convert(rank, table["time"])) == inside
+                for name, column in table.items():
+                    parts.setdefault(name, []).append(column[rows])
+        joined = {name: np.concatenate(each) for name, each in parts.items()}
+        return joined if len(joined.get("time", ())) else {}
+
+    def _paused(self, regions: list[Region], excess: float) -> Diagnosis:
+        evidence = []
+        if pauses := self._logged(regions, "pauses"):
+            full, longest = int(np.sum(pauses["generation"] == 2)), pauses["duration_s"].max()
+            evidence = [f"{full:,} full collections, the longest pause {longest * 1e3:,.0f} ms"]
+        return Diagnosis("gc", "high", evidence)
+
+    def _loading(self, regions: list[Region], excess: float) -> Diagnosis:
+        evidence = ["the rank waited for its next batch"]
+        slow, usual = (self._logged(regions, "workers", inside=each) for each in (True, False))
+        if slow:
+            busy = ratio(slow["cpu_s"].sum(), slow["fetch_s"].sum())
+            now, before = (
+                1e3 * ratio(each["fetch_s"].sum(), each["batches"].sum()) if each else None
+                for each in (slow, usual)
+            )
+            against = f" against {before:,.1f} ms" if before else ""
+            evidence.append(f"a worker took {now:,.1f} ms a batch{against}, {busy:.0%} on the CPU")
+        return Diagnosis("data_loading", "high", evidence)
+
+    def _device(self, regions: list[Region], excess: float) -> Diagnosis | None:
+        """Slow kernels, unless the GPU was idle and waiting for its host."""
+        pieces = np.concatenate([region.pieces for region in regions])
+        over = self.excess.of(Channel.RUNNING, pieces).clip(min=0)
+        queued = self.timeline.events.lag[pieces // 2] > thresholds.CAUSE_SHARE * over
+        share = float(ratio(over @ queued, over.sum()))
+        signs = gpu_signs(*(self._logged(regions, "gpu", inside=each) for each in (True, False)))
+        if share < 0.5 and not signs:
+            return None
+        behind = [f"in {share:.0%} of the excess the GPU had work queued"] * (share >= 0.5)
+        return Diagnosis("gpu", "high" if behind and signs else "medium", behind + signs)
+
     def _running(self, regions: list[Region], excess: float) -> Diagnosis:
+        if self.timeline.on_device[regions[0].series.lane]:
+            return self._device(regions, excess) or Diagnosis(
+                "unknown", "medium", ["the GPU had no work queued, so it waited for its host"]
+            )
         kernel, faults = self._extra(regions, "system_s"), self._extra(regions, "minor_faults")
         # A minor fault takes between a quarter of a microsecond and, for a huge page, hundreds.
         if kernel >= thresholds.CAUSE_SHARE * excess and faults * 2e-5 >= kernel:
@@ -144,6 +194,14 @@ class Witness:
         evidence = "the core kept its speed: either memory was slower or there was more work"
         return Diagnosis("unknown", "low", [evidence])
 
+    def _surplus(self, regions: list[Region], excess: float) -> Diagnosis:
+        size = 1 + excess / sum(float(r.series.expected[r.blocks].sum()) for r in regions)
+        role = self.timeline.rank_of(regions[0].series.lane).role
+        what = f"its role, {role}," if role else "the work that it was given"
+        return Diagnosis(
+            "more_work", "high", [f"{what} takes {size:.2f} times as long as its peers'"]
+        )
+
     def more_work(self) -> Diagnosis:
         evidence = "it took longer than its peers from start to end, on a core as fast as theirs"
         return Diagnosis("more_work", "medium", [evidence])
@@ -159,5 +217,8 @@ class Witness:
             Channel.QUEUED: self._queued,
             Channel.STOLEN: self._stolen,
             Channel.BLOCKED: self._blocked,
+            Channel.PAUSED: self._paused,
+            Channel.LOADING: self._loading,
+            Channel.SURPLUS: self._surplus,
         }
         return explain.get(channel, self._running)(regions, excess)

@@ -97,7 +97,7 @@ def analyse(job: Job) -> Result:
     result.start_unix = None if job.epoch is None else job.epoch + alignment.origin
     result.coverage, judged = _coverage(timeline, excess)
     if excess.baseline.any():
-        witness = Witness(timeline, absence, alignment)
+        witness = Witness(timeline, absence, alignment, excess)
         faults, noise = find_faults(timeline, excess, find_series(timeline, excess), witness)
         pricer = Pricer(timeline, waiting, excess)
         result.findings = price_faults(faults, pricer, witness)

@@ -11,10 +11,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from .absence import BLOCKED, QUEUED, STOLEN, Absence
+from .absence import BLOCKED, PAUSED, QUEUED, STOLEN, Absence
 from .baselines import find_baselines
 from .columns import Array
-from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO
+from .imbalance import find_surplus
+from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
 from .timeline import Timeline, interleave
 from .waiting import Waiting
 from .workloads import Workloads, find_workloads
@@ -24,13 +25,22 @@ class Channel(IntEnum):
     RUNNING = 0  # computing; all of compute where the source has no CPU times
     TRANSFER = 1
     STORAGE = 2
-    QUEUED = 3  # this and the rest are the reasons for absence, in their order
-    STOLEN = 4
-    BLOCKED = 5
+    LOADING = 3
+    SURPLUS = 4  # the baseline of work that the rank's peers were not given
+    QUEUED = 5  # this and the rest are the reasons for absence, in their order
+    STOLEN = 6
+    BLOCKED = 7
+    PAUSED = 8
 
     @property
     def category(self) -> int:
-        return {Channel.TRANSFER: COMMUNICATION, Channel.STORAGE: IO}.get(self, COMPUTE)
+        if self == Channel.TRANSFER:
+            return COMMUNICATION
+        return IO if self in (Channel.STORAGE, Channel.LOADING) else COMPUTE
+
+    @property
+    def is_absence(self) -> bool:
+        return self >= Channel.QUEUED
 
 
 @dataclass
@@ -40,24 +50,31 @@ class Excess:
     workloads: Workloads
     baseline: Array
     absent: Array  # by reason
-    rest: Array  # belongs to the channel of the piece's category
+    rest: Array  # belongs to the piece's own channel
+    surplus: Array
     exposed: Array  # transfer that normally overlaps another, and is no fault of its own
     owner: Array  # the lane whose absence it is
     outliers: Array
     category: Array
+    channel: Array
 
     def of(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
-        if channel >= Channel.QUEUED:
+        if channel.is_absence:
             return self.absent[pieces, channel - Channel.QUEUED].astype(float)
-        return np.asarray(self.rest[pieces] * (self.category[pieces] == channel.category))
+        if channel == Channel.SURPLUS:
+            return self.surplus[pieces]
+        return np.asarray(self.rest[pieces] * (self.channel[pieces] == channel))
 
     def expected(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
         """The baseline time that a channel's excess is measured against."""
-        if channel >= Channel.QUEUED:
+        if channel.is_absence:
             return self.baseline[pieces]
-        return np.asarray(self.baseline[pieces] * (self.category[pieces] == channel.category))
+        if channel == Channel.SURPLUS:
+            return (self.expected(Channel.RUNNING, pieces) - self.surplus[pieces]).clip(min=0)
+        return np.asarray(self.baseline[pieces] * (self.channel[pieces] == channel))
 
     def total(self, pieces: Array | slice = slice(None)) -> Array:
+        """The time beyond the baseline of the piece's own work."""
         return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces])
 
 
@@ -66,7 +83,9 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     begin = interleave(timeline.piece_start[0::2], waiting.ready)
     known = interleave(True, waiting.explained)
     time = (timeline.piece_end - begin) * known
-    absent = absence.between(timeline.piece_lane, begin, timeline.piece_end)
+    # A host that is ahead of its GPU can be absent at no cost.
+    launched = timeline.piece_end - np.repeat(events.lag, 2)
+    absent = absence.between(timeline.piece_lane, begin, np.maximum(launched, begin))
     absent[category == COMMUNICATION] = 0
     owner = timeline.piece_lane.copy()
     stalled = 2 * waiting.stalls.waiter + 1
@@ -78,7 +97,7 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     own_time = np.maximum(time - absent.sum(axis=1), 0)
     workloads = find_workloads(timeline, waiting, own_time)
     piece = workloads.piece
-    baseline, rest, exposed = np.zeros((3, 2 * len(events)))
+    baseline, rest, surplus, exposed = np.zeros((4, 2 * len(events)))
     lost = np.zeros_like(absent)
     outliers = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
     if len(piece):
@@ -87,7 +106,7 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
         # A piece that was off its core and still ended on time lost nothing.
-        for reason in (QUEUED, STOLEN, BLOCKED):
+        for reason in (PAUSED, QUEUED, STOLEN, BLOCKED):
             lost[piece, reason] = taken = np.clip(over, 0, absent[piece, reason])
             over -= taken
         exposed[piece] = np.clip(over, 0, normal.exposed - normal.time)
@@ -95,4 +114,8 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
         overslept = (asleep[piece] - normal.asleep) * ~normal.first
         lost[piece, BLOCKED] += overslept
         rest[piece] = (over - overslept) * ~normal.first
-    return Excess(workloads, baseline, lost, rest, exposed, owner, outliers, category)
+        surplus[piece] = find_surplus(timeline, workloads, normal.pooled)
+    # The first three channels are numbered as the categories are.
+    channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
+    columns = baseline, lost, rest, surplus, exposed, owner
+    return Excess(workloads, *columns, outliers, category, channel.astype(np.int8))

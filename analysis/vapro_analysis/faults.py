@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from .columns import Array
 from .diagnosis import Diagnosis, Witness
 from .excess import Channel, Excess
 from .jitter import episodes, find_jitter, period_of
-from .job import COMPUTE
+from .job import COMPUTE, IO
 from .regions import Region, find_regions
 from .timeline import Timeline
 
@@ -127,7 +128,7 @@ def _follows_from(effect: Fault, cause: Fault) -> bool:
     coincides = _overlap(window, cause.window) >= 0.5
     if effect.channel == Channel.TRANSFER:
         return effect.size < (3 if coincides else 1) and cause.kind in (effect.kind, "degradation")
-    return coincides and effect.lanes <= cause.lanes and cause.channel != Channel.STORAGE
+    return coincides and effect.lanes <= cause.lanes and cause.channel.category != IO
 
 
 def _without_side_effects(faults: list[Fault]) -> list[Fault]:
@@ -162,7 +163,7 @@ def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     if sum(len(region.first) for region in fault.regions) < 0.7 * count * lanes:
         return False
     if count < 4:
-        return fault.channel in (Channel.RUNNING, Channel.BLOCKED)
+        return fault.channel in (Channel.RUNNING, Channel.BLOCKED, Channel.PAUSED)
     return fault.period is not None and end - start >= thresholds.THROUGHOUT * _run_of(fault)[1]
 
 
@@ -170,11 +171,11 @@ def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> li
     """The slowdowns that are the program's own."""
     found, warm_until = [], 0.0
     # Only some ranks may do IO at all.
-    io_lanes = sum(each.channel == Channel.STORAGE for each in series)
+    io_lanes = Counter(each.channel for each in series)
     for fault in sorted(faults, key=lambda fault: fault.window):
         if fault.channel in (Channel.QUEUED, Channel.STOLEN):
             continue
-        peers = io_lanes if fault.channel == Channel.STORAGE else lanes
+        peers = io_lanes[fault.channel] if fault.channel.category == IO else lanes
         if _is_warm_up(fault, peers, warm_until):
             warm_until = max(warm_until, fault.window[1])
             found.append(fault)
@@ -205,6 +206,9 @@ def find_faults(
     faults, spikes = [], []
     for each in series:
         degradations, spiky = find_regions(each, len(series))
+        if each.channel == Channel.SURPLUS:
+            faults += [Fault("imbalance", [r], witness.diagnose([r])) for r in degradations]
+            continue
         # Whatever happens in a lane's first block is its start-up.
         spikes.append(spiky.only(spiky.stop > 1))
         if uneven := _imbalance(degradations, excess, witness):

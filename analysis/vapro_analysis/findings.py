@@ -12,7 +12,7 @@ from .columns import Array, group_sum, label
 from .diagnosis import Witness
 from .excess import Channel, Excess
 from .faults import Fault
-from .job import CATEGORIES
+from .job import CATEGORIES, IO, Site
 from .regions import Region
 from .replay import Replay
 from .timeline import Timeline
@@ -22,6 +22,7 @@ WHERE_IT_WENT = {
     Channel.QUEUED: "waiting for a CPU",
     Channel.STOLEN: "off the CPU",
     Channel.BLOCKED: "off the CPU",
+    Channel.PAUSED: "in the garbage collector",
     Channel.RUNNING: "on the CPU",
 }
 # Each takes a replay, and a reader acts on the first few.
@@ -36,6 +37,7 @@ class Finding:
     confidence: str
     ranks: list[int]
     hosts: list[str]
+    devices: list[str]
     start_s: float
     end_s: float
     start_step: int | None
@@ -49,17 +51,24 @@ class Finding:
     advice: str
 
 
+def _with_line(site: Site) -> str:
+    return f"{site.name} ({site.location})" if site.function and site.location else site.name
+
+
 def site_name(timeline: Timeline, piece: int) -> str:
     sites, event = timeline.job.sites, piece // 2
     site = sites[timeline.events.site[event]]
+    # A compiled function's name places it, but a phase of a script needs its line.
+    name = _with_line if site.scripted else lambda each: each.name
     if piece % 2:
-        return site.name if site.name == site.operation else f"{site.operation} in {site.name}"
+        plain = site.operation in (site.name, "phase_end")
+        return name(site) if plain else f"{site.operation} in {name(site)}"
     before = sites[timeline.events.site[max(event - 1, 0)]]
     if before.name != site.name:
-        return f"{before.name} > {site.name}"
+        return f"{name(before)} > {name(site)}"
     if before.location != site.location:
         return f"{site.name} ({before.location} > {site.location})"
-    return f"{site.name} ({site.location})" if site.function and site.location else site.name
+    return _with_line(site)
 
 
 class Pricer:
@@ -73,7 +82,7 @@ class Pricer:
 
     def _pieces(self, region: Region) -> Array:
         pieces, lane = region.pieces, region.series.lane
-        if region.series.channel < Channel.QUEUED:
+        if not region.series.channel.is_absence:
             return pieces
         lanes = np.full(len(region.first), lane)
         low = np.searchsorted(self._held_at, self.timeline.on_axis(lanes, region.starts))
@@ -83,18 +92,22 @@ class Pricer:
 
     def savings(self, regions: list[Region]) -> Array:
         """What each piece would save with the regions at their baseline."""
-        total = np.zeros(len(self.excess.rest))
+        total, surplus = np.zeros((2, len(self.excess.rest)))
         for channel in {region.series.channel for region in regions}:
             saved = np.zeros(len(total))
             for region in regions:
                 if region.series.channel == channel:
                     pieces = self._pieces(region)
                     amount = self.excess.of(channel, pieces)
-                    gain = np.minimum(amount, self.excess.total(pieces)).clip(min=0)
+                    most = amount if channel == Channel.SURPLUS else self.excess.total(pieces)
+                    gain = np.minimum(amount, most).clip(min=0)
                     # Counting only the pieces above their baseline would add their noise.
                     saved[pieces] = gain * np.clip(amount.sum() / max(gain.sum(), 1e-12), 0, 1)
-            total += saved
-        return np.asarray(np.minimum(total, self.excess.total().clip(min=0)))
+            if channel == Channel.SURPLUS:
+                surplus = saved
+            else:
+                total += saved
+        return np.asarray(np.minimum(total, self.excess.total().clip(min=0)) + surplus)
 
 
 def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
@@ -141,6 +154,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     timeline, excess, diagnosis = pricer.timeline, pricer.excess, fault.diagnosis
     ranks = [timeline.job.ranks[index] for index in _culprits(fault, pricer, saved)]
     hosts = sorted({rank.host for rank in ranks if rank.host})
+    devices = [f"{rank.device} of {rank.host}" for rank in ranks if rank.device]
     pieces = np.concatenate([region.pieces for region in fault.regions])
 
     # The states that hold the loss are the affected ones; the others would dilute the slowdown.
@@ -154,11 +168,13 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     worst = pieces[np.argmax(np.where(state == np.argmax(loss), saved[pieces], -1))]
 
     evidence = list(diagnosis.evidence)
-    if fault.channel in WHERE_IT_WENT and witness.absence.samples[fault.regions[0].series.lane]:
+    lane = fault.regions[0].series.lane
+    on_device = fault.channel == Channel.RUNNING and timeline.on_device[lane]
+    if fault.channel in WHERE_IT_WENT and witness.absence.samples[lane] and not on_device:
         share = min(fault.excess / max(excess.total(pieces).sum(), 1e-12), 1)
         evidence.insert(0, f"{share:.0%} of the excess was spent {WHERE_IT_WENT[fault.channel]}")
     path = timeline.events.path[worst // 2]
-    if fault.channel == Channel.STORAGE and path >= 0:
+    if fault.channel.category == IO and path >= 0:
         evidence.append(f"the slowest call was on {timeline.job.paths[path]}")
     start, end = fault.window
     if fault.kind == "jitter":
@@ -174,6 +190,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
         confidence="low" if alone else diagnosis.confidence,
         ranks=[rank.number for rank in ranks],
         hosts=hosts,
+        devices=devices,
         start_s=start,
         end_s=end,
         start_step=first_step,
@@ -184,7 +201,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
         period_steps=period_steps,
         site=site_name(timeline, int(worst)),
         evidence=evidence,
-        advice=advise(diagnosis.cause, hosts, witness.cores(fault.regions)),
+        advice=advise(diagnosis.cause, hosts, witness.cores(fault.regions), devices),
     )
 
 
@@ -195,7 +212,7 @@ def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[
     scale = timeline.weight.max()
     for fault in sorted(faults, key=lambda fault: -fault.excess / np.sqrt(len(fault.lanes))):
         least = thresholds.MIN_COST * timeline.wall
-        if fault.channel >= Channel.QUEUED:
+        if fault.channel.is_absence:
             least = max(least, thresholds.MIN_ABSENCE_S)
         if 2 * fault.excess * scale < least or len(findings) == MAX_FINDINGS:
             continue

@@ -27,10 +27,11 @@ class Kind(IntEnum):
     START = 6
     FINISH = 7
     HOLE = 8  # a stretch that was not recorded
+    INPUT = 9  # the wait for a batch of data
 
 
 CATEGORY_OF_KIND = np.array(
-    [COMPUTE] * 2 + [COMMUNICATION] * 3 + [IO] + [COMMUNICATION] * 2 + [COMPUTE], np.int8
+    [COMPUTE] * 2 + [COMMUNICATION] * 3 + [IO] + [COMMUNICATION] * 2 + [COMPUTE, IO], np.int8
 )
 
 
@@ -53,6 +54,7 @@ class Site:
     operation: str
     function: str = ""
     location: str = ""
+    scripted: bool = False
 
     @property
     def name(self) -> str:
@@ -90,6 +92,8 @@ class Events(Table):
     count: Array  # calls folded into the event
     path: Array  # index into Job.paths, or -1
     step: Array  # NaN if unknown
+    shape: Array  # a digest of what else decides the work, such as tensor shapes; 0 if unknown
+    lag: Array  # how long after its launch a GPU reached the event; 0 without one
 
 
 @dataclass
@@ -119,6 +123,11 @@ class Rank:
     # Running totals and gauges for the host and cgroup: `time`, `throttled_s`, ...
     gauges: dict[str, Array] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    # Tables with a `time` column: the garbage collector's `pauses`, the loader's `workers`, `gpu`.
+    logs: dict[str, dict[str, Array]] = field(default_factory=dict)
+    drivers: tuple[int, ...] = ()  # the threads that run the main loop, if the source knows
+    device: str | None = None  # the GPU on whose clock the events are
+    role: str = ""  # only ranks of one role should do the same work
 
 
 @dataclass
@@ -131,3 +140,4 @@ class Job:
     epoch: float | None = None  # the Unix time at which the first rank's clock read zero
     overhead_s: float | None = None  # the collector's own time on the rank where it was largest
     warnings: list[str] = field(default_factory=list)
+    phases: dict[str, float] = field(default_factory=dict)  # seconds, as a mean over the ranks

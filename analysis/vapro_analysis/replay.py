@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
 from .columns import Array, latest
-from .job import Kind
+from .job import CATEGORY_OF_KIND, IO, Kind
 from .timeline import Timeline, interleave
 from .waiting import Waiting
 
@@ -20,7 +20,7 @@ from .waiting import Waiting
 def _elastic(timeline: Timeline, waiting: Waiting) -> Array:
     """Time that would shrink if the partners came sooner, though the partners are not known."""
     kind = timeline.events.kind
-    waits = ~waiting.explained & (kind != Kind.FILE)
+    waits = ~waiting.explained & (CATEGORY_OF_KIND[kind] != IO)
     # A loop of polls that ends in success ran only until the message came.
     ending = len(kind) - 1 - latest((kind != Kind.POLL)[::-1])[::-1].clip(min=0)
     repeats = timeline.events.site == timeline.events.site[ending]

@@ -12,6 +12,8 @@ LATENCY_BYTES = 4096
 SIZE_STEP = 2 ** (1 / 3)
 # Declared work within 5% is one workload, as is usual for retired instructions.
 WORK_STEP = 1.05
+# With more amounts of work than this, too few repeats share one, and time is fitted to work.
+MAX_DISTINCT_WORK = 6
 # The share of a state's variance that evidence must explain to split it. Sizes drift with time and
 # can coincide with a fault, so they must explain more than the order of calls.
 CONTEXT_EXPLAINS = 0.1

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import thresholds
 from .columns import Array, group_sum, latest, mix, run_starts
-from .job import CATEGORY_OF_KIND, COMPUTE, Events, Job, Kind, Links, Rank
+from .job import CATEGORY_OF_KIND, COMPUTE, IO, Events, Job, Kind, Links, Rank
 
 
 def interleave(fragments: Array | float, events: Array) -> Array:
@@ -117,8 +117,11 @@ class Timeline:
     def active(self) -> Array:
         """The lanes that drive their rank. The time between a helper's calls is mostly idle."""
         kind = self.events.kind
-        weight = np.where(kind == Kind.FILE, 1e-9, 1.0)
+        weight = np.where(CATEGORY_OF_KIND[kind] == IO, 1e-9, 1.0)
         calls = group_sum(self.lane, weight, self.lanes)
+        for lane, thread in enumerate(self.events.thread[self.lane_bounds[:-1]]):
+            drivers = self.rank_of(lane).drivers
+            calls[lane] *= not drivers or thread in drivers
         busiest = np.zeros(len(self.job.ranks))
         np.maximum.at(busiest, self.lane_rank, calls)
         return np.asarray(calls >= thresholds.ACTIVE_THREAD_SHARE * busiest[self.lane_rank])
@@ -129,7 +132,14 @@ class Timeline:
         kind = self.events.kind
         over = latest(kind == Kind.FINISH) >= self.lane_bounds[self.lane]
         ended_before = over & (kind != Kind.FINISH)
-        return interleave(self.active[self.lane] & ~ended_before, ~over & (kind != Kind.START))
+        last_start = latest(kind == Kind.START)[self.lane_bounds[1:] - 1]
+        begun = np.arange(len(kind)) > last_start[self.lane]
+        return interleave(self.active[self.lane] & ~ended_before & begun, ~over & begun)
+
+    @cached_property
+    def on_device(self) -> Array:
+        """The lanes whose times are a GPU's."""
+        return np.array([self.rank_of(lane).device is not None for lane in range(self.lanes)])
 
     @cached_property
     def weight(self) -> Array:

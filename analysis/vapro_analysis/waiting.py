@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import thresholds
-from .absence import BLOCKED, Absence
+from .absence import BLOCKED, PAUSED, REASONS, Absence
 from .clocks import Alignment
 from .columns import Array, group_argmax, group_sum, label
 from .job import Kind, Pattern, Table
@@ -67,7 +67,7 @@ def _last_entry(timeline: Timeline, waiter: Array, post: Array, done: Array) -> 
     starts = timeline.on_axis(lane, events.start)
     entry = np.searchsorted(starts, timeline.on_axis(lane[post], events.end[waiter]), "right") - 1
     entry = np.clip(entry, post, np.where(lane[done] == lane[post], np.maximum(done, post), post))
-    outside = interleave(True, np.isin(events.kind, (Kind.WORK, Kind.FILE)))
+    outside = interleave(True, np.isin(events.kind, (Kind.WORK, Kind.FILE, Kind.INPUT)))
     busy = np.cumsum(timeline.piece_length * outside)
     since = np.maximum(events.start[waiter], events.start[post])
     ends = timeline.on_axis(timeline.piece_lane, timeline.piece_end)
@@ -141,8 +141,8 @@ def _stalls(
     """For each call, its own absence and the longest among the lanes that its transfer needed."""
     events, links, lane = timeline.events, timeline.links, timeline.lane
     calls = np.flatnonzero(np.isin(events.kind, (Kind.LOCAL, Kind.BLOCKING)))
-    if len(absence.knots) < 2:
-        return Stalls(calls[:0], calls[:0], np.zeros((0, 3)))
+    if not absence.tracks:
+        return Stalls(calls[:0], calls[:0], np.zeros((0, REASONS)))
     asleep = absence.between(lane[calls], events.start[calls], events.end[calls])[:, BLOCKED]
     # Where a library sleeps while it waits, sleep is the transfer and not a cause of it.
     spins = asleep.sum() < 0.5 * (events.end[calls] - events.start[calls]).sum()
@@ -150,6 +150,9 @@ def _stalls(
     def during(waiter: Array, needed: Array, until: Array) -> Stalls:
         absent = absence.between(needed, ready[waiter], np.minimum(until, events.end[waiter]))
         absent[:, BLOCKED] *= spins
+        # Transfers go on without the interpreter, and on a GPU without the host.
+        absent[:, PAUSED] *= needed == lane[waiter]
+        absent[timeline.on_device[needed]] = 0
         return Stalls(waiter, needed, absent).take(np.flatnonzero(absent.any(axis=1)))
 
     def longest(stalls: Stalls) -> Stalls:

@@ -16,6 +16,7 @@ from . import thresholds
 from .columns import Array, each_group, group_sum, label, latest, mix, ratio
 from .job import COMPUTE, Kind
 from .modes import shared_modes
+from .scaling import find_scale
 from .timeline import Timeline, interleave
 from .waiting import Waiting
 
@@ -27,6 +28,8 @@ class Workloads:
     piece: Array
     workload: Array
     pair: Array  # numbers each workload on each rank
+    scale: Array  # the piece's time relative to its workload's, where time is fitted to work
+    assignment: Array  # a digest of the piece's work, shape and role; 0 if the source gives none
 
     @cached_property
     def example(self) -> Array:
@@ -46,15 +49,13 @@ def transfer_class(waiting: Waiting) -> Array:
     return np.asarray(2 * size + waiting.remote)
 
 
-def _declared_work(timeline: Timeline, waiting: Waiting) -> Array:
-    events = timeline.events
-    declared = _bucket(events.work, thresholds.WORK_STEP)
-    mark = np.roll(latest(events.kind == Kind.MARK), 1)
+def _declared(timeline: Timeline, column: Array) -> Array:
+    """What the source says of each computation: in its own row, or in the mark before it."""
+    kind = timeline.events.kind
+    mark = np.roll(latest(kind == Kind.MARK), 1)
     in_section = mark >= timeline.lane_bounds[timeline.lane]
     in_section[0] = False
-    moved = transfer_class(waiting)
-    own = np.where(events.kind == Kind.WORK, declared, moved * (events.kind != Kind.POLL))
-    return interleave(np.where(in_section & (events.work[mark] > 0), declared[mark], 0), own)
+    return interleave(column[mark] * in_section, column * (kind == Kind.WORK))
 
 
 def _evidence(timeline: Timeline, waiting: Waiting, event: Array) -> Iterator[tuple[Array, float]]:
@@ -96,8 +97,20 @@ def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Wor
     """`own_time` is each piece's time without waiting for a partner or a core."""
     recorded = interleave(True, timeline.events.kind != Kind.HOLE)
     piece = np.flatnonzero(timeline.in_scope & recorded & (timeline.piece_length > 0))
-    workload = label(timeline.state[piece], _declared_work(timeline, waiting)[piece])
-    time, rank = own_time[piece], timeline.lane_rank[timeline.piece_lane[piece]]
+    events, rank = timeline.events, timeline.lane_rank[timeline.piece_lane[piece]]
+    roles = label(np.array([each.role for each in timeline.job.ranks], object))
+    state = label(timeline.state[piece], roles[rank])
+    work, shape = _declared(timeline, events.work)[piece], _declared(timeline, events.shape)[piece]
+    scale = find_scale(state, work, own_time[piece])
+    amount = _bucket(work, thresholds.WORK_STEP) * (work > 0)
+    moves = (events.kind != Kind.POLL) & (events.kind != Kind.WORK) & (events.kind != Kind.MARK)
+    moved = interleave(0, transfer_class(waiting) * moves)[piece]
+    workload = label(state, moved, amount * np.isnan(scale))
+    assignment = mix(amount, shape, roles[rank] + 1)
+    told = (work > 0) | (shape > 0) | roles.any()
+    assignment *= told & (timeline.category[piece] == COMPUTE)
+    scale = np.nan_to_num(scale, nan=1)
+    time = own_time[piece] / scale
 
     totals = group_sum(workload, time)
     heavy = np.flatnonzero((totals > thresholds.MIN_STATE_SHARE * totals.sum())[workload])
@@ -106,6 +119,11 @@ def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Wor
         # The floor keeps near-zero times from dominating the logarithms.
         floor = 0.05 * (group_sum(group, time[heavy]) / np.bincount(group))[group]
         log_time = np.log(time[heavy] + floor)
+        if assignment.any():
+            # A fit misses a step in the cost, as where the work outgrows a cache.
+            coarse = _bucket(work[heavy], thresholds.SIZE_STEP)
+            group = _refine(group, log_time, coarse, thresholds.SIZE_EXPLAINS)
+            group = _refine(group, log_time, shape[heavy], thresholds.CONTEXT_EXPLAINS)
         for feature, explains in _evidence(timeline, waiting, piece[heavy] // 2):
             group = _refine(group, log_time, feature, explains)
         mode = np.zeros(len(heavy), np.int64)
@@ -118,4 +136,5 @@ def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Wor
     pair = label(workload, rank)
     repeats = np.bincount(pair)[pair] >= thresholds.MIN_OWN_REPEATS
     repeats &= group_sum(workload, repeats)[workload] >= thresholds.MIN_REPEATS
-    return Workloads(piece[repeats], label(workload[repeats]), label(pair[repeats]))
+    kept = (column[repeats] for column in (scale, assignment))
+    return Workloads(piece[repeats], label(workload[repeats]), label(pair[repeats]), *kept)

@@ -14,11 +14,22 @@ from pathlib import Path
 
 COLLECTIVE_ROLES = {"all", "some", "from_root", "to_root", "shared_io"}
 
-# Recorded by hand-written code (io.c, sections.c), but numbered with the rest.
+# Recorded by hand-written code (io.c, sections.c, bridge.c), but numbered with the rest.
 OTHER_OPERATIONS = {
     "io": "open close read write pread pwrite readv writev sendfile copy_file_range fsync "
     "fdatasync fopen fclose fread fwrite fgets fputs fputc fprintf fflush",
     "mark": "section_begin section_end",
+    "phase": "phase_begin phase_end",
+    "complete": "wait",
+}
+# torch starts each of these, and waits for it later.
+TORCH_OPERATIONS = {
+    "all": "all_reduce all_gather reduce_scatter barrier",
+    "some": "all_to_all",
+    "from_root": "broadcast scatter",
+    "to_root": "reduce gather",
+    "send": "send",
+    "recv": "recv",
 }
 
 
@@ -204,9 +215,10 @@ def wrappers(calls: list[Call]) -> Iterator[str]:
 def operations(calls: list[Call]) -> Iterator[str]:
     for call in calls:
         yield f'OPERATION({call.name}, "MPI_{call.name}", "{call.role}", "{call.mode}")'
-    for role, names in OTHER_OPERATIONS.items():
-        for name in names.split():
-            yield f'OPERATION({name}, "{name}", "{role}", "blocking")'
+    for mode, table in (("blocking", OTHER_OPERATIONS), ("nonblocking", TORCH_OPERATIONS)):
+        for role, names in table.items():
+            for name in names.split():
+                yield f'OPERATION({name}, "{name}", "{role}", "{mode}")'
 
 
 def main(table: str, output: str) -> None:

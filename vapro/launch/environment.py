@@ -6,11 +6,12 @@ import os
 import re
 from pathlib import Path
 
+import vapro_collectors
 from vapro_collectors import installed_file
 
 from ..errors import InputError
 
-VARIABLES = ("LD_PRELOAD", "VAPRO_DIR")
+VARIABLES = ("LD_PRELOAD", "VAPRO_DIR", "VAPRO_PACKAGE")
 SETTINGS = ("VAPRO_BUDGET_MB", "VAPRO_CLOCK", "VAPRO_COUNTERS")
 
 
@@ -67,4 +68,7 @@ def job_environment(folder: Path, library: str) -> dict[str, str]:
     environment = original_environment()
     environment["LD_PRELOAD"] = with_library(environment.get("LD_PRELOAD", ""), library)
     environment["VAPRO_DIR"] = str(folder)
+    package = os.path.dirname(os.path.realpath(vapro_collectors.__file__))
+    if package != os.path.dirname(os.path.realpath(library)):  # an editable install
+        environment["VAPRO_PACKAGE"] = package
     return environment

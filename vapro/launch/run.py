@@ -78,11 +78,11 @@ def _explain_silence(folder: Path, command: list[str], status: int) -> None:
             f"{static} is linked statically, so nothing can be loaded into it; link it dynamically"
         )
     elif status:
-        reason = "it failed before any process had started MPI"
+        reason = "it failed before any process had started MPI or torch.distributed"
     else:
         reason = (
-            "no process called MPI through a shared library or marked a section. If the ranks "
-            "ran in containers or on other hosts, start each with `vapro exec`"
+            "no process called MPI through a shared library, ran a torch model or marked a "
+            "section. If the ranks ran in containers or on other hosts, start each with `vapro exec`"
         )
     (folder / UNRECORDED).write_text(reason, errors="replace")
 

@@ -45,9 +45,15 @@ class RankFile:
     facts: dict[str, Any] = field(default_factory=dict)
     sites: dict[int, dict[str, Any]] = field(default_factory=dict)
     objects: dict[int, dict[str, Any]] = field(default_factory=dict)
+    serves: dict[int, int] = field(default_factory=dict)
     heartbeat: dict[str, Any] = field(default_factory=dict)
     pieces: dict[int, list[Piece]] = field(default_factory=dict)
     length: int = 0  # of the part that could be read
+
+    def has(self, name: str) -> bool:
+        return any(
+            t["name"] == name and n in self.pieces for n, t in enumerate(self.facts["tables"])
+        )
 
     def table(self, name: str) -> tuple[list[Piece], dict[str, Array]]:
         """A table's chunks in order of thread, and their columns joined."""
@@ -130,6 +136,8 @@ def read_rank_file(path: Path) -> RankFile:
                 file.sites[note["site"]] = note
             elif "object" in note:
                 file.objects[note["object"]] = note
+            elif "serves" in note:
+                file.serves[note["thread"]] = note["serves"]
             else:
                 file.facts |= note
         elif kind == TABLE:

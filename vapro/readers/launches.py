@@ -15,6 +15,7 @@ class Process:
     size: int
     identity: tuple[object, ...]  # equal for copies of one file
     launch_key: str  # what the launcher said, if anything
+    restart: str  # torchrun's count, which each host keeps for itself
     program: str
     clock: str
     unix_lead_ns: int
@@ -26,6 +27,7 @@ class Process:
 @dataclass
 class Launch:
     processes: dict[int, Process] = field(default_factory=dict)
+    restarts: dict[str, str] = field(default_factory=dict)
 
     @property
     def first(self) -> Process:
@@ -34,6 +36,14 @@ class Launch:
     @property
     def seconds(self) -> float:
         return max(each.end_ns - each.start_ns for each in self.processes.values()) / 1e9
+
+    def has_room_for(self, process: Process) -> bool:
+        return process.rank not in self.processes and (
+            self.restarts.get(process.clock, process.restart) == process.restart
+        )
+
+    def add(self, process: Process) -> None:
+        self.processes[process.rank], self.restarts[process.clock] = process, process.restart
 
     def __str__(self) -> str:
         return f"{self.first.program}, {self.first.size} ranks, {self.seconds:.1f} s"
@@ -45,7 +55,7 @@ def find_launches(processes: list[Process]) -> list[Launch]:
     launches: dict[tuple[str, int], list[Launch]] = {}
     for process in sorted(unique.values(), key=lambda process: process.start_ns):
         alike = launches.setdefault((process.launch_key, process.size), [])
-        vacant = [launch for launch in alike if process.rank not in launch.processes]
+        vacant = [launch for launch in alike if launch.has_room_for(process)]
         if not vacant:
             vacant.append(Launch())
             alike += vacant
@@ -54,7 +64,7 @@ def find_launches(processes: list[Process]) -> list[Launch]:
             member = next(iter(launch.processes.values()), process)
             return abs(member.start_ns - process.start_ns) + abs(member.end_ns - process.end_ns)
 
-        min(vacant, key=distance).processes[process.rank] = process
+        min(vacant, key=distance).add(process)
     found = [launch for alike in launches.values() for launch in alike]
     return sorted(found, key=lambda launch: launch.first.start_ns)
 

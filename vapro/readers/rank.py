@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,18 +13,22 @@ from vapro_analysis.columns import Array, latest, run_starts
 from vapro_analysis.job import Events, Kind, Rank, Site
 
 from .chunks import Piece, RankFile
+from .device import post_on_arrival, retime
 from .links import find_links
+from .phases import Phases, Rows, take
 
 KINDS = {
     "init": Kind.START,
     "finalize": Kind.FINISH,
     "abort": Kind.FINISH,
     "mark": Kind.MARK,
+    "phase": Kind.MARK,
     "io": Kind.FILE,
     "shared_io": Kind.FILE,
     "start": Kind.LOCAL,
 }
-DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "environment")
+LOGS = ("pauses", "workers", "gpu")
+DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment")
 
 
 @dataclass
@@ -33,6 +38,7 @@ class Catalogue:
     describe: Callable[[str, dict[str, Any]], Site]
     sites: dict[Site, int] = field(default_factory=lambda: {Site("(not recorded)"): 0})
     paths: dict[str, int] = field(default_factory=dict)
+    phases: Counter[str] = field(default_factory=Counter)  # seconds, summed over the ranks
 
     def site(self, operation: str, note: dict[str, Any]) -> int:
         return self.sites.setdefault(self.describe(operation, note), len(self.sites))
@@ -122,34 +128,57 @@ def _samples(file: RankFile, clock: Clock, start: float) -> dict[str, Array]:
     return samples
 
 
-def _gauges(file: RankFile, clock: Clock, start: float) -> dict[str, Array]:
-    pieces, columns = file.table("host")
-    return _in_seconds(columns) | {"time": clock.seconds(_times(pieces, columns["time"]), start)}
+def _log(file: RankFile, name: str, clock: Clock, start: float) -> dict[str, Array]:
+    pieces, columns = file.table(name)
+    ticks = _times(pieces, columns["time"])
+    log = _in_seconds(columns) | {"time": clock.seconds(ticks, start), "ticks": ticks}
+    if name == "gpu":
+        log["allocator_retries"] = np.diff(log["allocator_retries"], prepend=0)
+    return take(log, np.argsort(ticks, kind="stable"))
+
+
+def _decode(file: RankFile, clock: Clock, start: float) -> Rows:
+    """All rows, by thread and time."""
+    pieces, rows = file.table("calls")
+    end = _times(pieces, rows.pop("gap") + rows["duration"])
+    begin = end - rows.pop("duration")
+    rows["start"], rows["end"] = clock.seconds(begin, start), clock.seconds(end, start)
+    rows["thread"], rows["after_loss"] = _each_row(pieces, "thread"), _after_loss(pieces)
+    if file.serves:
+        # Autograd's threads run a backward pass while the thread that asked for it sleeps.
+        served = _lookup(file.serves, rows["thread"], -1)
+        rows["thread"] = np.where(served < 0, rows["thread"], served)
+        order = np.lexsort((begin, rows["thread"]))
+        rows, begin, end = take(rows, order), begin[order], end[order]
+    if file.has("device") or file.serves:
+        retime(rows, _log(file, "device", clock, start), (begin, end))
+    return rows
 
 
 def _rows(
     file: RankFile, clock: Clock, start: float, keep: Callable[[Array], Array] | None
-) -> dict[str, Array]:
-    pieces, rows = file.table("calls")
-    end = _times(pieces, rows.pop("gap") + rows["duration"])
-    rows["start"] = clock.seconds(end - rows.pop("duration"), start)
-    rows["end"] = clock.seconds(end, start)
-    rows["thread"] = _each_row(pieces, "thread")
-    after_loss = _after_loss(pieces)
+) -> Rows:
+    rows, operations = _decode(file, clock, start), file.facts["operations"]
+    after_loss = rows.pop("after_loss")
     call = latest((rows["site"] > 0) | after_loss | run_starts(rows["thread"]))
     site_ops = {number: note["op"] for number, note in file.sites.items()}
     rows["op"] = _lookup(site_ops, rows["site"][call], -1)
+    kinds = [
+        KINDS.get(role, Kind.BLOCKING if mode == "blocking" else Kind.LOCAL)
+        for _, role, mode in operations
+    ]
+    rows["kind"] = kind = np.array(kinds, np.int8)[rows["op"]]
+    kind[(rows["count"] > 0) & (kind != Kind.FILE)] = Kind.POLL
+    rows["work"] = np.where(kind == Kind.POLL, 0.0, rows["bytes"])
+    marks = kind == Kind.MARK
+    rows["work"][marks] = rows["bytes"][marks].astype(np.uint32).view(np.float32)
+    rows["step"] = np.full(len(kind), np.nan, np.float32)
     kept = rows["op"] >= 0
     if keep is not None:
-        lasting = np.array(
-            [
-                KINDS.get(role) in (Kind.START, Kind.FINISH) or mode == "persistent"
-                for _, role, mode in file.facts["operations"]
-            ]
-        )
-        kept &= keep(rows["start"][call]) | lasting[rows["op"]]
+        persistent = np.array([mode == "persistent" for _, _, mode in operations])[rows["op"]]
+        kept &= keep(rows["start"][call]) | persistent | np.isin(kind, (Kind.START, Kind.FINISH))
     rows["holes"] = np.cumsum(after_loss | ~kept)
-    return rows if kept.all() else {name: column[kept] for name, column in rows.items()}
+    return rows if kept.all() else take(rows, kept)
 
 
 def _make_holes(events: Events, holes: Array, ends: Array) -> None:
@@ -164,14 +193,6 @@ def _events(file: RankFile, rows: dict[str, Array], catalogue: Catalogue) -> Eve
     is_call = rows["site"] > 0
     calls = np.flatnonzero(is_call)
     call = {name: column[calls] for name, column in rows.items()}
-    kinds = [
-        KINDS.get(role, Kind.BLOCKING if mode == "blocking" else Kind.LOCAL)
-        for _, role, mode in operations
-    ]
-    kind = np.array(kinds, np.int8)[call["op"]]
-    kind[(call["count"] > 0) & (kind != Kind.FILE)] = Kind.POLL
-    work = np.where(kind == Kind.POLL, 0.0, call["bytes"])
-    work[kind == Kind.MARK] = call["bytes"][kind == Kind.MARK].astype(np.uint32).view(np.float32)
     sites = {n: catalogue.site(operations[note["op"]][0], note) for n, note in file.sites.items()}
     paths = {number: catalogue.path(note) for number, note in file.objects.items()}
 
@@ -183,11 +204,13 @@ def _events(file: RankFile, rows: dict[str, Array], catalogue: Catalogue) -> Eve
         call["start"],
         call["end"],
         _lookup(sites, call["site"], 0),
-        kind,
-        work,
-        np.maximum(call["count"], 1),
+        call["kind"],
+        call["work"],
+        np.where(call["count"] < 0, 0, np.maximum(call["count"], 1)),
         _lookup(paths, call["object"], -1),
-        np.full(len(calls), np.nan, np.float32),
+        call["step"],
+        (call["peer"] * (call["kind"] == Kind.MARK)).astype(np.uint32),
+        call.get("lag", np.zeros(len(calls))).astype(np.float32),
     )
     if follows_hole.any():
         events = events.take(np.repeat(np.arange(len(calls)), 1 + follows_hole))
@@ -202,7 +225,16 @@ def read_rank(
     """`start` is the job's time when this recording began. `keep` selects calls by their time."""
     clock, facts = Clock(file), file.facts
     rows = _rows(file, clock, start, keep)
+    drivers: tuple[int, ...] = ()
+    if "torch" in facts and len(rows["site"]):
+        phases = Phases(file)
+        rows = phases.with_steps(phases.with_spans(rows))
+        drivers = phases.drivers(rows)
+        catalogue.phases.update(phases.times(rows))
     events = _events(file, rows, catalogue)
+    links = find_links(rows, facts["operations"], file.objects)
+    if "arrival" in rows:
+        post_on_arrival(links, rows, events.start, events.thread)
     marked = sum(piece.lost_rows for piece in file.pieces.get(0, []))
     if len(events) and file.heartbeat.get("dropped_rows", 0) > marked:
         # The end of the timeline was dropped, and the job went on until the last heartbeat.
@@ -214,10 +246,13 @@ def read_rank(
         str(facts["host"]),
         clock_name(file),
         events,
-        find_links(rows, facts["operations"], file.objects),
+        links,
         _samples(file, clock, start),
-        _gauges(file, clock, start),
+        _log(file, "host", clock, start),
         {name: facts[name] for name in DETAILS if name in facts},
+        {name: _log(file, name, clock, start) for name in LOGS if file.has(name)},
+        drivers,
+        str(facts.get("gpu", "GPU")) if file.has("device") else None,
     )
 
 

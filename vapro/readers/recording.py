@@ -31,6 +31,9 @@ MAX_RANKS = 1 << 24
 # Folded polls are too brief to time in the job. benchmarks/overhead.py finds about this on a
 # quiet core.
 FOLDED_POLL_NS = 8
+# The Python collector does not time itself. benchmarks/pytorch.py finds about these; each
+# collective has one wait.
+PYTHON_NS = {"wait": 20_000, "phase_end": 30_000}
 POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
 
 
@@ -68,12 +71,15 @@ def _process(file: RankFile) -> Process:
     rank, size = int(facts["world_rank"]), int(facts["world_size"])
     if not 0 <= rank < size <= MAX_RANKS:
         raise ValueError(f"rank {rank} of {size}")
+    launch = dict(facts["launch"])
+    restart = launch.pop("TORCHELASTIC_RESTART_COUNT", None)
     return Process(
         file.path,
         rank,
         size,
         (clock_name(file), int(facts["process"]), clock.start_ns),
-        json.dumps([facts["launch"], facts["environment"].get("SLURM_JOB_ID")]),
+        json.dumps([launch, facts["environment"].get("SLURM_JOB_ID")]),
+        str(restart),
         str(facts["program"]),
         clock_name(file),
         clock.unix_lead_ns,
@@ -116,8 +122,11 @@ def _counts(file: RankFile, rank: Rank, catalogue: Catalogue) -> Counter[str]:
     seen: Counter[str] = Counter()
     for site, total in zip(catalogue.sites, totals, strict=True):
         seen[site.operation] += int(total)
-    marks = {name for name, role, _ in operations if role == "mark"}
-    return Counter({name: n for name, n in (counts | seen).items() if name not in marks})
+    counts |= seen
+    if "workers" in rank.logs:
+        counts += Counter(read=int(rank.logs["workers"]["reads"].sum()))
+    ours = {"wait", *(name for name, role, _ in operations if role in ("mark", "phase"))}
+    return Counter({name: n for name, n in counts.items() if name not in ours})
 
 
 def _overhead(file: RankFile, rows: int) -> float:
@@ -126,6 +135,7 @@ def _overhead(file: RankFile, rows: int) -> float:
     polls = sum(n for op, n in beat.get("counts", []) if POLLS.fullmatch(operations[op][0]))
     folded = min(polls, max(calls - rows - beat.get("dropped_rows", 0), 0))
     per_call = (calls - folded) * beat.get("call_ns", 0) + folded * FOLDED_POLL_NS
+    per_call += sum(n * PYTHON_NS.get(operations[op][0], 0) for op, n in beat.get("counts", []))
     return float(per_call + beat.get("upkeep_ns", 0) + beat.get("writer_ns", 0)) / 1e9
 
 
@@ -144,6 +154,8 @@ def _troubles(file: RankFile) -> Iterator[str]:
         )
     elif beat.get("dropped_rows"):
         yield "the disk could not keep up, so parts of the timeline were dropped; counts are exact"
+    for part, reason in file.facts.get("unrecorded", {}).items():
+        yield f"{part} are not fully recorded with this torch ({reason})"
     if beat.get("untimed_threads"):
         yield "more than 64 threads made calls at once; the rest were counted but not timed"
 
@@ -171,6 +183,7 @@ def _read_launch(launch: Launch, namer: Namer, job: Job) -> None:
             job.ranks.append(rank)
     job.sites, job.paths, job.calls = list(catalogue.sites), list(catalogue.paths), dict(calls)
     job.epoch = epoch_ns / 1e9
+    job.phases = {name: total / len(job.ranks) for name, total in catalogue.phases.items()}
     job.missing_ranks = sorted(set(range(launch.first.size)) - {r.number for r in job.ranks})
     job.warnings += [f"On {rank_list(ranks)}, {trouble}." for trouble, ranks in troubles.items()]
     if job.missing_ranks:

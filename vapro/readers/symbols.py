@@ -120,9 +120,11 @@ class Namer:
     def describe(self, operation: str, note: dict[str, Any]) -> Site:
         if "section" in note:
             return Site(operation, str(note["section"]))
-        if "file" in note:
+        if "function" in note:
             function = "" if note["function"] == "<module>" else str(note["function"])
-            return Site(operation, function, f"{os.path.basename(note['file'])}:{note['line']}")
+            line = f"{os.path.basename(note['file'])}:{note['line']}" if "file" in note else ""
+            via = f" via {note['via']}" if "via" in note else ""
+            return Site(operation, function, line + via, scripted=True)
         if "module" not in note:
             return Site(operation)
         function, line = self._names[_key(note)]

@@ -154,6 +154,8 @@ def read_table(frame: pd.DataFrame) -> Job:
         numbers("count", 1)[rows].astype(np.int64),
         np.full(len(rows), -1),
         numbers("step", np.nan)[rows],
+        np.zeros(len(rows), np.uint32),
+        np.zeros(len(rows), np.float32),
     )
     op, ops = _texts(table, "op", "")
     given = np.array([bool(each) for each in ops])[op]

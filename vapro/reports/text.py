@@ -27,6 +27,8 @@ SHADES = {True: "·░▒▓█", False: ".-+*#"}
 CAUSES = {
     "cpu_contention": "CPU contention",
     "cpu_throttling": "CPU throttling",
+    "gc": "garbage collection",
+    "gpu": "slow GPU",
     "unknown": "cause unknown",
 }
 
@@ -57,12 +59,19 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     facts = f"{ranks}, {result.coverage:.0%} of the time judged"
     if job.overhead_s is not None:
         facts += f", recording cost about {job.overhead_s / wall:.2%}"
-    return [*lines, (facts + ".", "dim")]
+    lines.append((facts + ".", "dim"))
+    if job.phases:
+        ordered = sorted(job.phases.items(), key=lambda item: -item[1])
+        shares = ", ".join(f"{name} {s / wall:.0%}" for name, s in ordered if s >= wall / 200)
+        lines += _wrapped(f"A rank's time: {shares}.", width, "dim") if shares else []
+    return lines
 
 
 def _finding(number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
     who = rank_list(finding.ranks)
-    if finding.hosts:
+    if len(finding.devices) == 1:
+        who += f" on {finding.devices[0]}"
+    elif finding.hosts:
         who += (
             f" on {finding.hosts[0]}"
             if not finding.hosts[1:]

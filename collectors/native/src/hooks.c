@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "bridge.h"
 #include "mpi_abi.h"
 #include "trampolines.h"
 
@@ -216,6 +217,7 @@ void before_dlopen(void) { library_opened = true; }
 
 function before_dlsym(void *handle, const char *name) {
     refresh();
+    if (enabled && name) bridge_watch(name);
     if (!enabled || !abi.name || handle == RTLD_DEFAULT || handle == RTLD_NEXT) return NULL;
     /* Julia and ctypes reach MPI through dlsym alone. */
     struct hook *hook = name && is_mpi_name(name) ? *index_slot(name) : NULL;

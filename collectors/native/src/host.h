@@ -7,8 +7,10 @@
 #define HOST_COLUMNS(X)                                                                            \
     X(time)                                                                                        \
     X(throttled_ns)                                                                                \
-    X(steal_ns) X(cpu_pressure_ns) X(io_pressure_ns) X(memory_pressure_ns) X(process_cpu_ns)       \
-        X(frequency_khz) X(threads) X(allowed_cpus)
+    X(steal_ns)                                                                                    \
+    X(cpu_pressure_ns)                                                                             \
+    X(io_pressure_ns) X(memory_pressure_ns) X(process_cpu_ns) X(frequency_khz) X(threads)          \
+        X(allowed_cpus)
 
 enum {
 #define X(name) HOST_##name,

@@ -58,7 +58,7 @@ static const char *const variables[] = {"OMP_NUM_THREADS",
 
 /* What tells one launch from the next, where the launcher says. */
 static const char *const launch_variables[] = {"PMIX_NAMESPACE", "PMI_KVSNAME", "SLURM_STEP_ID",
-                                               "TORCHELASTIC_RESTART_COUNT"};
+                                               "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"};
 
 static const struct {
     const char *name, *role, *mode;

@@ -106,14 +106,15 @@ __attribute__((constructor)) static void on_load(void) {
     errno = saved;
 }
 
-__attribute__((destructor)) static void on_unload(void) {
+__attribute__((destructor)) void process_finish(void) {
+    allowed = false;
     /* A child of vfork or clone gets here without the fork handler. */
     if (!recording || getpid() != owner) return;
     if (!local.busy && local.thread && local.thread->fold.row.count) {
         local.busy = true;
         fold_close(local.thread, now());
     }
-    recording = allowed = false;
+    recording = false;
     writer_finish();
 }
 

@@ -1,5 +1,5 @@
-/* When a process starts and stops recording. Until it proves to be a rank, by starting MPI or
- * marking a section, it gets no thread, no file and no IO hook. */
+/* When a process starts and stops recording. Until it proves to be a rank, by starting MPI,
+ * running a model or marking a section, it gets no thread, no file and no IO hook. */
 #pragma once
 
 #include "common.h"
@@ -9,5 +9,7 @@ bool process_may_record(void);
 bool process_start(int rank, int size, const char *abi_name, const char *mpi_version);
 /* The same, for a process without MPI, whose rank comes from its launcher. */
 bool process_start_plain(void);
+/* Ends the recording, or rules one out. */
+void process_finish(void);
 /* Says once why this process cannot be recorded. */
 void process_decline(const char *reason);

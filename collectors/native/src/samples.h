@@ -9,8 +9,10 @@
 #define SAMPLE_COLUMNS(X)                                                                          \
     X(time)                                                                                        \
     X(cpu_ns)                                                                                      \
-    X(system_ns) X(runqueue_ns) X(minor_faults) X(major_faults) X(voluntary_switches)              \
-        X(involuntary_switches) X(cpu) X(probe_ns)
+    X(system_ns)                                                                                   \
+    X(runqueue_ns)                                                                                 \
+    X(minor_faults) X(major_faults) X(voluntary_switches) X(involuntary_switches) X(cpu)           \
+        X(probe_ns)
 
 enum {
 #define X(name) SAMPLE_##name,

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "hooks.h"
@@ -102,6 +103,13 @@ uint32_t site_search(enum operation op, void *from) {
         if (at && !(number = known(site_key(op, (word)at)))) number = define_python(op, at);
     }
     return number < SITE_PYTHON ? number : native_site(op, NULL);
+}
+
+uint32_t site_of_fields(enum operation op, const char *fields) {
+    size_t length = strlen(fields);
+    begin_definition();
+    if (length < place.size) note_format(&place, "%s", fields);
+    return end_definition(op, site_key(op, mix(hash_text(fields, length), 0) >> 12), 0);
 }
 
 uint32_t site_of_section(enum operation op, const char *name, size_t length) {

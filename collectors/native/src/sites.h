@@ -19,6 +19,8 @@ extern struct site_slot site_slots[1 << SITE_BITS];
 extern __thread void *fortran_caller;
 
 uint32_t site_search(enum operation op, void *from);
+/* A site that the Python collector describes, as JSON fields. */
+uint32_t site_of_fields(enum operation op, const char *fields);
 uint32_t site_of_section(enum operation op, const char *name, size_t length);
 
 INLINE uint64_t site_key(enum operation op, word place) { return place ^ (uint64_t)(op + 1) << 52; }

@@ -30,6 +30,16 @@ struct column_header {
 
 #define MAX_COLUMN_BYTES(rows) (sizeof(struct column_header) + 8 * ((rows) + 1))
 
+#define X(name) ",\"" #name "\""
+static const struct {
+    const char *name, *columns;
+} python_tables[] = {
+    {"pauses", "\"time\"" X(duration_ns) X(generation)},
+    {"workers", "\"time\"" X(batches) X(fetch_ns) X(cpu_ns) X(reads) X(read_bytes)},
+    {"device", "\"time\"" X(delay_ns) X(aside)},
+    {"gpu", "\"time\"" X(clock_mhz) X(temperature_c) X(throttle_reasons) X(allocator_retries)},
+};
+
 static uint64_t column[RING_ROWS];
 
 static uint8_t width_of(uint64_t value) {
@@ -169,24 +179,43 @@ void table_add_samples(struct thread *t) {
     release(sampler->tail, head);
 }
 
-void table_add_row(enum table table, const uint64_t *values, size_t count) {
-    struct table_header header = {table, (uint16_t)count, 0, 1, 0, values[0]};
+static void add_rows(uint16_t table, const uint64_t *values, uint16_t width, uint32_t count) {
+    struct table_header header = {table, width, 0, count, 0, values[0]};
     uint8_t *payload = open_table(header, &(uint64_t){0});
     if (!payload) return;
     uint8_t *out = payload + sizeof header;
-    for (size_t field = 0; field < count; field++) {
-        *column = field ? values[field] : 0;
-        out = put_column(out, 1);
+    PUT(i ? elapsed(values[(i - 1) * width], values[i * width]) : 0);
+    for (size_t field = 1; field < width; field++) {
+        PUT(values[i * width + field]);
     }
     queue_commit((size_t)(out - payload), CHUNK_TABLE);
 }
 
+void table_add_row(enum table table, const uint64_t *values, size_t count) {
+    add_rows(table, values, (uint16_t)count, 1);
+}
+
+void table_add_python_rows(const char *name, const uint64_t *values, size_t count) {
+    for (size_t table = 0; table < LENGTH(python_tables); table++) {
+        if (strcmp(name, python_tables[table].name)) continue;
+        uint16_t width = 1;
+        for (const char *c = python_tables[table].columns; *c; c++) width += *c == ',';
+        for (size_t left = count / width, rows; left; left -= rows, values += rows * width) {
+            rows = left < RING_ROWS ? left : RING_ROWS;
+            add_rows((uint16_t)(FIRST_PYTHON_TABLE + table), values, width, (uint32_t)rows);
+        }
+    }
+}
+
 void tables_describe(struct note *note) {
-#define X(name) ",\"" #name "\""
     note_format(note, ",\"tables\":[{\"name\":\"calls\",\"columns\":[%s]}", &(CALL_COLUMNS(X))[1]);
     note_format(note, ",{\"name\":\"samples\",\"columns\":[%s", &(SAMPLE_COLUMNS(X))[1]);
     for (int i = 0; i < counter_count; i++) note_format(note, ",\"%s\"", counter_names[i]);
     note_format(note,
                 "]},{\"name\":\"clock\",\"columns\":[\"time\",\"monotonic_ns\",\"realtime_ns\"]}");
-    note_format(note, ",{\"name\":\"host\",\"columns\":[%s]}]", &(HOST_COLUMNS(X))[1]);
+    note_format(note, ",{\"name\":\"host\",\"columns\":[%s]}", &(HOST_COLUMNS(X))[1]);
+    for (size_t i = 0; i < LENGTH(python_tables); i++)
+        note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,
+                    python_tables[i].columns);
+    note_format(note, "]");
 }

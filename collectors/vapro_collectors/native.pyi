@@ -1,0 +1,43 @@
+"""The recorder's functions, which native/src/bridge.c supplies inside a job.
+
+Times are ticks. Until `join` succeeds, the others do nothing and return 0.
+"""
+
+def join(rank: int, size: int, /) -> int:
+    """Start recording, or correct the rank. With size 0, the launcher says."""
+
+def resign() -> int:
+    """End the recording, or rule one out."""
+
+def site(operation: bytes, fields: bytes, /) -> int: ...
+def define(fields: bytes, /) -> int:
+    """Number an object."""
+
+def describe(fields: bytes, /) -> int:
+    """Add a note about the process."""
+
+def thread() -> int: ...
+def ticks() -> int: ...
+def begin(site: int, group: int, peer: int, tag: int, /) -> int:
+    """Open a call, and return its start."""
+
+def end(
+    site: int,
+    group: int,
+    peer: int,
+    tag: int,
+    start: int,
+    size: int,
+    request: int,
+    instant: int = 0,
+    /,
+) -> int:
+    """Record a call, and return its end. An `instant` one ends at its start, by default now."""
+
+def cancel() -> int:
+    """Close a call without recording it."""
+
+def also(end: int, request: int, /) -> int:
+    """Add a request to the call that has just ended."""
+
+def rows(table: bytes, values: bytes, count: int, /) -> int: ...

@@ -1,0 +1,45 @@
+"""Marks the time that a rank spends on checkpoints."""
+
+from __future__ import annotations
+
+import functools
+from concurrent.futures import Future
+from typing import Any
+
+from .compiler import passes_through
+from .phases import Phase, timed
+
+
+def _checkpoint(function: Any, label: str = "checkpoint") -> Any:
+    def name(phase: Phase, *_: Any) -> None:
+        phase.label = label
+
+    return timed("checkpoint", function, name)
+
+
+def patch_save(module: Any) -> None:
+    module.save = _checkpoint(module.save)
+
+
+def patch_safetensors(module: Any) -> None:
+    module.save_file = _checkpoint(module.save_file)
+
+
+def patch_distributed(module: Any) -> None:
+    module.save = _checkpoint(module.save)
+    stage = _checkpoint(module.async_save, "checkpoint, staging")
+
+    class CheckpointFuture(Future):  # type: ignore[type-arg]
+        result = _checkpoint(Future.result, "checkpoint, waiting for the last one")
+
+    @functools.wraps(stage)
+    @passes_through
+    def async_save(*args: Any, **kwargs: Any) -> Any:
+        response = stage(*args, **kwargs)
+        for part in ("staging_completion", "upload_completion"):
+            future = getattr(response, part, response)
+            if type(future) is Future:
+                future.__class__ = CheckpointFuture
+        return response
+
+    module.async_save = async_save

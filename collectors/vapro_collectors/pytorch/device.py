@@ -1,0 +1,117 @@
+"""Finds when a GPU reached each mark, which the host passes long before.
+
+Events come from a pool and are read once they report that they are done, so nothing here waits
+for the device.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+
+from .. import native
+from . import sensors
+from .buffers import tables
+from .safety import fields, give_up
+
+MAX_UNREAD = 8192
+MAX_DEFERRED = 1024
+# How fast the device's clock may run ahead of the host's. Crystals differ by less.
+DRIFT = 50e-6
+
+_broken = False
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.main = torch.cuda.current_stream(index)
+        # By stream: requests that it has waited for, and the main stream has not.
+        self.deferred: dict[int, list[Any]] = {}
+        self._pool: list[Any] = []
+        self._unread: deque[tuple[Any, int, int, bool]] = deque()
+        self._previous: Any = None
+        self._reached = 0.0  # when the device reached the previous event, on the host's clock
+
+    def identify(self, stream: Any = None) -> int:
+        return int((stream or torch.cuda.current_stream(self.index)).stream_id)
+
+    def is_capturing(self) -> bool:
+        # Asking about the current device would open a context on it, if it is not ours.
+        if torch.cuda.current_device() == self.index:
+            return bool(torch.cuda.is_current_stream_capturing())
+        with torch.cuda.device(self.index):
+            return bool(torch.cuda.is_current_stream_capturing())
+
+    def _record(self, ticks: int, stream: Any, aside: bool) -> None:
+        if ticks and not _broken and len(self._unread) < MAX_UNREAD:
+            event = self._pool.pop() if self._pool else torch.cuda.Event(enable_timing=True)
+            launched = perf_counter_ns()
+            event.record(stream)
+            self._unread.append((event, ticks, launched, aside))
+
+    def mark(self, ticks: int, computes: bool = False) -> None:
+        """Mark the main stream, which is the one on which the model last computed."""
+        if computes:
+            self.main = torch.cuda.current_stream(self.index)
+        self._record(ticks, self.main, False)
+
+    def mark_post(self, ticks: int) -> None:
+        self._record(ticks, self.main, False)
+        stream = torch.cuda.current_stream(self.index)
+        if stream.stream_id != self.main.stream_id:
+            self._record(ticks, stream, True)
+
+    def defer(self, requests: list[Any], stream: Any = None) -> bool:
+        """Whether it is a side stream that waits for the requests, so that the rank does not."""
+        waiter = self.identify(stream)
+        if waiter == self.main.stream_id:
+            return False
+        self.deferred[waiter] = self.deferred.get(waiter, [])[-MAX_DEFERRED:] + requests
+        return True
+
+    def read(self) -> None:
+        """Turn the events that are done into rows."""
+        global _broken
+        try:
+            while self._unread and not self.is_capturing() and self._unread[0][0].query():
+                event, ticks, launched, aside = self._unread.popleft()
+                if self._previous is not None:
+                    elapsed = self._previous.elapsed_time(event) * 1e6
+                    self._reached += elapsed * (1 - DRIFT)
+                    self._pool.append(self._previous)
+                # The device reaches an event after its launch, and at once if it is idle. So the
+                # two clocks meet whenever the program waits for the device.
+                self._previous, self._reached = event, max(self._reached, launched)
+                tables["device"].append((ticks, int(self._reached - launched), aside))
+        except Exception as error:
+            _broken = True
+            self._unread.clear()
+            give_up("GPU times", error)
+
+
+def find() -> Device | None:
+    """The GPU that holds most of the program's memory. Never opens a context on one."""
+    global _broken
+    if _broken or not torch.cuda.is_initialized():
+        return None
+    try:
+        held = [torch.cuda.memory_reserved(each) for each in range(torch.cuda.device_count())]
+        if not any(held):
+            return None
+        index = held.index(max(held))
+        properties = torch.cuda.get_device_properties(index)
+        uuid = f"GPU-{properties.uuid}" if hasattr(properties, "uuid") else ""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        number = visible[index] if visible[index:] and visible[index].isdigit() else str(index)
+        number = sensors.watch(index, uuid) or number
+        native.describe(fields(gpu=f"GPU {number} ({properties.name})", gpu_uuid=uuid)[1:])
+        return Device(index)
+    except Exception as error:
+        _broken = True
+        give_up("GPU times", error)
+        return None

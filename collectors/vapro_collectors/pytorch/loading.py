@@ -1,0 +1,161 @@
+"""Marks the wait for each batch, and gathers what a loader's workers did for their rank."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import socket
+import struct
+import time
+from typing import Any
+
+import torch
+
+from .. import native
+from . import phases, state
+from .buffers import tables
+from .compiler import passes_through
+from .phases import Phase
+from .safety import give_up
+from .shapes import measure
+
+# Batches, time fetching, CPU time, read calls and bytes read.
+SUMMARY = struct.Struct("5Q")
+
+_mailbox: socket.socket | None = None
+# In a worker: its rank's address, and what has not been sent there yet.
+_rank_address = ""
+_unsent = [0] * 5
+
+
+def _address(pid: int) -> str:
+    return f"\0vapro-{os.stat('/proc/self/ns/pid').st_ino}-{pid}"
+
+
+def _new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+
+
+def _collect() -> None:
+    with contextlib.suppress(OSError, struct.error):
+        for _ in range(256 if _mailbox else 0):
+            summary = SUMMARY.unpack(_mailbox.recv(SUMMARY.size))  # type: ignore[union-attr]
+            tables["workers"].append((native.ticks(), *summary))
+
+
+def _close_mailbox() -> None:
+    _collect()
+    if _mailbox:
+        _mailbox.close()
+
+
+def _new_epoch(phase: Phase, args: tuple[Any, ...], _: Any) -> None:
+    global _mailbox
+    phase.label = "input, new epoch"
+    if _mailbox is None and getattr(args[0], "num_workers", 0):
+        # Workers come and go with the epochs, and a file for each would soon be thousands.
+        with contextlib.suppress(OSError):
+            _mailbox = _new_socket()
+            state.at_finish.append(_close_mailbox)
+            _mailbox.bind(_address(os.getpid()))
+
+
+def _batch(phase: Phase, iterator: Any) -> None:
+    if not getattr(iterator, "_num_yielded", 1):
+        phase.label = "input, first batch"
+
+
+def _delivered(phase: Phase, iterator: Any, batch: Any) -> None:
+    try:
+        if getattr(iterator, "_num_workers", 0):
+            _collect()
+        else:
+            phase.work = measure(batch)[0]
+    except Exception as error:
+        give_up("input waits", error)
+
+
+def patch_loaders(module: Any) -> None:
+    function = module._BaseDataLoaderIter.__next__
+
+    @functools.wraps(function)
+    @passes_through
+    def next_batch(self: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or state.thread.phase is not None:
+            return function(self)
+        phase = phases.begin("input", _batch, self)
+        try:
+            batch = function(self)
+            if phase:
+                _delivered(phase, self, batch)
+            return batch
+        except StopIteration:
+            if phase:
+                phase.label = "input, end of epoch"
+                _collect()
+            raise
+        finally:
+            phases.end(phase)
+
+    module._BaseDataLoaderIter.__next__ = next_batch
+    module.DataLoader.__iter__ = phases.timed("input", module.DataLoader.__iter__, _new_epoch)
+
+
+def _become_worker() -> None:
+    global _rank_address
+    state.excuse()
+    native.resign()
+    with contextlib.suppress(AttributeError, OSError):
+        _rank_address = _address(__import__("multiprocessing").parent_process().pid)
+
+
+def patch_workers(module: Any) -> None:
+    function = module._worker_loop
+
+    @functools.wraps(function)
+    @passes_through
+    def worker_loop(*args: Any, **kwargs: Any) -> Any:
+        _become_worker()
+        return function(*args, **kwargs)
+
+    module._worker_loop = worker_loop
+
+
+def _totals(after_own_read: bool) -> tuple[int, ...]:
+    reads = size = 0
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        with open("/proc/thread-self/io", "rb", buffering=0) as file:
+            text = file.read(512)
+        words = text.split()
+        size, reads = int(words[1]) + len(text) * after_own_read, int(words[5]) + after_own_read
+    return after_own_read ^ 1, time.perf_counter_ns(), time.thread_time_ns(), reads, size
+
+
+def _report(before: tuple[int, ...]) -> None:
+    for field, total in enumerate(_totals(False)):
+        _unsent[field] += max(total - before[field], 0)
+    # While the rank's mailbox is full, summaries add up here.
+    with contextlib.suppress(OSError), _new_socket() as sender:
+        sender.sendto(SUMMARY.pack(*_unsent), _rank_address)
+        _unsent[:] = [0] * len(_unsent)
+
+
+def _reported(function: Any) -> Any:
+    @functools.wraps(function)
+    @passes_through
+    def fetch(*args: Any, **kwargs: Any) -> Any:
+        if not _rank_address:
+            return function(*args, **kwargs)
+        before = _totals(True)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _report(before)
+
+    return fetch
+
+
+def patch_fetchers(module: Any) -> None:
+    for fetcher in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
+        fetcher.fetch = _reported(fetcher.fetch)
