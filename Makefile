@@ -4,7 +4,7 @@ PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
 
-.PHONY: demo test lint sanitize benchmark clean
+.PHONY: demo test lint sanitize gpu-check benchmark clean
 
 # mpi4py needs an MPI. Where it finds none, the mpich wheel supplies one.
 demo: $(VENV)/installed
@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 		&& command -v mpiexec >/dev/null || $(PIP) '.[demo,mpich]'
 	$(VENV)/bin/vapro demo
 
-test: $(VENV)/installed $(VENV)/test-tools build/mpi/mpich build/mpi/openmpi
+test: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch build/mpi/mpich build/mpi/openmpi
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/lint-tools
@@ -22,10 +22,15 @@ lint: $(VENV)/lint-tools
 	cmake -S . -B build/strict -DVAPRO_WERROR=ON
 	cmake --build build/strict --parallel 2
 
-sanitize: $(VENV)/installed $(VENV)/test-tools build/mpi/mpich build/mpi/openmpi
+sanitize: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch build/mpi/mpich build/mpi/openmpi
 	cmake -S . -B build/sanitized -DVAPRO_SANITIZE=ON
 	cmake --build build/sanitized --parallel 2
 	$(VENV)/bin/pytest tests/collector --sanitized=$(CURDIR)/build/sanitized/libvapro.so $(PYTEST_ARGS)
+
+# On a machine with one or more NVIDIA cards.
+gpu-check: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch
+	$(VENV)/bin/python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
+	$(VENV)/bin/pytest tests/pytorch/test_gpu.py $(PYTEST_ARGS)
 
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/overhead.py $(BENCHMARK_ARGS)
@@ -42,6 +47,10 @@ $(VENV)/installed: $(SOURCES) | $(VENV)/bin/python
 
 $(VENV)/%-tools: pyproject.toml | $(VENV)/bin/python
 	$(PIP) --config-settings=build-dir=build/wheel '.[$*]'
+	touch $@
+
+$(VENV)/torch: | $(VENV)/bin/python
+	$(PIP) torch==2.13.0 accelerate transformers
 	touch $@
 
 # Open MPI 5 and MPICH 5, apart from each other and from the system's. Tests skip without them.

@@ -1,6 +1,7 @@
 """Builds and launches the test programs with each MPI."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import re
@@ -33,6 +34,31 @@ MPIS = {
 
 def need(program, package):
     return shutil.which(program) or pytest.skip(f"install {package}")
+
+
+def need_module(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip(f"install {name} (make test)")
+
+
+def torchrun(script, *args, ranks=2, options=()):
+    need_module("torch")
+    launcher = [Path(sys.executable).with_name("torchrun"), "--standalone", *options]
+    return [*launcher, "--nproc-per-node", ranks, PROGRAMS / "pytorch" / script, *args]
+
+
+def recorded(command, env=None, status=0):
+    """Run a job under `vapro run`. Returns the process and the report."""
+    done = run([*VAPRO, "run", "-o", "run", "--", *command], env, status)
+    return done, report_of("run")
+
+
+def top_finding(report):
+    """The costliest finding that this machine's other tenants cannot have caused."""
+    neighbours = {"cpu_contention", "hypervisor_steal", "cpu_throttling"}
+    findings = [each for each in report["findings"] if each["cause"] not in neighbours]
+    assert findings, report
+    return findings[0]
 
 
 def need_namespaces():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job, Kind
+from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
 from .readers.recording import read_recording

@@ -73,7 +73,7 @@ def _from_collectives(
     apart = own != clock[links.post[leader]]
     link, leader = link[apart], leader[apart]
     pairs: Pairs = {}
-    errors = []
+    errors, on_device = [], timeline.on_device.any()
     for _, rows in each_group(label(clock[links.post[link]], clock[links.post[leader]])):
         rows = rows[np.argsort(events.end[links.done[link[rows]]])]
         mine, theirs = link[rows], leader[rows]
@@ -82,7 +82,8 @@ def _from_collectives(
         # A slow link also shifts the ends, so the line stands unless it breaks causality.
         too_early = offset.apply(time) < events.start[links.post[theirs]]
         too_late = offset.apply(events.start[links.post[mine]]) > their_end
-        if np.mean(too_early | too_late) > 0.01:
+        # On a GPU, a side stream may begin before the call that is recorded on the main one.
+        if np.mean(too_early | too_late) > 0.01 and not on_device:
             offset = Offset(time, median_filter(their_end - time, 5, mode="nearest"))
         errors.append(np.median(np.abs(offset.apply(time) - their_end)))
         pairs[int(clock[links.post[mine[0]]]), int(clock[links.post[theirs[0]]])] = offset

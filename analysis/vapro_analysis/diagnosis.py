@@ -99,6 +99,28 @@ class Witness:
         cores, counts = np.unique(self._column(regions, "cpu"), return_counts=True)
         return [int(core) for core in cores[counts >= 0.2 * counts.sum()]]
 
+    def own_threads(self, regions: list[Region]) -> float:
+        """The CPU time of the job's other threads and workers, on the same cores at the time."""
+        timeline, total = self.timeline, 0.0
+        window = np.array([min(r.starts[0] for r in regions), max(r.ends[-1] for r in regions)])
+        ranks = [timeline.rank_of(region.series.lane) for region in regions]
+        cores = {(rank.host, rank.details.get("affinity")) for rank in ranks}
+        for index, rank in enumerate(timeline.job.ranks):
+            if (rank.host, rank.details.get("affinity")) not in cores:
+                continue
+            if len(rank.gauges.get("process_cpu_s", ())) < 2:
+                continue
+            time = self.alignment.convert(index, rank.gauges["time"])
+            others = rank.gauges["process_cpu_s"].copy()
+            for lane in np.flatnonzero((timeline.lane_rank == index) & timeline.active):
+                if samples := self.absence.samples[lane]:
+                    others -= np.interp(time, samples["time"], np.cumsum(samples["cpu_s"]))
+            if workers := rank.logs.get("workers"):
+                done = self.alignment.convert(index, workers["time"])
+                others += np.interp(time, done, np.cumsum(workers["cpu_s"]))
+            total += max(float(np.diff(np.interp(window, time, others))[0]), 0)
+        return total
+
     def _queued(self, regions: list[Region], excess: float) -> Diagnosis:
         throttled = self._growth(regions, "throttled_s")
         if throttled >= 2 * thresholds.CAUSE_SHARE * excess:

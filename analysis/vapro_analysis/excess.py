@@ -17,6 +17,7 @@ from .columns import Array
 from .imbalance import find_surplus
 from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
 from .timeline import Timeline, interleave
+from .unseen import unseen_waiting
 from .waiting import Waiting
 from .workloads import Workloads, find_workloads
 
@@ -53,6 +54,7 @@ class Excess:
     rest: Array  # belongs to the piece's own channel
     surplus: Array
     exposed: Array  # transfer that normally overlaps another, and is no fault of its own
+    unseen: Array  # waiting for another rank, outside any call
     owner: Array  # the lane whose absence it is
     outliers: Array
     category: Array
@@ -97,7 +99,7 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     own_time = np.maximum(time - absent.sum(axis=1), 0)
     workloads = find_workloads(timeline, waiting, own_time)
     piece = workloads.piece
-    baseline, rest, surplus, exposed = np.zeros((4, 2 * len(events)))
+    baseline, rest, surplus, exposed, unseen = np.zeros((5, 2 * len(events)))
     lost = np.zeros_like(absent)
     outliers = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
     if len(piece):
@@ -105,6 +107,9 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
         outliers = normal.outliers
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
+        unseen[piece] = np.clip(over, 0, unseen_waiting(timeline, waiting)[piece])
+        over -= unseen[piece]
+        asleep = np.maximum(asleep - unseen, 0)
         # A piece that was off its core and still ended on time lost nothing.
         for reason in (PAUSED, QUEUED, STOLEN, BLOCKED):
             lost[piece, reason] = taken = np.clip(over, 0, absent[piece, reason])
@@ -117,5 +122,5 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
         surplus[piece] = find_surplus(timeline, workloads, normal.pooled)
     # The first three channels are numbered as the categories are.
     channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
-    columns = baseline, lost, rest, surplus, exposed, owner
+    columns = baseline, lost, rest, surplus, exposed, unseen, owner
     return Excess(workloads, *columns, outliers, category, channel.astype(np.int8))

@@ -167,6 +167,14 @@ def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     return fault.period is not None and end - start >= thresholds.THROUGHOUT * _run_of(fault)[1]
 
 
+def _is_helpers_share(fault: Fault, witness: Witness) -> bool:
+    """A rank makes way for the threads that move its data."""
+    if (fault.kind, fault.channel) != ("degradation", Channel.QUEUED):
+        return False
+    small = fault.size < thresholds.HELPER_LOAD
+    return small and witness.own_threads(fault.regions) >= fault.excess
+
+
 def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> list[Fault]:
     """The slowdowns that are the program's own."""
     found, warm_until = [], 0.0
@@ -224,6 +232,7 @@ def find_faults(
 
     faults = _merged(faults)
     program = _program_faults(faults, series, lanes)
+    program += [fault for fault in faults if _is_helpers_share(fault, witness)]
     faults = [fault for fault in faults if fault not in program]
     for fault in faults:
         if len(fault.regions) > 1 and fault.kind != "imbalance":

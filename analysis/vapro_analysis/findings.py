@@ -74,7 +74,7 @@ def site_name(timeline: Timeline, piece: int) -> str:
 class Pricer:
     def __init__(self, timeline: Timeline, waiting: Waiting, excess: Excess) -> None:
         self.timeline, self.waiting, self.excess = timeline, waiting, excess
-        self.replay = Replay(timeline, waiting, excess.exposed[1::2])
+        self.replay = Replay(timeline, waiting, excess.exposed[1::2], excess.unseen)
         # Other lanes' transfers that a lane's absence held up, ordered for searching.
         held = np.flatnonzero(excess.owner != timeline.piece_lane)
         when = timeline.on_axis(excess.owner[held], timeline.piece_end[held])
@@ -126,28 +126,34 @@ def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
     return common.tolist() if len(common) else ranks
 
 
-def _steps(fault: Fault, timeline: Timeline) -> tuple[int | None, int | None, float | None]:
-    step = timeline.events.step
-    covered = [step[region.pieces[region.pieces % 2 == 1] // 2] for region in fault.regions]
-    covered = [each[~np.isnan(each)] for each in covered]
+def _steps(
+    fault: Fault, timeline: Timeline, saved: Array
+) -> tuple[int | None, int | None, float | None]:
+    def steps_of(region: Region) -> Array:
+        pieces = region.pieces
+        # A block's edges need not be a step's, so look at where the time was lost.
+        step, loss = timeline.events.step[pieces // 2], saved[pieces]
+        known = ~np.isnan(step)
+        steps, index = np.unique(step[known], return_inverse=True)
+        loss = group_sum(index, loss[known])
+        return np.asarray(steps[loss >= 0.2 * loss.mean()]) if len(steps) else steps
+
+    covered = [steps_of(region) for region in fault.regions]
     if not all(map(len, covered)):
         return None, None, None
     firsts, lasts = [each.min() for each in covered], [each.max() for each in covered]
     if fault.kind != "jitter":
         return int(np.median(firsts)), int(np.median(lasts)), None
-    period = fault.period
-    (start, end), first, last = fault.window, int(min(firsts)), int(max(lasts))
+    first, last, period = int(min(firsts)), int(max(lasts)), fault.period
     if period is None:
         return first, last, None
-    width = np.median([np.median(r.ends - r.starts) for r in fault.regions])
-    length = np.median(
-        [len(np.unique(c)) / len(r.first) for c, r in zip(covered, fault.regions, strict=True)]
-    )
-    return (
-        first,
-        last,
-        round(float((last + 1 - first - length) * period / (end - start - width)), 1),
-    )
+    bounds = timeline.lane_bounds[fault.regions[0].series.lane :][:2]
+    events = timeline.events.take(np.arange(*bounds))
+    events = events.take(~np.isnan(events.step))
+    starts = np.interp(fault.episodes, events.start, events.step)
+    gaps = np.diff(starts)
+    usual = np.abs(np.diff(fault.episodes) / period - 1) < 0.3
+    return first, last, round(float(gaps[usual].mean() if usual.any() else np.median(gaps)), 1)
 
 
 def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost: float) -> Finding:
@@ -165,6 +171,10 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     if fault.kind == "jitter":
         affected &= saved[pieces] >= 0.25 * np.average(saved[pieces], weights=saved[pieces] + 1e-30)
     slowdown = 1 + saved[pieces][affected].sum() / max(expected[affected].sum(), 1e-12)
+    if (
+        fault.channel == Channel.PAUSED
+    ):  # a pause has nothing to do with the code that it interrupts
+        slowdown = 1 + fault.size
     worst = pieces[np.argmax(np.where(state == np.argmax(loss), saved[pieces], -1))]
 
     evidence = list(diagnosis.evidence)
@@ -182,7 +192,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
         rate = f"{count} spikes in {end - start:.3g} s" if count > 1 else "one stall"
         evidence.insert(0, f"{rate}, of {each * 1e3:,.1f} ms{' each' * (count > 1)}")
     alone = fault.kind == "jitter" and len(timeline.job.ranks) == 1 and diagnosis.cause == "unknown"
-    first_step, last_step, period_steps = _steps(fault, timeline)
+    first_step, last_step, period_steps = _steps(fault, timeline, saved)
     return Finding(
         kind=fault.kind,
         category=CATEGORIES[fault.channel.category],

@@ -10,6 +10,7 @@ from scipy.special import bdtrc
 from . import thresholds
 from .blocks import Series
 from .columns import Array, weighted_median
+from .excess import Channel
 from .regions import Region
 
 
@@ -56,7 +57,7 @@ def _stands_out(spikes: Region, sizes: Array, blocks: int, alarm: float) -> bool
     own = _sizes(spikes)
     bar = _typical_size(own) / 2
     count, share = int(np.sum(own >= bar)), len(spikes.series) / blocks
-    if count < 3 or share >= 1:
+    if count < thresholds.MIN_SPIKES or share >= 1:
         return False
     return bool(bdtrc(count - 1, int(np.sum(sizes >= bar)), share) < alarm)
 
@@ -85,7 +86,9 @@ def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> fl
         chance = bdtrc(inside - 1, inside + below, thresholds.TAIL_SHARE)
         # Three or four spikes can never reach the usual significance, so their cost must speak.
         costly = sum(s.excess for s in cluster) / sharing >= thresholds.LONE_STALL_COST / 2 * wall
-        if chance < thresholds.FALSE_ALARM or (inside >= 3 and not below and costly):
+        if chance < thresholds.FALSE_ALARM or (
+            inside >= thresholds.MIN_SPIKES and not below and costly
+        ):
             return float(low / np.sqrt(2))
     return None
 
@@ -107,12 +110,21 @@ def _quiet_blocks(series: list[Series], spikes: list[Region]) -> Array:
     )
 
 
+def _costly(spikes: list[Region]) -> list[Region]:
+    worst = max(each.excess for each in spikes)
+    return [_without_strays(each) for each in spikes if each.excess >= worst / 6]
+
+
 def find_jitter(
     series: list[Series], spikes: list[Region], lanes: int, wall: float
 ) -> Iterator[list[Region]]:
     """Groups of spikes that are each one fault, within one channel."""
     spikes = [each for each in spikes if len(each.first)]
     if not spikes:
+        return
+    if series[0].channel == Channel.PAUSED and len(episodes(spikes)) >= thresholds.MIN_SPIKES:
+        # Pauses were timed directly, so none of them is the machine's noise.
+        yield _costly(spikes)
         return
     sizes = np.concatenate([_sizes(each) for each in spikes])
     # A lane with no excess at all in this channel has no series, but still shows what is normal.
@@ -129,5 +141,4 @@ def find_jitter(
     shared = [s.only(_sizes(s) >= bar) for s in rest] if bar else _lone_stalls(rest, wall)
     shared = [each for each in shared if len(each.first)]
     if shared:
-        worst = max(each.excess for each in shared)
-        yield [_without_strays(each) for each in shared if each.excess >= worst / 6]
+        yield _costly(shared)

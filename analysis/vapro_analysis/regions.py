@@ -10,7 +10,7 @@ from scipy.special import bdtrc, ndtri
 
 from . import thresholds
 from .blocks import Series
-from .columns import Array, ranges, runs
+from .columns import Array, ranges
 
 
 @dataclass(eq=False)
@@ -156,4 +156,8 @@ def find_regions(series: Series, tests: int) -> tuple[list[Region], Region]:
     for stretch in lasting:
         spiky[max(stretch.first - 1, 0) : stretch.stop + 1] = False
     degradations = [Region(series, np.array([s.first]), np.array([s.stop])) for s in lasting]
-    return degradations, Region(series, *runs(spiky))
+    # Blocks that follow each other in a series may be far apart, as checkpoints are.
+    apart = series.start[1:] - series.end[:-1] > series.block_length / 2
+    goes_on = spiky[1:] & spiky[:-1] & ~apart
+    first, last = spiky & ~np.append(False, goes_on), spiky & ~np.append(goes_on, False)
+    return degradations, Region(series, np.flatnonzero(first), np.flatnonzero(last) + 1)

@@ -30,12 +30,13 @@ def _elastic(timeline: Timeline, waiting: Waiting) -> Array:
 
 
 class Replay:
-    def __init__(self, timeline: Timeline, waiting: Waiting, exposed: Array) -> None:
-        """`exposed` is each call's transfer that a prompter partner would have hidden."""
+    def __init__(self, timeline: Timeline, waiting: Waiting, exposed: Array, unseen: Array) -> None:
+        """`exposed` is each call's transfer that a prompter partner would have hidden, and
+        `unseen` each piece's waiting outside any call."""
         events, lane = timeline.events, timeline.lane
         needs, meetings, arrivals = waiting.dependencies, waiting.meetings, waiting.arrivals
         self._weight = np.repeat(timeline.weight, 2)
-        self._elastic = _elastic(timeline, waiting)
+        self._elastic = np.maximum(_elastic(timeline, waiting), unseen)
 
         # Nodes: the start of each lane, the end of each call that waits, and each collective.
         is_node = np.zeros(len(events), bool)

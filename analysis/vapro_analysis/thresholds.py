@@ -61,6 +61,8 @@ SPIKE_SIGMAS = 5.0
 FALSE_ALARM = 0.002
 # In a power-law tail, an octave of sizes holds under this share of itself and the octave below.
 TAIL_SHARE = 0.25
+# Fewer spikes than this are not a pattern.
+MIN_SPIKES = 3
 # One or two stalls prove nothing by their number, so they must be this costly and this far out.
 LONE_STALL_COST = 0.05
 LONE_STALL_FACTOR = 4.0
@@ -75,6 +77,8 @@ WARM_UP_SHARE = 0.15
 MIN_COST = 0.01
 # Any system takes this much from a process now and then, which in a short run exceeds MIN_COST.
 MIN_ABSENCE_S = 0.1
+# Threads that communicate or load data for a rank take about this much of a core that they share.
+HELPER_LOAD = 0.25
 # Below this coverage, finding nothing does not mean that the run was normal.
 MIN_COVERAGE = 0.25
 # A factor that explains this share of the excess is named as the cause.

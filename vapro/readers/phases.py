@@ -25,6 +25,8 @@ def take(rows: Rows, which: Array) -> Rows:
 class Phases:
     def __init__(self, file: RankFile) -> None:
         self.sites = file.sites
+        paths = ((number, str(note.get("path"))) for number, note in file.objects.items())
+        self.modules = [number for number, path in paths if path.endswith((".py", ".pyc", ".so"))]
         self.names = [name for name, _, _ in file.facts["operations"]]
 
     def at(self, rows: Rows, wanted: Callable[[dict[str, Any]], bool]) -> Array:
@@ -105,7 +107,8 @@ class Phases:
         """Number the steps from 0, and set the program's start-up apart."""
         found = self._anchors(rows)
         if found is None:
-            return rows
+            # Imports repeat too, but are no loop to judge a job by.
+            return take(rows, (rows["kind"] != Kind.FILE) | ~np.isin(rows["object"], self.modules))
         anchors, closing = found
         thread = np.bincount(rows["thread"][anchors]).argmax()
         own = rows["thread"] == thread

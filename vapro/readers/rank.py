@@ -13,7 +13,7 @@ from vapro_analysis.columns import Array, latest, run_starts
 from vapro_analysis.job import Events, Kind, Rank, Site
 
 from .chunks import Piece, RankFile
-from .device import post_on_arrival, retime
+from .device import retime
 from .links import find_links
 from .phases import Phases, Rows, take
 
@@ -232,9 +232,6 @@ def read_rank(
         drivers = phases.drivers(rows)
         catalogue.phases.update(phases.times(rows))
     events = _events(file, rows, catalogue)
-    links = find_links(rows, facts["operations"], file.objects)
-    if "arrival" in rows:
-        post_on_arrival(links, rows, events.start, events.thread)
     marked = sum(piece.lost_rows for piece in file.pieces.get(0, []))
     if len(events) and file.heartbeat.get("dropped_rows", 0) > marked:
         # The end of the timeline was dropped, and the job went on until the last heartbeat.
@@ -246,7 +243,7 @@ def read_rank(
         str(facts["host"]),
         clock_name(file),
         events,
-        links,
+        find_links(rows, facts["operations"], file.objects),
         _samples(file, clock, start),
         _log(file, "host", clock, start),
         {name: facts[name] for name in DETAILS if name in facts},

@@ -36,7 +36,7 @@ static const struct {
 } python_tables[] = {
     {"pauses", "\"time\"" X(duration_ns) X(generation)},
     {"workers", "\"time\"" X(batches) X(fetch_ns) X(cpu_ns) X(reads) X(read_bytes)},
-    {"device", "\"time\"" X(delay_ns) X(aside)},
+    {"device", "\"time\"" X(delay_ns)},
     {"gpu", "\"time\"" X(clock_mhz) X(temperature_c) X(throttle_reasons) X(allocator_retries)},
 };
 

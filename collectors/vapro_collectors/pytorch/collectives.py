@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -114,7 +115,7 @@ def _kernel(operator: Any, name: str, counted: int | None, below: Any) -> Callab
         )
         request.start = native.begin(sites[0], request.group, request.peer, request.tag)
         if state.device:
-            state.device.mark_post(request.start)
+            state.device.mark(request.start)
         return request
 
     def close_call(request: waits.Request, args: tuple[Any, ...], result: Any) -> None:
@@ -176,7 +177,15 @@ def _joined() -> None:
         give_up("collectives", error)
 
 
+def _let_go() -> None:
+    """Gloo's threads need the interpreter to free the tensors of the last collectives, and abort
+    the process if it is gone by then."""
+    if _groups:
+        time.sleep(0.02)
+
+
 def patch_groups(module: Any) -> None:
+    state.at_finish.append(_let_go)
     state.at_start.append(_hook_dispatcher)
     function = module.init_process_group
 

@@ -33,7 +33,7 @@ class Device:
         # By stream: requests that it has waited for, and the main stream has not.
         self.deferred: dict[int, list[Any]] = {}
         self._pool: list[Any] = []
-        self._unread: deque[tuple[Any, int, int, bool]] = deque()
+        self._unread: deque[tuple[Any, int, int]] = deque()
         self._previous: Any = None
         self._reached = 0.0  # when the device reached the previous event, on the host's clock
 
@@ -47,24 +47,15 @@ class Device:
         with torch.cuda.device(self.index):
             return bool(torch.cuda.is_current_stream_capturing())
 
-    def _record(self, ticks: int, stream: Any, aside: bool) -> None:
-        if ticks and not _broken and len(self._unread) < MAX_UNREAD:
-            event = self._pool.pop() if self._pool else torch.cuda.Event(enable_timing=True)
-            launched = perf_counter_ns()
-            event.record(stream)
-            self._unread.append((event, ticks, launched, aside))
-
     def mark(self, ticks: int, computes: bool = False) -> None:
         """Mark the main stream, which is the one on which the model last computed."""
         if computes:
             self.main = torch.cuda.current_stream(self.index)
-        self._record(ticks, self.main, False)
-
-    def mark_post(self, ticks: int) -> None:
-        self._record(ticks, self.main, False)
-        stream = torch.cuda.current_stream(self.index)
-        if stream.stream_id != self.main.stream_id:
-            self._record(ticks, stream, True)
+        if ticks and not _broken and len(self._unread) < MAX_UNREAD:
+            event = self._pool.pop() if self._pool else torch.cuda.Event(enable_timing=True)
+            launched = perf_counter_ns()
+            event.record(self.main)
+            self._unread.append((event, ticks, launched))
 
     def defer(self, requests: list[Any], stream: Any = None) -> bool:
         """Whether it is a side stream that waits for the requests, so that the rank does not."""
@@ -79,7 +70,7 @@ class Device:
         global _broken
         try:
             while self._unread and not self.is_capturing() and self._unread[0][0].query():
-                event, ticks, launched, aside = self._unread.popleft()
+                event, ticks, launched = self._unread.popleft()
                 if self._previous is not None:
                     elapsed = self._previous.elapsed_time(event) * 1e6
                     self._reached += elapsed * (1 - DRIFT)
@@ -87,7 +78,7 @@ class Device:
                 # The device reaches an event after its launch, and at once if it is idle. So the
                 # two clocks meet whenever the program waits for the device.
                 self._previous, self._reached = event, max(self._reached, launched)
-                tables["device"].append((ticks, int(self._reached - launched), aside))
+                tables["device"].append((ticks, int(self._reached - launched)))
         except Exception as error:
             _broken = True
             self._unread.clear()

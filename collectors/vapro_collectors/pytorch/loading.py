@@ -62,7 +62,7 @@ def _new_epoch(phase: Phase, args: tuple[Any, ...], _: Any) -> None:
 
 
 def _batch(phase: Phase, iterator: Any) -> None:
-    if not getattr(iterator, "_num_yielded", 1):
+    if getattr(iterator, "_num_yielded", None) == 0:
         phase.label = "input, first batch"
 
 

@@ -25,7 +25,11 @@ def _collecting(stage: str, info: dict[str, int]) -> None:
         tables["pauses"].append((native.ticks(), now - _began, info["generation"]))
 
 
+def _stop() -> None:
+    gc.callbacks[:] = [each for each in gc.callbacks if each is not _collecting]
+
+
 def watch() -> None:
     gc.callbacks.append(_collecting)
     # The interpreter goes on collecting while it takes this module apart.
-    atexit.register(lambda: _collecting in gc.callbacks and gc.callbacks.remove(_collecting))
+    atexit.register(_stop)

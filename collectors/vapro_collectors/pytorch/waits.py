@@ -231,7 +231,9 @@ def patch_waits(dist: Any) -> None:
             _promise(self)
         return get_future(self)
 
-    work.wait = functools.wraps(work.wait)(_waiting(work.wait, _of_work))
+    for kind in (work, *work.__subclasses__()):
+        if "wait" in vars(kind):
+            kind.wait = functools.wraps(kind.wait)(_waiting(kind.wait, _of_work))
     future.wait = functools.wraps(future.wait)(_waiting(future.wait, _of_futures))
     work.get_future = promised
     # DDP sends its buffers this way before each forward pass.

@@ -17,6 +17,7 @@ parser.add_argument("--fault", default="none")
 parser.add_argument("--steps", type=int, default=90)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--save-every", type=int, default=0)
+parser.add_argument("--save-with", default="torch")
 parser.add_argument("--vary", action="store_true")
 args = parser.parse_args()
 BATCH, WIDTH, LENGTH = 4, 32, 16
@@ -69,7 +70,7 @@ class Sequences(torch.utils.data.Dataset):
         at = index // BATCH
         if faulty("dataset", at):
             time.sleep(0.012 + 0.03 * args.workers)
-        length = LENGTH + (hash((at, rank)) % 17 - 8) * args.vary
+        length = LENGTH + (hash((at, rank * (args.parallel == "ddp"))) % 17 - 8) * args.vary
         return torch.ones(length * (3 if faulty("long", at) else 1), WIDTH).cumsum(0).sin()
 
 
@@ -109,6 +110,28 @@ def pipeline(batch):
         dist.send(batch.grad.contiguous(), 0)
 
 
+def save():
+    global pending
+    if args.save_with == "torch":
+        torch.save([model.state_dict(), Notes()], f"checkpoint-{rank}.pt")
+        return
+    import torch.distributed.checkpoint as dcp
+
+    slow = faulty("checkpoint")
+
+    class Writer(dcp.FileSystemWriter):
+        def write_data(self, plan, planner):
+            time.sleep(0.7 if slow else 0.01)
+            return super().write_data(plan, planner)
+
+    options = {"storage_writer": Writer(f"checkpoint-{step}"), "process_group": savers}
+    if pending:
+        pending.result()
+    pending = getattr(dcp, args.save_with)({"model": model.state_dict()}, **options)
+    pending = pending if args.save_with == "async_save" else None
+
+
+pending, savers = None, dist.new_group()
 for step, batch in enumerate(loader):
     (data_parallel if args.parallel in ("ddp", "fsdp") else pipeline)(batch)
     optimizer.step()
@@ -116,5 +139,7 @@ for step, batch in enumerate(loader):
     if faulty("gc") and step % 4 == 0:
         gc.collect()
     if args.save_every and step % args.save_every == 0:
-        torch.save([model.state_dict(), Notes()], f"checkpoint-{rank}.pt")
+        save()
+if pending:
+    pending.result()
 dist.destroy_process_group()

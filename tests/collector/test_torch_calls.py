@@ -1,0 +1,33 @@
+"""Every kind of torch call is counted once, and has its group, bytes and completion."""
+
+import sys
+
+import numpy as np
+
+import vapro_collectors
+from harness import PROGRAMS, need_module, run, tallies, torchrun
+from vapro_analysis.matching import match_collectives, match_messages
+from vapro_analysis.timeline import Timeline
+
+
+def test_every_call_completes_its_record(recorder):
+    need_module("torch")
+    # The sanitizer must find C++'s exceptions when it starts.
+    runtime = [run(["c++", "-print-file-name=libstdc++.so"]).stdout.strip()] * recorder.sanitized
+    package = vapro_collectors.__file__.rpartition("/")[0]
+    rank = [*recorder.prefix(runtime, VAPRO_PACKAGE=package), sys.executable]
+    launcher = torchrun("", options=["--no-python"])[:-1]
+    expected = tallies(run([*launcher, *rank, PROGRAMS / "pytorch/calls.py"]).stdout)
+    trace = recorder.load()
+    assert len(expected) == 11 and trace.warnings == []
+    assert {name: trace.calls[name] for name in expected} == expected
+
+    timeline = Timeline.of(trace._job)
+    assert len(timeline.links) == sum(expected.values()) and np.all(timeline.links.done >= 0)
+    assert len(set(timeline.links.group)) == 2
+    collectives, messages = match_collectives(timeline), match_messages(timeline)
+    assert len(collectives.link) + 2 * len(messages.send) == len(timeline.links)
+    events = trace.events
+    first = events[events.name == "all_reduce"].iloc[0]
+    assert (first.work, first.location.split(":")[0]) == (4096, "calls.py")
+    assert set(events.work[events.name == "reduce_scatter"]) == {2048}
