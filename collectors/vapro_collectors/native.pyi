@@ -18,7 +18,7 @@ def describe(fields: bytes, /) -> int:
 
 def thread() -> int: ...
 def ticks() -> int: ...
-def begin(site: int, group: int, peer: int, tag: int, /) -> int:
+def begin(site: int, group: int, peer: int, tag: int, request: int = 0, /) -> int:
     """Open a call, and return its start."""
 
 def end(
@@ -26,9 +26,9 @@ def end(
     group: int,
     peer: int,
     tag: int,
-    start: int,
-    size: int,
     request: int,
+    start: int,
+    size: int = 0,
     instant: int = 0,
     /,
 ) -> int:

@@ -102,7 +102,7 @@ static uint64_t cancel(const uint64_t *a) {
 static uint64_t end(const uint64_t *a) {
     struct thread *t = (uint32_t)a[0] && a[0] >> 32 < OPERATIONS ? enter(a[0] >> 32) : NULL;
     if (!t) return 0;
-    struct row row = {a[4], 0, a[5], (uint32_t)a[0], a[1], a[2], a[3], a[6], 0};
+    struct row row = {a[5], 0, a[6], (uint32_t)a[0], a[1], a[2], a[3], a[4], 0};
     if (t->fold.row.count) fold_close(t, now());
     if (!row.start) call_open(t, &row);
     /* Python code can run inside a call, and may have recorded something there. */

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,7 @@ import torch
 from .. import native
 from . import device, state, waits
 from .compiler import passes_through
-from .places import NOWHERE, caller
+from .places import NOWHERE, Place, caller
 from .safety import fields, give_up
 from .waits import ANYBODY, FIRST_PEER
 
@@ -38,8 +37,8 @@ OPERATIONS = (
     ("scatter_", "scatter", 0),
     ("reduce_", "reduce", 0),
     ("gather_", "gather", 1),
-    ("barrier", "barrier", None),
-    ("monitored_barrier_", "barrier", None),
+    ("barrier", "barrier", 0),
+    ("monitored_barrier_", "barrier", 0),
     ("send", "send", 0),
     ("recv_", "recv", 0),
     ("recv_any_source_", "recv", 0),
@@ -48,6 +47,17 @@ OPERATIONS = (
 _libraries: list[Any] = []
 # By name: the object's number, and how many collectives it has seen.
 _groups: dict[object, list[int]] = {}
+
+
+def _define_sites(place: Place, key: object, name: str, phase: Any) -> tuple[int, int]:
+    label = phase.label if phase else ""
+    place.sites[key] = sites = place.site(name, label), place.site("wait", label)
+    return sites
+
+
+def _find_group(group: Any) -> list[int]:
+    key = group.group_name or (group.rank(), group.size())
+    return _groups.get(key) or _groups.setdefault(key, _define_group(group))
 
 
 def _define_group(group: Any) -> list[int]:
@@ -61,85 +71,80 @@ def _define_group(group: Any) -> list[int]:
     return [native.define(fields(group=identity, rank=group.rank(), size=group.size())), 0]
 
 
-def _bytes(value: Any) -> int:
+def _bytes(value: Any) -> int | None:
+    """None for the tensors without data on which compilers run collectives."""
     if type(value) is list:
-        return _bytes(value[0]) if len(value) == 1 else sum(map(_bytes, value))
+        sizes = list(map(_bytes, value))
+        return None if None in sizes else sum(filter(None, sizes))
+    if value.is_meta:
+        return None
     return int(value._values().nbytes if value.is_sparse else value.nbytes)
 
 
-def _first(value: Any) -> Any:
-    while type(value) is list and value:
-        value = value[0]
-    return value
-
-
-def _kernel(operator: Any, name: str, counted: int | None, below: Any) -> Callable[..., Any]:
+def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[..., Any]:
+    """The dispatcher's own trip through Python costs half of what a call may, so this is flat."""
     arguments = operator._schema.arguments
     names = [argument.name for argument in arguments]
+    if any(argument.kwarg_only for argument in arguments):
+        raise TypeError(f"{operator} takes keywords")
 
     def position(*wanted: str) -> int:
         return next((names.index(each) for each in wanted if each in names), 0)
 
     group_at, peer_at = names.index("process_group"), position("root_rank", "dst", "src")
-    tag_at, async_at, sample_at = position("tag"), position("async_op"), counted or 0
-    any_peer = ANYBODY if name == "recv" else 0
+    tag_at, async_at = position("tag"), position("async_op")
+    any_peer, moves_data = ANYBODY * (name == "recv"), name != "barrier"
     redispatch = getattr(operator._handle, "redispatch_boxed", None) or operator.redispatch
-    unbox_group, unbox_work = torch.distributed.ProcessGroup.unbox, torch.distributed.Work.unbox
-
-    def open_call(args: tuple[Any, ...]) -> waits.Request | None:
-        sample = _first(args[sample_at])
-        # Compilers run collectives on tensors that hold no data.
-        if not state.live or getattr(sample, "is_meta", True):
-            return None
-        if state.device is None and sample.is_cuda:
-            state.device = device.find()
-        if state.device and state.device.is_capturing():
-            return None
-        process_group = unbox_group(args[group_at])
-        key = process_group.group_name or (process_group.rank(), process_group.size())
-        group = _groups.get(key) or _groups.setdefault(key, _define_group(process_group))
-        phase, place = state.current_phase(), caller()
-        if phase and place is NOWHERE:
-            place = phase.place
-        label = phase.label if phase else ""
-        sites = place.sites.get((name, label))
-        if sites is None:
-            sites = place.sites[name, label] = place.site(name, label), place.site("wait", label)
-        group[1] += not tag_at
-        request = waits.Request(
-            sites,
-            group[0],
-            args[peer_at] + FIRST_PEER if peer_at else any_peer,
-            args[tag_at] + 1 if tag_at else group[1],
-            0 if counted is None else _bytes(args[counted]),
-        )
-        request.start = native.begin(sites[0], request.group, request.peer, request.tag)
-        if state.device:
-            state.device.mark(request.start)
-        return request
-
-    def close_call(request: waits.Request, args: tuple[Any, ...], result: Any) -> None:
-        work = result[-1] if type(result) is tuple else result
-        # The dispatcher leaves out trailing arguments that have their default.
-        prompt = result is None or (0 < async_at < len(args) and not args[async_at])
-        issuer = sys._getframe(2).f_code.co_name if sys._getframe(1).f_back else ""
-        waits.posted(request, None if work is None else unbox_work(work), args[0], prompt, issuer)
+    unbox, thread, begin = torch.distributed.ProcessGroup.unbox, state.thread, native.begin
+    plain, strided = torch.Tensor, torch.strided
 
     @passes_through
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: Any, *args: Any) -> Any:
+        start = 0
         try:
-            request = open_call(args)
+            data = args[counted]
+            if type(data) is list and len(data) == 1:
+                data = data[0]
+            is_plain = type(data) is plain and data.layout is strided and not data.is_meta
+            size = data.nbytes if is_plain else _bytes(data)
+            gpu = state.device or (is_plain and data.is_cuda and device.adopt())
+            if size is not None and state.live and not (gpu and gpu.is_capturing()):
+                process_group = unbox(args[group_at])
+                group = _groups.get(process_group.group_name) or _find_group(process_group)
+                phase, place = thread.phase or (state.backward and state.current_phase()), caller()
+                key = (name, phase.label) if phase else name
+                if phase and place is NOWHERE:
+                    place = phase.place
+                site, wait_site = place.sites.get(key) or _define_sites(place, key, name, phase)
+                if tag_at:
+                    tag = args[tag_at] + 1
+                else:
+                    tag = group[1] = group[1] + 1
+                peer = args[peer_at] + FIRST_PEER if peer_at else any_peer
+                start = begin(site, group[0], peer, tag)
+                if gpu:
+                    gpu.mark(start)
         except Exception as error:
-            request = None
             give_up("collectives", error)
         try:
-            result = redispatch(keys & below, *args, **kwargs)
+            result = redispatch(keys & below, *args)
         except BaseException:
             native.cancel()
             raise
-        if request:
+        if start:
             try:
-                close_call(request, args, result)
+                request = [wait_site, group[0], peer, tag, next(waits.numbers)]
+                # The dispatcher leaves out trailing arguments that have their default.
+                prompt = result is None or (0 < async_at < len(args) and not args[async_at])
+                waits.post(
+                    request,
+                    site,
+                    start,
+                    size if moves_data and size else 0,
+                    result,
+                    args[0],
+                    prompt,
+                )
             except Exception as error:
                 give_up("collectives", error)
         return result

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from .. import native
-from . import sensors
+from . import sensors, state
 from .buffers import tables
 from .safety import fields, give_up
 
@@ -85,8 +85,8 @@ class Device:
             give_up("GPU times", error)
 
 
-def find() -> Device | None:
-    """The GPU that holds most of the program's memory. Never opens a context on one."""
+def adopt() -> Device | None:
+    """Start timing the GPU that holds most of the program's memory. Never opens a context on one."""
     global _broken
     if _broken or not torch.cuda.is_initialized():
         return None
@@ -101,7 +101,8 @@ def find() -> Device | None:
         number = visible[index] if visible[index:] and visible[index].isdigit() else str(index)
         number = sensors.watch(index, uuid) or number
         native.describe(fields(gpu=f"GPU {number} ({properties.name})", gpu_uuid=uuid)[1:])
-        return Device(index)
+        state.device = Device(index)
+        return state.device
     except Exception as error:
         _broken = True
         give_up("GPU times", error)

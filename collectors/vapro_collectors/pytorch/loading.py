@@ -53,7 +53,7 @@ def _close_mailbox() -> None:
 def _new_epoch(phase: Phase, args: tuple[Any, ...], _: Any) -> None:
     global _mailbox
     phase.label = "input, new epoch"
-    if _mailbox is None and getattr(args[0], "num_workers", 0):
+    if _mailbox is None and args[0].num_workers:
         # Workers come and go with the epochs, and a file for each would soon be thousands.
         with contextlib.suppress(OSError):
             _mailbox = _new_socket()

@@ -42,7 +42,7 @@ class Phase:
             entry = self.place.sites[key] = [self.place.site(operation, self.label, self.kind), 0]
         entry[1] += 1
         work = _BITS(_FLOAT(self.work))[0] if self.work else 0
-        ticks = native.end(entry[0], 0, self.shape, entry[1], 0, work, 0, 1)
+        ticks = native.end(entry[0], 0, self.shape, entry[1], 0, 0, work, 1)
         if state.device:
             state.device.mark(ticks, self.kind in ("forward", "backward"))
 
@@ -56,7 +56,7 @@ def _may_record(kind: str) -> bool:
     if torch._C._get_tracing_state() or getattr(torch.compiler, "_is_compiling_flag", False):
         return False
     if state.device is None and kind in ("forward", "backward"):
-        state.device = device.find()
+        device.adopt()
     return not (state.device and state.device.is_capturing())
 
 

@@ -63,12 +63,11 @@ def _define(user: FrameType, inner: FrameType) -> Place:
 
 def caller() -> Place:
     """The innermost line of the user's own, and of a library such as a trainer below it."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1).f_back
     inner = None
     while frame is not None:
         file = frame.f_code.co_filename
-        owner = _owners.get(file) or _owner(file)
-        if owner != HIDDEN:
+        if (owner := _owners.get(file) or _owner(file)) != HIDDEN:
             inner = inner or frame
             if owner == USER:
                 break

@@ -10,9 +10,10 @@ import contextlib
 import ctypes
 import functools
 import itertools
+import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, List
 
 import torch
 
@@ -24,51 +25,48 @@ from .safety import give_up
 MAX_PENDING = 4096
 ANYBODY, FIRST_PEER = 1, 2
 
-_serial = itertools.count()
+# The site of its wait, its group, peer and tag, and its number, which is 0 once it is done.
+Request = List[int]
+PEER, NUMBER = 2, 4
+
+numbers = itertools.cycle(range(1, 4 * MAX_PENDING))
 # By the address of the C++ work object, and of the output's data.
 _by_work: dict[int, Request] = {}
 _by_output: dict[int, Request] = {}
 _pointer_at = ctypes.c_size_t.from_address
 
 
-class Request:
-    __slots__ = ("done", "group", "number", "peer", "sites", "size", "start", "tag")
-
-    def __init__(self, sites: tuple[int, int], group: int, peer: int, tag: int, size: int) -> None:
-        self.sites, self.group, self.peer, self.tag, self.size = sites, group, peer, tag, size
-        self.number, self.start, self.done = next(_serial) % (4 * MAX_PENDING) + 1, 0, False
-
-
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.scope: Scope | None = None
-        self.promised: list[Request] = []  # their futures were asked for
-        self.batched: list[Request] = []  # NCCL gives one work object for all of these, later
+    prompt: Request | None = None  # its caller is about to wait for it
+    scope: Scope | None = None
+    promised: Sequence[Request] = ()  # their futures were asked for
+    batched: Sequence[Request] = ()  # NCCL gives one work object for all of these, later
 
 
 _thread = _Thread()
 
 
 def begin_wait(request: Request) -> int:
-    start = native.begin(request.sites[1], request.group, request.peer, request.tag)
+    start = native.begin(*request)
     if state.device:
         state.device.mark(start)
     return start
 
 
-def end_wait(requests: list[Request], start: int, main_stream: bool = False) -> None:
+def end_wait(requests: Sequence[Request], start: int, main_stream: bool = False) -> None:
     try:
-        for request in requests:
-            request.done = True
-        if state.device and not main_stream and state.device.defer(requests):
+        device = state.device
+        if device and not main_stream and device.defer([each[:] for each in requests]):
             native.cancel()
-            return
-        last = requests[-1]
-        end = native.end(last.sites[1], last.group, last.peer, last.tag, start, 0, last.number)
-        for request in requests[:-1]:
-            native.also(end, request.number)
-        if state.device:
-            state.device.mark(end)
+        else:
+            site, group, peer, tag, number = requests[-1]
+            end = native.end(site, group, peer, tag, number, start)
+            for request in requests[:-1]:
+                native.also(end, request[NUMBER])
+            if device:
+                device.mark(end)
+        for request in requests:
+            request[NUMBER] = 0
     except Exception as error:
         give_up("waits for collectives", error)
 
@@ -93,7 +91,7 @@ class Scope:
             torch.autograd.Variable._execution_engine.queue_callback(self.begin)
 
     def close(self) -> None:
-        requests = [request for request in self.requests if not request.done]
+        requests = [request for request in self.requests if request[NUMBER]]
         if requests and self.start:
             end_wait(requests, self.start)
         elif self.start:
@@ -116,31 +114,40 @@ def _backward_scope() -> Scope | None:
     return running.waits if running and torch._C._current_graph_task_id() >= 0 else None
 
 
-def posted(request: Request, work: Any, outputs: Any, prompt: bool, issuer: str) -> None:
-    """Record the call that started a request. `issuer` is the Python function that made it."""
-    site, group, peer, tag = request.sites[0], request.group, request.peer, request.tag
-    if work is None and prompt:
-        # The call was its own wait, on the host or on the current stream.
-        native.end(site, group, peer, tag, request.start, request.size, request.number, 1)
-        end_wait([request], request.start)
+def post(
+    request: Request, site: int, start: int, size: int, result: Any, outputs: Any, prompt: bool
+) -> None:
+    """Record the call that has just started a request, from the dispatcher's kernel."""
+    _, group, peer, tag, number = request
+    if prompt and result is not None and not (state.device or _thread.scope):
+        native.end(site, group, peer, tag, number, start, size)
+        _thread.prompt = request
         return
-    native.end(site, group, peer, tag, request.start, request.size, request.number)
-    if work is None:
+    boxed = result[-1] if type(result) is tuple else result
+    work = None if boxed is None else torch.distributed.Work.unbox(boxed)
+    # With no work object, the call was its own wait, on the host or on the current stream.
+    waited = work is None and prompt
+    native.end(site, group, peer, tag, number, start, size, waited)
+    if waited:
+        end_wait([request], start)
+    elif work is None:
         _thread.batched = [*_thread.batched[-MAX_PENDING:], request]
-        return
-    _remember(_by_work, _address(work), request)
-    if _thread.scope:
+    elif _thread.scope:
         _thread.scope.requests.append(request)
         _thread.scope.begin()
-    elif issuer in ("", "_engine_run_backward") and (scope := _backward_scope()):
-        scope.add_in_backward(request)
-    if not prompt:
+    else:
+        _thread.prompt = None
+        _remember(_by_work, _address(work), request)
         for output in outputs if type(outputs) is list else (outputs,):
             if type(output) is torch.Tensor and not output.is_sparse:
                 _remember(_by_output, output.data_ptr(), request)
+        if scope := _backward_scope():
+            issuer = sys._getframe(1).f_back
+            if issuer is None or issuer.f_code.co_name == "_engine_run_backward":
+                scope.add_in_backward(request)
 
 
-def _waiting(function: Any, find: Callable[..., list[Request]]) -> Any:
+def _waiting(function: Any, find: Callable[[Any], Sequence[Request]]) -> Any:
     """Wrap a function that waits for the requests that `find` gives for its arguments."""
 
     @passes_through
@@ -148,7 +155,7 @@ def _waiting(function: Any, find: Callable[..., list[Request]]) -> Any:
         if torch.compiler.is_dynamo_compiling() or not state.live:
             return function(*args, **kwargs)
         try:
-            requests = find(*args)
+            requests = find(args)
             start = begin_wait(requests[-1]) if requests else 0
         except Exception as error:
             start = 0
@@ -157,35 +164,51 @@ def _waiting(function: Any, find: Callable[..., list[Request]]) -> Any:
             return function(*args, **kwargs)
         finally:
             if start:
-                if requests[-1].peer == ANYBODY:
-                    _note_source(requests[-1], args[0])
+                if requests[-1][PEER] == ANYBODY:
+                    with contextlib.suppress(Exception):  # it failed, and the job has that error
+                        requests[-1][PEER] = args[0]._source_rank() + FIRST_PEER
                 end_wait(requests, start)
 
     return wait
 
 
-def _of_work(work: Any, *_: Any) -> list[Request]:
-    request = _by_work.pop(_address(work), None)
-    if request is not None and not request.done:
-        return [request]
-    batched, _thread.batched = _thread.batched, []
+def _of_work(args: Any) -> Sequence[Request]:
+    request = _by_work.pop(_address(args[0]), None)
+    if request and request[NUMBER]:
+        return (request,)
+    batched, _thread.batched = _thread.batched, ()
     return batched
 
 
-def _note_source(request: Request, work: Any) -> None:
-    with contextlib.suppress(Exception):  # the receive failed, and the job has its own error
-        request.peer = work._source_rank() + FIRST_PEER
+def _work_wait(function: Any) -> Any:
+    """Most waits follow their call at once, and take the short way."""
+    general, begin, end = _waiting(function, _of_work), native.begin, native.end
+
+    @functools.wraps(function)
+    @passes_through
+    def wait(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or (request := _thread.prompt) is None:
+            return general(*args, **kwargs)
+        _thread.prompt = None
+        site, group, peer, tag, number = request
+        start = begin(site, group, peer, tag)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            end(site, group, peer, tag, number, start)
+
+    return wait
 
 
-def _of_futures(*_: Any) -> list[Request]:
+def _of_futures(_: Any) -> Sequence[Request]:
     # Futures can be chained, so any of them may stand for those asked for so far.
-    promised, _thread.promised = _thread.promised, []
-    return [request for request in promised if not request.done]
+    promised, _thread.promised = _thread.promised, ()
+    return [request for request in promised if request[NUMBER]]
 
 
-def _of_tensor(_: Any, tensor: Any) -> list[Request]:
-    request = _by_output.pop(tensor.data_ptr(), None) if type(tensor) is torch.Tensor else None
-    return [request] if request and not request.done else []
+def _of_tensor(args: Any) -> Sequence[Request]:
+    request = _by_output.pop(args[1].data_ptr(), None) if type(args[1]) is torch.Tensor else None
+    return (request,) if request and request[NUMBER] else ()
 
 
 def tensor_kernel(operator: Any, below: Any) -> Any:
@@ -198,7 +221,7 @@ def _promise(work: Any) -> None:
         if request and (scope := _backward_scope()):  # a communication hook
             scope.add_in_backward(request)
         if request:
-            _thread.promised = [*(r for r in _thread.promised[-64:] if not r.done), request]
+            _thread.promised = [*(r for r in _thread.promised[-64:] if r[NUMBER]), request]
     except Exception as error:
         give_up("waits for collectives", error)
 
@@ -233,7 +256,7 @@ def patch_waits(dist: Any) -> None:
 
     for kind in (work, *work.__subclasses__()):
         if "wait" in vars(kind):
-            kind.wait = functools.wraps(kind.wait)(_waiting(kind.wait, _of_work))
+            kind.wait = _work_wait(kind.wait)
     future.wait = functools.wraps(future.wait)(_waiting(future.wait, _of_futures))
     work.get_future = promised
     # DDP sends its buffers this way before each forward pass.
