@@ -57,7 +57,7 @@ def exec_(folder: Path, program: tuple[str, ...]) -> None:
 def analyze(
     paths: tuple[Path, ...], json_file: Path | None, check: bool, launch: int | None
 ) -> None:
-    """Analyse a recording."""
+    """Analyse a recording, or event tables."""
     from .report import analyze
     from .reports.files import write_json
     from .reports.text import print_summary

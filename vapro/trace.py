@@ -12,8 +12,9 @@ import pandas as pd
 from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
-from .readers.recording import read_recording
+from .readers.sources import read_paths
 from .readers.table import read_table
+from .readers.table_columns import Cells, tidy
 
 PathLike = str | os.PathLike[str]
 
@@ -72,7 +73,7 @@ Source = PathLike | Iterable[PathLike] | pd.DataFrame | Trace
 
 
 def load(source: Source, *more: PathLike, launch: int | None = None) -> Trace:
-    """Read one job: its recording's folders or files, or a DataFrame of events.
+    """Read one job: its recording's folders or files, or event tables in files or a DataFrame.
 
     If the job started its ranks more than once, `launch` picks one start, counting from 1. The
     default is the longest.
@@ -80,11 +81,13 @@ def load(source: Source, *more: PathLike, launch: int | None = None) -> Trace:
     if isinstance(source, Trace | pd.DataFrame):
         if more or launch is not None:
             raise InputError("more paths and `launch` apply only to recordings; leave them out")
-        return source if isinstance(source, Trace) else Trace(read_table(source))
+        if isinstance(source, Trace):
+            return source
+        return Trace(read_table(tidy(source, Cells("the table", "row")), "the table"))
     try:
         several = [source] if isinstance(source, str | os.PathLike) else list(source)
         paths = [Path(path) for path in (*several, *more)]
     except TypeError:
         kind = type(source).__name__
         raise InputError(f"cannot read a {kind}; pass paths, a Trace or a DataFrame") from None
-    return Trace(read_recording(paths, launch))
+    return Trace(read_paths(paths, launch))

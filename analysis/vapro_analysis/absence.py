@@ -93,7 +93,7 @@ def find_absence(timeline: Timeline, alignment: Alignment) -> Absence:
         else:
             waiting = np.zeros(len(off))
         slept = own["voluntary_switches"] > 0 if "voluntary_switches" in own else True
-        blocked = (off - waiting) * slept
+        blocked = np.maximum(off - waiting - own.get("steal_s", 0), 0) * slept
         # Sleeping is how a host waits for its GPU.
         amounts = waiting, off - waiting - blocked, blocked * ~timeline.on_device[lane]
         off_core.append((stretches(lane, time, off), np.column_stack(amounts)))

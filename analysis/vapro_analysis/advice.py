@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
+import shlex
+
+from .diagnosis import Diagnosis
+from .job import Job, Rank
+
 ADVICE = {
     "cpu_contention": (
         "Another process or thread shared {cores}. Look there for other jobs, daemons or surplus "
         "threads, and give each rank its own core (mpirun --bind-to core, srun --exclusive)."
+    ),
+    "binding": (
+        "Give each rank of {hosts} a core of its own: start fewer ranks there, or bind them with "
+        "mpirun --map-by core --bind-to core, or srun --cpu-bind=cores."
+    ),
+    "threads": (
+        "The job has more threads than {hosts} has cores for. Set OMP_NUM_THREADS to a rank's share "
+        "of the cores, less one for each loader worker."
+    ),
+    "memory": (
+        "Look on {hosts} for a neighbour that uses the cache or memory bandwidth, and keep each "
+        "rank's memory near its core (numactl --localalloc, srun --mem-bind=local)."
     ),
     "cpu_throttling": (
         "A CPU quota held the job back on {hosts}. Raise the limit of its cgroup or container, or "
@@ -16,8 +33,7 @@ ADVICE = {
         "host."
     ),
     "slow_core": (
-        "Check {cores} for a busy sibling hyperthread and for thermal or power throttling. If it "
-        "recurs, keep jobs off that host."
+        "Check {cores} for a busy sibling hyperthread and for thermal or power throttling."
     ),
     "page_faults": (
         "Check {hosts} for memory pressure and swapping, and the program for large buffers that it "
@@ -55,9 +71,28 @@ ADVICE = {
 }
 
 
-def advise(cause: str, hosts: list[str], cores: list[int], devices: list[str]) -> str:
+# A host that causes these once is likely to again.
+OF_THE_HOST = {
+    "cpu_contention",
+    "hypervisor_steal",
+    "slow_core",
+    "memory",
+    "gpu",
+    "network",
+    "unknown",
+}
+
+
+def advise(
+    diagnosis: Diagnosis, job: Job, ranks: list[Rank], cores: list[int], devices: list[str]
+) -> str:
+    hosts = sorted({rank.host for rank in ranks if rank.host})
     named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
     named = named or "the hosts involved"
     one_core = len(cores) == 1 and len(hosts) <= 1
     where = f"core {cores[0]} of {named}" if one_core else f"the cores of {named}"
-    return ADVICE[cause].format(hosts=named, cores=where, devices=", ".join(devices[:4]))
+    key = diagnosis.remedy or diagnosis.cause
+    advice = ADVICE[key].format(hosts=named, cores=where, devices=", ".join(devices[:4]))
+    if key in OF_THE_HOST and 0 < len(hosts) <= len({rank.host for rank in job.ranks}) / 2:
+        advice += f" To run elsewhere: sbatch {shlex.quote('--exclude=' + ','.join(hosts))}"
+    return advice

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import ndtri
 
 from . import thresholds
 from .columns import Array, group_order, group_quantile, group_sum, label, latest, ratio, run_starts
-from .job import CATEGORIES, COMMUNICATION
+from .job import CATEGORIES, COMMUNICATION, COMPUTE
 from .timeline import Timeline
 from .waiting import Waiting
 from .workloads import Workloads, transfer_class
@@ -23,8 +24,9 @@ class Baselines:
     exposed: Array  # for a message, its time when nothing overlaps it; else the same as `time`
     pooled: Array  # its time on a typical rank
     first: Array  # whether it is its workload's first repeat on its rank, with cold caches
+    extra: Array  # what its rank always takes beyond its peers, because it has more to do
 
-    outliers: Array  # category by rank: slower than its peers for nearly the whole run
+    steady: Array  # for each rank, why it does
 
 
 def _normal_batches(pair: Array, mean: Array, pairs: int) -> Array:
@@ -80,9 +82,18 @@ def _outliers(level: Array, present: Array, effect: float) -> Array:
 
 
 def find_baselines(
-    timeline: Timeline, waiting: Waiting, workloads: Workloads, own_time: Array, asleep: Array
+    timeline: Timeline,
+    waiting: Waiting,
+    workloads: Workloads,
+    times: tuple[Array, Array],
+    explain: Callable[[Array, Array], Array],
 ) -> Baselines:
-    """A rank is judged against itself while it keeps pace with its peers, and else against them."""
+    """A rank is judged against itself while it keeps pace with its peers, and else against them.
+
+    `times` are each piece's own time and the part of it asleep. `explain` is given how much slower
+    than its peers each rank computes and whether at equal work, and says which have more to do.
+    """
+    own_time, asleep = times
     piece, pair = workloads.piece, workloads.pair
     scale = workloads.scale
     own, own_asleep, first = _own_baselines(pair, own_time[piece] / scale, asleep[piece] / scale)
@@ -106,8 +117,16 @@ def find_baselines(
         expected = group_sum(rank, weight * pooled, ranks)
         level = ratio(group_sum(rank, weight * own, ranks), expected, 1.0) - 1
         outliers[each] = _outliers(level, expected > 0, effect)
+        if each == COMPUTE:
+            awake = (own - own_asleep) - (pooled - pooled_asleep)
+            declared = group_sum(rank, weight * pooled * workloads.declared[example], ranks)
+            busier = ratio(group_sum(rank, weight * awake, ranks), expected)
+            steady = explain(busier, declared > expected / 2) * (
+                outliers[each] & (busier > level / 2)
+            )
     by_peers = comparable & outliers[category, rank]
-    time = np.where(by_peers, pooled, own)
+    extra = awake * (by_peers & (category == COMPUTE) & (steady[rank] > 0))
+    time = np.where(by_peers, pooled + extra, own)
     # Transfers that usually overlap come one after another when a partner is late.
     exposed, alike = time.copy(), label(transfer_class(waiting)[event[is_message]])
     full = group_quantile(alike, pooled[is_message], thresholds.EXPOSED_QUANTILE, len(alike))
@@ -118,5 +137,6 @@ def find_baselines(
         exposed[pair] * scale,
         pooled[pair] * scale,
         first & ~by_peers[pair],
-        outliers,
+        extra[pair] * scale,
+        steady,
     )

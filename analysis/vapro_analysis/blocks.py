@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from .excess import Channel, Excess
 from .timeline import Timeline
 
 
-@dataclass
+@dataclass(eq=False)
 class Series:
     """One channel of one lane, block by block."""
 
@@ -24,15 +25,27 @@ class Series:
     end: Array
     expected: Array
     excess: Array
+    measured: Array | None = None  # the blocks' whole excess, if this series is a part of it
 
     def __post_init__(self) -> None:
         self.size: Array = self.excess / self.expected
         self.level: Array = np.log1p(np.maximum(self.size, -0.9))
         self.noise = max(scatter(self.level), thresholds.MIN_SCATTER)
-        self.block_length = float(np.median(self.end - self.start))
+
+    @cached_property
+    def block_length(self) -> float:
+        return float(np.median(self.end - self.start))
 
     def __len__(self) -> int:
         return len(self.first)
+
+    def with_excess(self, excess: Array) -> Series:
+        whole = self.excess if self.measured is None else self.measured
+        return replace(self, excess=excess, measured=whole)
+
+    def measured_from(self, floor: float) -> Series:
+        """The series against a baseline that is longer by the share `floor`."""
+        return self.with_excess((self.excess - floor * self.expected) / (1 + floor))
 
 
 def _cuts(baseline: Array, workload: Array) -> Array:
@@ -65,7 +78,7 @@ def _cuts(baseline: Array, workload: Array) -> Array:
 def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
     piece = excess.workloads.piece
     bounds = np.searchsorted(piece, 2 * timeline.lane_bounds)
-    found = []
+    found, channels = [], [channel for channel in Channel if excess.of(channel).any()]
     for lane in range(timeline.lanes):
         rows = slice(bounds[lane], bounds[lane + 1])
         own = piece[rows]
@@ -73,7 +86,7 @@ def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
             continue
         cuts = _cuts(excess.baseline[own], excess.workloads.workload[rows])
         first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
-        for channel in Channel:
+        for channel in channels:
             amount = excess.of(channel, own)
             if channel.is_absence:
                 amount = amount * (excess.owner[own] == lane)

@@ -43,6 +43,7 @@ class Alignment:
         return self.offsets[rank].apply(time) - self.origin
 
 
+UNCHANGED = Offset(np.zeros(1), np.zeros(1))
 Pairs = dict[tuple[int, int], Offset]
 
 
@@ -55,6 +56,11 @@ def _line(time: Array, shift: Array) -> Offset:
     slope = rise / (np.median(time[-third:]) - np.median(time[:third]))
     ends = time[[0, -1]]
     return Offset(ends, np.median(shift - slope * (time - ends[0])) + slope * (ends - ends[0]))
+
+
+def _is_causal(offset: Offset, start: Array, end: Array, their_start: Array, their_end: Array) -> bool:
+    """Whether neither member of a collective leaves before the other has come."""
+    return bool(np.mean((offset.apply(end) < their_start) | (offset.apply(start) > their_end)) <= 0.01)
 
 
 def _from_collectives(
@@ -79,11 +85,14 @@ def _from_collectives(
         mine, theirs = link[rows], leader[rows]
         time, their_end = events.end[links.done[mine]], events.end[links.done[theirs]]
         offset = _line(time, their_end - time)
-        # A slow link also shifts the ends, so the line stands unless it breaks causality.
-        too_early = offset.apply(time) < events.start[links.post[theirs]]
-        too_late = offset.apply(events.start[links.post[mine]]) > their_end
-        # On a GPU, a side stream may begin before the call that is recorded on the main one.
-        if np.mean(too_early | too_late) > 0.01 and not on_device:
+        calls = events.start[links.post[mine]], time, events.start[links.post[theirs]], their_end
+        # Members do not leave at quite the same moment, so agreeing clocks are left alone.
+        briefest = np.minimum(time - calls[0], their_end - calls[2])
+        if np.abs(offset.shift).max() < np.median(briefest) / 2 and _is_causal(UNCHANGED, *calls):
+            offset = UNCHANGED
+        # A slow link also shifts the ends, so the line stands unless it breaks causality. On a
+        # GPU, a side stream may begin before the call that is recorded on the main one.
+        elif not on_device and not _is_causal(offset, *calls):
             offset = Offset(time, median_filter(their_end - time, 5, mode="nearest"))
         errors.append(np.median(np.abs(offset.apply(time) - their_end)))
         pairs[int(clock[links.post[mine[0]]]), int(clock[links.post[theirs[0]]])] = offset
@@ -150,8 +159,7 @@ def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> A
     """Rewrite the timeline's times as seconds since the job's first event."""
     events = timeline.events
     rank_clock = label(np.array([rank.clock for rank in timeline.job.ranks], object))
-    unchanged = Offset(np.zeros(1), np.zeros(1))
-    known, error, rough = {0: unchanged}, 0.0, False
+    known, error, rough = {0: UNCHANGED}, 0.0, False
     if clocks := int(rank_clock.max()):
         clock = rank_clock[timeline.lane_rank][timeline.lane]
         pairs, error = _from_collectives(timeline, collectives, clock)
@@ -161,11 +169,11 @@ def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> A
             rough = any(offset.shift.any() for offset in pairs.values())
         for island in range(clocks + 1):
             if len(known) <= clocks and (island == 0 or island not in known):
-                known.setdefault(island, unchanged)
+                known.setdefault(island, UNCHANGED)
                 _spread(known, pairs)
     offsets = [known[int(clock)] for clock in rank_clock]
     for lane, rank in enumerate(timeline.lane_rank):
-        if offsets[rank] is not unchanged:
+        if offsets[rank] is not UNCHANGED:
             rows = slice(timeline.lane_bounds[lane], timeline.lane_bounds[lane + 1])
             times = np.column_stack([events.start[rows], events.end[rows]]).ravel()
             times = np.maximum.accumulate(offsets[rank].apply(times))

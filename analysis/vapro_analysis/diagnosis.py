@@ -1,20 +1,25 @@
-"""Names the cause of slow regions, from what the kernel counted during them."""
+"""Names the cause of slow regions, from coarse to fine.
+
+Their channel already says whether the time went off the CPU, into a call or into computing.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from . import thresholds
-from .absence import Absence
-from .clocks import Alignment
-from .columns import Array, ratio
-from .excess import Channel, Excess
+from .columns import ratio
+from .counters import Counts
+from .excess import Channel
 from .gpus import gpu_signs
+from .probes import explains
 from .regions import Region
-from .timeline import Timeline
+from .roles import Steady
+from .witness import Witness
+
+CANNOT_TELL = "nothing here tells more work from a slower machine"
 
 
 @dataclass
@@ -22,154 +27,82 @@ class Diagnosis:
     cause: str
     confidence: str
     evidence: list[str] = field(default_factory=list)
+    remedy: str = ""  # a key to advice that is more exact than the cause's
 
 
-def _within(region: Region, time: Array) -> Array:
-    # A sample is taken at the end of what it describes, give or take rounding.
-    spike = np.searchsorted(region.starts, time - 1e-6) - 1
-    return np.asarray((spike >= 0) & (time - 1e-6 <= region.ends[spike]))
+def _cores_in(affinity: object) -> int:
+    spans = [part.split("-") for part in str(affinity).split(",")]
+    return sum(int(s[-1]) - int(s[0]) + 1 for s in spans if s[0].isdigit() and s[-1].isdigit())
 
 
 @dataclass
-class Witness:
-    """The samples of all lanes, and what they say about a set of regions in one channel."""
+class Inquiry:
+    witness: Witness
+    regions: list[Region]
 
-    timeline: Timeline
-    absence: Absence
-    alignment: Alignment
-    excess: Excess
+    def __post_init__(self) -> None:
+        self.lane = self.regions[0].series.lane
+        self.excess = max(sum(region.excess for region in self.regions), 1e-12)
+        expected = sum(float(r.series.expected[r.blocks].sum()) for r in self.regions)
+        self.size = self.excess / expected
 
-    def _column(self, regions: list[Region], name: str, *, inside: bool = True) -> Array:
-        parts = [np.zeros(0)]
-        for region in regions:
-            samples = self.absence.samples[region.series.lane]
-            if name in samples:
-                parts.append(samples[name][_within(region, samples["time"]) == inside])
-        return np.concatenate(parts)
-
-    def _extra(self, regions: list[Region], name: str) -> float:
-        """How much more was counted than the same baseline time accounts for elsewhere."""
-        slow = sum(float(r.series.expected[r.blocks].sum()) for r in regions)
-        other = sum(float(r.series.expected.sum()) for r in regions) - slow
-        usual = self._column(regions, name, inside=False).sum() / other if other > slow / 20 else 0
-        return float(self._column(regions, name).sum() - usual * slow)
-
-    def _growth(self, regions: list[Region], name: str) -> float:
-        """How much a host's running total grew around the regions."""
-        total = 0.0
-        for region in regions:
-            rank = int(self.timeline.lane_rank[region.series.lane])
-            gauges = self.timeline.job.ranks[rank].gauges
-            if name in gauges and len(gauges[name]) > 1:
-                time = self.alignment.convert(rank, gauges["time"])
-                low = max(int(np.searchsorted(time, region.starts[0])) - 1, 0)
-                high = int(np.searchsorted(time, region.ends[-1])) + 1
-                total += float(np.diff(gauges[name][low:high]).clip(min=0).sum())
-        return total
-
-    @cached_property
-    def _normal_probes(self) -> dict[str, float]:
-        """The probe's usual time on each model of processor."""
-        probes: dict[str, list[float]] = {}
-        for lane, samples in enumerate(self.absence.samples):
-            own = samples.get("probe_s", np.zeros(0))
-            if np.any(own > 0):
-                model = str(self.timeline.rank_of(lane).details.get("cpu"))
-                probes.setdefault(model, []).append(float(np.quantile(own[own > 0], 0.25)))
-        return {m: float(np.quantile(each, 0.5, method="lower")) for m, each in probes.items()}
-
-    def core_is_normal(self, lane: int) -> bool:
-        """Whether a lane's core is known to be as fast as the others', when nothing disturbs it."""
-        probes = self.absence.samples[lane].get("probe_s", np.zeros(0))
-        if np.sum(probes > 0) < 3:
-            return False
-        normal = self._normal_probes[str(self.timeline.rank_of(lane).details.get("cpu"))]
-        return bool(np.quantile(probes[probes > 0], 0.25) < (1 + thresholds.PROBE_EFFECT) * normal)
-
-    def _probe_slowdown(self, regions: list[Region]) -> float | None:
-        probes = self._column(regions, "probe_s")
-        probes = probes[probes > 0]
-        if len(probes) < 3:
-            return None
-        model = str(self.timeline.rank_of(regions[0].series.lane).details.get("cpu"))
-        # The mean sees a core that is slow part of the time; the cap hides a preempted probe.
-        return float(np.minimum(probes / self._normal_probes[model], 2.5).mean())
-
-    def cores(self, regions: list[Region]) -> list[int]:
-        cores, counts = np.unique(self._column(regions, "cpu"), return_counts=True)
-        return [int(core) for core in cores[counts >= 0.2 * counts.sum()]]
-
-    def own_threads(self, regions: list[Region]) -> float:
-        """The CPU time of the job's other threads and workers, on the same cores at the time."""
-        timeline, total = self.timeline, 0.0
-        window = np.array([min(r.starts[0] for r in regions), max(r.ends[-1] for r in regions)])
-        ranks = [timeline.rank_of(region.series.lane) for region in regions]
-        cores = {(rank.host, rank.details.get("affinity")) for rank in ranks}
-        for index, rank in enumerate(timeline.job.ranks):
-            if (rank.host, rank.details.get("affinity")) not in cores:
-                continue
-            if len(rank.gauges.get("process_cpu_s", ())) < 2:
-                continue
-            time = self.alignment.convert(index, rank.gauges["time"])
-            others = rank.gauges["process_cpu_s"].copy()
-            for lane in np.flatnonzero((timeline.lane_rank == index) & timeline.active):
-                if samples := self.absence.samples[lane]:
-                    others -= np.interp(time, samples["time"], np.cumsum(samples["cpu_s"]))
-            if workers := rank.logs.get("workers"):
-                done = self.alignment.convert(index, workers["time"])
-                others += np.interp(time, done, np.cumsum(workers["cpu_s"]))
-            total += max(float(np.diff(np.interp(window, time, others))[0]), 0)
-        return total
-
-    def _queued(self, regions: list[Region], excess: float) -> Diagnosis:
-        throttled = self._growth(regions, "throttled_s")
-        if throttled >= 2 * thresholds.CAUSE_SHARE * excess:
-            return Diagnosis(
-                "cpu_throttling", "high", [f"its cgroup was throttled for {throttled:.2f} s"]
-            )
-        switches = int(self._column(regions, "involuntary_switches").sum())
+    def queued(self) -> Diagnosis:
+        witness, regions = self.witness, self.regions
+        throttled = witness.growth(regions, "throttled_s")
+        if throttled >= 2 * thresholds.CAUSE_SHARE * self.excess:
+            evidence = [f"its cgroup was throttled for {throttled:.2f} s"]
+            return Diagnosis("cpu_throttling", "high", evidence)
+        switches = int(witness.column(regions, "involuntary_switches").sum())
         evidence = [f"it was taken off its core {switches:,} times"] if switches else []
+        ranks = len(witness.neighbours(regions[:1]))
+        cores = _cores_in(witness.timeline.rank_of(self.lane).details.get("affinity"))
+        if 0 < cores < ranks:
+            evidence.append(f"{ranks} ranks may run on only {cores} core{'s' * (cores > 1)}")
+            return Diagnosis("cpu_contention", "high", evidence, "binding")
+        if (own := witness.own_threads(regions)) >= self.excess:
+            evidence.append(f"the job's other threads used {own:.1f} s of the same cores")
+            return Diagnosis("cpu_contention", "high", evidence, "threads")
         return Diagnosis("cpu_contention", "high", evidence)
 
-    def _stolen(self, regions: list[Region], excess: float) -> Diagnosis:
-        stolen = self._growth(regions, "steal_s")
+    def stolen(self) -> Diagnosis:
+        stolen = self.witness.growth(self.regions, "steal_s")
         evidence = ["it lost its core without the kernel switching it out"]
-        if stolen >= thresholds.CAUSE_SHARE * excess:
+        if stolen >= thresholds.CAUSE_SHARE * self.excess:
             evidence.append(f"the hypervisor reported {stolen:.2f} s stolen")
         return Diagnosis("hypervisor_steal", "high" if evidence[1:] else "low", evidence)
 
-    def _blocked(self, regions: list[Region], excess: float) -> Diagnosis:
-        faults = self._extra(regions, "major_faults")
-        if faults > 0 and faults >= thresholds.CAUSE_SHARE * self._extra(
-            regions, "voluntary_switches"
+    def blocked(self) -> Diagnosis:
+        faults = self.witness.extra(self.regions, "major_faults")
+        sleeps = self.witness.extra(self.regions, "voluntary_switches")
+        if faults >= max(thresholds.CAUSE_SHARE * sleeps, self.excess / thresholds.SLOWEST_PAGE_S):
+            evidence = f"{faults:,.0f} more pages were read from disk"
+            return Diagnosis("page_faults", "high", [evidence])
+        if not {"runqueue_s", "involuntary_switches"} & set(
+            self.witness.absence.samples[self.lane]
         ):
-            return Diagnosis(
-                "page_faults", "high", [f"{faults:,.0f} more pages were read from disk"]
-            )
+            evidence = "it slept or waited for a core, and `runqueue_s` would tell which"
+            return Diagnosis("blocked", "low", [evidence])
         return Diagnosis("blocked", "high", ["it was asleep or stopped, outside any recorded IO"])
 
-    def _logged(self, regions: list[Region], log: str, *, inside: bool = True) -> dict[str, Array]:
-        """The rows of one of the ranks' logs that fall in the regions, or outside them."""
-        parts: dict[str, list[Array]] = {}
-        for region in regions:
-            rank = int(self.timeline.lane_rank[region.series.lane])
-            if table := self.timeline.job.ranks[rank].logs.get(log):
-                rows = _within(region, self.alignment.convert(rank, table["time"])) == inside
-                for name, column in table.items():
-                    parts.setdefault(name, []).append(column[rows])
-        joined = {name: np.concatenate(each) for name, each in parts.items()}
-        return joined if len(joined.get("time", ())) else {}
-
-    def _paused(self, regions: list[Region], excess: float) -> Diagnosis:
+    def paused(self) -> Diagnosis:
         evidence = []
-        if pauses := self._logged(regions, "pauses"):
+        if pauses := self.witness.logged(self.regions, "pauses")[0]:
             full, longest = int(np.sum(pauses["generation"] == 2)), pauses["duration_s"].max()
-            evidence = [f"{full:,} full collections, the longest pause {longest * 1e3:,.0f} ms"]
+            counted = f"{full:,} full collections, " if full else ""
+            evidence = [f"{counted}the longest pause took {longest * 1e3:,.0f} ms"]
         return Diagnosis("gc", "high", evidence)
 
-    def _loading(self, regions: list[Region], excess: float) -> Diagnosis:
-        evidence = ["the rank waited for its next batch"]
-        slow, usual = (self._logged(regions, "workers", inside=each) for each in (True, False))
+    def transfer(self) -> Diagnosis:
+        evidence = f"transfers took {1 + self.size:.1f} times as long, after all had arrived"
+        return Diagnosis("network", "medium", [evidence])
+
+    def storage(self) -> Diagnosis:
+        evidence = f"file calls took {1 + self.size:.1f} times as long for the same bytes"
+        return Diagnosis("storage", "high", [evidence])
+
+    def loading(self) -> Diagnosis:
+        evidence = [f"it waited {self.excess:.2f} s longer for its batches"]
+        slow, usual = self.witness.logged(self.regions, "workers")
         if slow:
             busy = ratio(slow["cpu_s"].sum(), slow["fetch_s"].sum())
             now, before = (
@@ -180,67 +113,101 @@ class Witness:
             evidence.append(f"a worker took {now:,.1f} ms a batch{against}, {busy:.0%} on the CPU")
         return Diagnosis("data_loading", "high", evidence)
 
-    def _device(self, regions: list[Region], excess: float) -> Diagnosis | None:
+    def surplus(self) -> Diagnosis:
+        excess, rank = self.witness.excess, self.witness.timeline.lane_rank[self.lane]
+        longer = f"{1 + self.size:.2f} times as long as"
+        if excess.steady[rank] == Steady.NORMAL_CORE:
+            evidence = f"it took {longer} its peers throughout, on a core as fast as theirs"
+            return Diagnosis("more_work", "medium", [evidence])
+        if excess.steady[rank] == Steady.STAGE:
+            evidence = f"its pipeline stage took {longer} the others throughout"
+            return Diagnosis("more_work", "low", [evidence, CANNOT_TELL])
+        role = excess.roles.names[excess.roles.number[rank]]
+        what = f"the work of its role ({role})" if role else "the work that it was given"
+        return Diagnosis("more_work", "high", [f"{what} takes {longer} its peers'"])
+
+    def _device(self) -> Diagnosis:
         """Slow kernels, unless the GPU was idle and waiting for its host."""
-        pieces = np.concatenate([region.pieces for region in regions])
-        over = self.excess.of(Channel.RUNNING, pieces).clip(min=0)
-        queued = self.timeline.events.lag[pieces // 2] > thresholds.CAUSE_SHARE * over
+        pieces = np.concatenate([region.pieces for region in self.regions])
+        over = self.witness.excess.of(Channel.RUNNING, pieces).clip(min=0)
+        queued = self.witness.timeline.events.lag[pieces // 2] > thresholds.CAUSE_SHARE * over
         share = float(ratio(over @ queued, over.sum()))
-        signs = gpu_signs(*(self._logged(regions, "gpu", inside=each) for each in (True, False)))
+        signs = gpu_signs(*self.witness.logged(self.regions, "gpu"))
         if share < 0.5 and not signs:
-            return None
+            evidence = "the GPU had no work queued, so it waited for its host"
+            return Diagnosis("unknown", "medium", [evidence])
         behind = [f"in {share:.0%} of the excess the GPU had work queued"] * (share >= 0.5)
         return Diagnosis("gpu", "high" if behind and signs else "medium", behind + signs)
 
-    def _running(self, regions: list[Region], excess: float) -> Diagnosis:
-        if self.timeline.on_device[regions[0].series.lane]:
-            return self._device(regions, excess) or Diagnosis(
-                "unknown", "medium", ["the GPU had no work queued, so it waited for its host"]
+    def _kernel(self) -> Diagnosis | None:
+        kernel = self.witness.extra(self.regions, "system_s")
+        faults = self.witness.extra(self.regions, "minor_faults")
+        if kernel < thresholds.CAUSE_SHARE * self.excess:
+            return None
+        share = f"{min(kernel / self.excess, 1):.0%} of the excess in the kernel"
+        if faults * thresholds.SLOWEST_MINOR_FAULT_S >= kernel:
+            return Diagnosis(
+                "page_faults", "high", [f"{faults:,.0f} more page faults, and {share}"]
             )
-        kernel, faults = self._extra(regions, "system_s"), self._extra(regions, "minor_faults")
-        # A minor fault takes between a quarter of a microsecond and, for a huge page, hundreds.
-        if kernel >= thresholds.CAUSE_SHARE * excess and faults * 2e-5 >= kernel:
-            share = min(kernel / excess, 1)
-            evidence = (
-                f"{faults:,.0f} more page faults, and {share:.0%} of the excess in the kernel"
-            )
-            return Diagnosis("page_faults", "high", [evidence])
-        probe = self._probe_slowdown(regions)
-        if probe is None:
-            return Diagnosis("unknown", "medium")
-        size = excess / sum(float(r.series.expected[r.blocks].sum()) for r in regions)
-        # The probe moves less than the program, but a tenth as much explains nothing.
-        if probe - 1 >= max(thresholds.PROBE_EFFECT, size / 5):
-            evidence = f"a fixed test loop on the same core took {probe:.2f} times as long"
-            return Diagnosis("slow_core", "medium", [evidence])
-        evidence = "the core kept its speed: either memory was slower or there was more work"
-        return Diagnosis("unknown", "low", [evidence])
+        return Diagnosis("unknown", "medium", [f"{share}, and `perf record` would show where"])
 
-    def _surplus(self, regions: list[Region], excess: float) -> Diagnosis:
-        size = 1 + excess / sum(float(r.series.expected[r.blocks].sum()) for r in regions)
-        role = self.timeline.rank_of(regions[0].series.lane).role
-        what = f"its role, {role}," if role else "the work that it was given"
-        return Diagnosis(
-            "more_work", "high", [f"{what} takes {size:.2f} times as long as its peers'"]
+    def _counted(self, counts: Counts, probe: Diagnosis | None) -> Diagnosis | None:
+        work, clock, parts = counts.share("instructions"), counts.clock(), counts.top_down()
+        if work is not None and work >= 2 * thresholds.CAUSE_SHARE:
+            evidence = f"it retired {work * self.size:.0%} more instructions"
+            return Diagnosis("more_work", "high", [evidence])
+        if clock and clock[0] / clock[1] - 1 >= 2 * thresholds.CAUSE_SHARE * self.size:
+            evidence = f"its clock fell from {clock[0] / 1e9:.2f} to {clock[1] / 1e9:.2f} GHz"
+            return Diagnosis("slow_core", "high", [evidence])
+        major = {part: share for part, share in parts.items() if share >= thresholds.CAUSE_SHARE}
+        found = [f"{min(s, 1):.0%} of the extra cycles were {part}" for part, s in major.items()]
+        priced = counts.priced()
+        found += map(str, priced)
+        if priced and priced[0].name.endswith("faults"):
+            return Diagnosis("page_faults", "high", found)
+        worst = max(major, key=lambda part: major[part], default="back end")
+        if worst != "back end" or (priced and priced[0].name == "branch_misses"):
+            return probe or Diagnosis("unknown", "medium", found)
+        if priced:
+            return Diagnosis("memory", "high", found)
+        if probe or work is None:
+            return probe
+        found.append(f"the same instructions took {1 + self.size:.2f} times as long")
+        if counts.has("cache_misses") or not clock:
+            return Diagnosis("slow_core" if clock else "unknown", "low", found)
+        return Diagnosis("memory", "medium", [*found, "the core kept its clock"])
+
+    def running(self) -> Diagnosis:
+        witness, regions = self.witness, self.regions
+        if witness.timeline.on_device[self.lane]:
+            return self._device()
+        probe, slow_core = (
+            witness.probes.slowdown(self.lane, witness.column(regions, "probe_s")),
+            None,
         )
+        if probe and explains(probe, self.size):
+            evidence = f"a fixed test loop on the same core took {probe:.2f} times as long"
+            slow_core = Diagnosis("slow_core", "medium", [evidence])
+        kernel = self._kernel()
+        if kernel and kernel.cause != "unknown":
+            return kernel
+        if found := self._counted(Counts(*witness.computing(regions)), slow_core) or kernel:
+            return found
+        workloads = witness.excess.workloads
+        rows = np.searchsorted(workloads.piece, regions[0].pieces).clip(
+            max=len(workloads.piece) - 1
+        )
+        if workloads.declared[rows].any():
+            doubt = "its declared work is no reason, and hardware counters would show what is"
+        elif probe:
+            doubt = "either memory was slower or there was more work; counters would tell"
+        else:
+            doubt = f"{CANNOT_TELL}; `work` or `instructions` would"
+        kept = ["the core kept its speed"] if probe else []
+        return Diagnosis("unknown", "low" if probe else "medium", [*kept, doubt])
 
-    def more_work(self) -> Diagnosis:
-        evidence = "it took longer than its peers from start to end, on a core as fast as theirs"
-        return Diagnosis("more_work", "medium", [evidence])
 
-    def diagnose(self, regions: list[Region]) -> Diagnosis:
-        channel = regions[0].series.channel
-        excess = max(sum(region.excess for region in regions), 1e-12)
-        if channel == Channel.TRANSFER:
-            return Diagnosis("network", "medium", ["transfers were slow after all had arrived"])
-        if channel == Channel.STORAGE:
-            return Diagnosis("storage", "high", ["file calls took longer for the same bytes"])
-        explain = {
-            Channel.QUEUED: self._queued,
-            Channel.STOLEN: self._stolen,
-            Channel.BLOCKED: self._blocked,
-            Channel.PAUSED: self._paused,
-            Channel.LOADING: self._loading,
-            Channel.SURPLUS: self._surplus,
-        }
-        return explain.get(channel, self._running)(regions, excess)
+def diagnose(witness: Witness, regions: list[Region]) -> Diagnosis:
+    """The regions are of one channel, whose name is that of the inquiry into it."""
+    found: Diagnosis = getattr(Inquiry(witness, regions), regions[0].series.channel.name.lower())()
+    return found

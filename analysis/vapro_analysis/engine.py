@@ -12,16 +12,18 @@ from .absence import find_absence
 from .blocks import find_series
 from .clocks import align
 from .columns import Array, group_sum
-from .diagnosis import Witness
 from .excess import Excess, find_excess
 from .faults import find_faults
-from .findings import Finding, Pricer, price_faults, site_name
+from .findings import Finding, price_faults, site_name
 from .job import CATEGORIES, Job, Kind
 from .maps import performance_maps
 from .matching import match_collectives, match_messages
+from .pricing import Pricer
+from .probes import Probes
 from .regions import Region
 from .timeline import Timeline
 from .waiting import split_waiting
+from .witness import Witness
 
 FRAGMENT_COLUMNS = ["site", "category", "rank", "count", "baseline_s", "mean_s", "excess_s"]
 
@@ -71,10 +73,10 @@ def _losses(pricer: Pricer, regions: list[Region]) -> tuple[float, dict[str, flo
         pricer.savings([r for r in regions if r.series.channel.category == category])
         for category in range(len(CATEGORIES))
     ]
-    lost = pricer.replay.gain(np.sum(saved, axis=0))
+    lost = pricer.gain(np.sum(saved, axis=0))
     shares = np.array([each.sum() for each in saved])
     if np.count_nonzero(shares) > 1:
-        alone = np.array([pricer.replay.gain(each) for each in saved])
+        alone = np.array([pricer.gain(each) for each in saved])
         shares = alone if alone.any() else shares
     shares = lost * shares / max(shares.sum(), 1e-300)
     return lost, dict(zip(CATEGORIES, shares.tolist(), strict=True))
@@ -91,14 +93,15 @@ def analyse(job: Job) -> Result:
         messages = match_messages(timeline, by_time=True)
     absence = find_absence(timeline, alignment)
     waiting = split_waiting(timeline, messages, collectives, absence, alignment)
-    excess = find_excess(timeline, waiting, absence)
+    probes = Probes(absence)
+    excess = find_excess(timeline, waiting, absence, probes)
 
     result.wall_s = timeline.wall
     result.start_unix = None if job.epoch is None else job.epoch + alignment.origin
     result.coverage, judged = _coverage(timeline, excess)
     if excess.baseline.any():
-        witness = Witness(timeline, absence, alignment, excess)
-        faults, noise = find_faults(timeline, excess, find_series(timeline, excess), witness)
+        witness = Witness(timeline, absence, alignment, excess, probes)
+        faults, noise = find_faults(timeline, find_series(timeline, excess), witness)
         pricer = Pricer(timeline, waiting, excess)
         result.findings = price_faults(faults, pricer, witness)
         result.fragments = _fragments(timeline, excess)

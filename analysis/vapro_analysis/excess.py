@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from .absence import BLOCKED, PAUSED, QUEUED, STOLEN, Absence
 from .baselines import find_baselines
 from .columns import Array
 from .imbalance import find_surplus
-from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
+from .job import COMMUNICATION, COMPUTE, IO, Kind
+from .probes import Probes
+from .roles import Roles, explain_steady, find_roles
 from .timeline import Timeline, interleave
 from .unseen import unseen_waiting
 from .waiting import Waiting
@@ -56,7 +59,8 @@ class Excess:
     exposed: Array  # transfer that normally overlaps another, and is no fault of its own
     unseen: Array  # waiting for another rank, outside any call
     owner: Array  # the lane whose absence it is
-    outliers: Array
+    roles: Roles
+    steady: Array  # for each rank, why it is always slower than its peers
     category: Array
     channel: Array
 
@@ -80,10 +84,10 @@ class Excess:
         return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces])
 
 
-def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Excess:
+def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: Probes) -> Excess:
     events, category = timeline.events, timeline.category
     begin = interleave(timeline.piece_start[0::2], waiting.ready)
-    known = interleave(True, waiting.explained)
+    known = interleave(not timeline.job.gaps_are_waits, waiting.explained)
     time = (timeline.piece_end - begin) * known
     # A host that is ahead of its GPU can be absent at no cost.
     launched = timeline.piece_end - np.repeat(events.lag, 2)
@@ -97,14 +101,16 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
     absent[category != COMMUNICATION, BLOCKED] = 0
 
     own_time = np.maximum(time - absent.sum(axis=1), 0)
-    workloads = find_workloads(timeline, waiting, own_time)
+    roles = find_roles(timeline, waiting)
+    workloads = find_workloads(timeline, waiting, absence, roles.number, own_time)
     piece = workloads.piece
     baseline, rest, surplus, exposed, unseen = np.zeros((5, 2 * len(events)))
     lost = np.zeros_like(absent)
-    outliers = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
+    steady = np.zeros(len(timeline.job.ranks), np.int64)
     if len(piece):
-        normal = find_baselines(timeline, waiting, workloads, own_time, asleep)
-        outliers = normal.outliers
+        explain = partial(explain_steady, timeline, roles, probes)
+        normal = find_baselines(timeline, waiting, workloads, (own_time, asleep), explain)
+        steady = normal.steady
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
         unseen[piece] = np.clip(over, 0, unseen_waiting(timeline, waiting)[piece])
@@ -119,8 +125,8 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence) -> Exces
         overslept = (asleep[piece] - normal.asleep) * ~normal.first
         lost[piece, BLOCKED] += overslept
         rest[piece] = (over - overslept) * ~normal.first
-        surplus[piece] = find_surplus(timeline, workloads, normal.pooled)
+        surplus[piece] = find_surplus(timeline, workloads, normal.pooled) + normal.extra
     # The first three channels are numbered as the categories are.
     channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
     columns = baseline, lost, rest, surplus, exposed, unseen, owner
-    return Excess(workloads, *columns, outliers, category, channel.astype(np.int8))
+    return Excess(workloads, *columns, roles, steady, category, channel.astype(np.int8))

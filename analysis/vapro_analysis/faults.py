@@ -10,12 +10,14 @@ import numpy as np
 from . import thresholds
 from .blocks import Series
 from .columns import Array
-from .diagnosis import Diagnosis, Witness
-from .excess import Channel, Excess
+from .diagnosis import Diagnosis, diagnose
+from .excess import Channel
 from .jitter import episodes, find_jitter, period_of
 from .job import COMPUTE, IO
-from .regions import Region, find_regions
+from .regions import Region
+from .shared import degradations, split_shared
 from .timeline import Timeline
+from .witness import Witness
 
 # The channels in which a fault can be another's side effect.
 FOLLOWERS = (Channel.RUNNING, Channel.TRANSFER)
@@ -84,6 +86,7 @@ def _merged(faults: list[Fault]) -> list[Fault]:
         window, size, period = fault.window, fault.size, fault.period
         for seed, seed_window, seed_size, seed_period in groups:
             alike = (seed.kind, seed.channel) == (fault.kind, fault.channel)
+            alike &= not (seed.regions[0].is_shared and fault.lanes & seed.lanes)
             if not alike or seed.diagnosis.cause != fault.diagnosis.cause:
                 continue
             if period and seed_period and abs(period / seed_period - 1) > 0.25:
@@ -155,6 +158,15 @@ def _is_warm_up(fault: Fault, lanes: int, warm_until: float) -> bool:
     return early and len(fault.lanes) >= lanes / 2 and start <= begin + 2 * fault.block_length
 
 
+def _is_settling(fault: Fault, lanes: int) -> bool:
+    """Cold processors run at a clock that they cannot keep."""
+    (begin, run), (start, end) = _run_of(fault), fault.window
+    whole = len(fault.lanes) == lanes and end >= begin + run - 2 * fault.block_length
+    early = start - begin <= thresholds.SETTLING_SHARE * run and not fault.regions[0].drifts
+    slight = fault.channel == Channel.RUNNING and fault.size < thresholds.SETTLING_EFFECT
+    return fault.kind == "degradation" and whole and early and slight
+
+
 def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     """What the ranks all do together, at regular moments or a few times in all."""
     if fault.kind != "jitter" or lanes < 2 or len(fault.lanes) < 0.9 * lanes:
@@ -187,48 +199,62 @@ def _program_faults(faults: list[Fault], series: list[Series], lanes: int) -> li
         if _is_warm_up(fault, peers, warm_until):
             warm_until = max(warm_until, fault.window[1])
             found.append(fault)
-        elif _is_shared_habit(fault, peers):
+        elif _is_shared_habit(fault, peers) or _is_settling(fault, lanes):
             found.append(fault)
+        elif fault.diagnosis.cause == "more_work" and len(fault.lanes) == lanes:
+            found.append(fault)  # more for all is no imbalance
     return found
 
 
-def _imbalance(regions: list[Region], excess: Excess, witness: Witness) -> list[Region]:
-    """Of one series' degradations, those that together are more work: the rank is slower than its
-    peers from start to end, on a core that is as fast as theirs."""
-    if not regions or (series := regions[0].series).channel != Channel.RUNNING:
-        return []
-    steady = excess.outliers[COMPUTE, witness.timeline.lane_rank[series.lane]]
-    throughout = sum(len(each.blocks) for each in regions) >= thresholds.ALWAYS * len(series)
-    if not (steady and throughout and witness.core_is_normal(series.lane)):
-        return []
-    # A stretch well above the rank's usual level is a fault on top of the imbalance.
-    usual = 1 + np.median(series.size)
-    return [each for each in regions if 1 + each.size < thresholds.ABOVE_IMBALANCE * usual]
+def _shared_faults(
+    timeline: Timeline, series: list[Series], tests: int
+) -> tuple[list[list[Region]], list[Series]]:
+    """What all of one channel's lanes share, then what those of each host do, and what is left."""
+    channel = series[0].channel
+    if channel.is_absence or channel == Channel.SURPLUS:
+        return [], series
+    found, series = split_shared(series, len(Channel))
+    hosts: dict[str | None, list[Series]] = {}
+    for each in series:
+        hosts.setdefault(timeline.rank_of(each.lane).host, []).append(each)
+    # A slow message shows at both its ends, whichever host is at fault.
+    if len(hosts) > 1 and channel != Channel.TRANSFER:
+        series = hosts.pop(None, [])
+        for group in hosts.values():
+            shared, left = split_shared(group, tests)
+            found, series = found + shared, series + left
+    return found, series
+
+
+def _lasting_fault(regions: list[Region], witness: Witness) -> Fault:
+    diagnosis = diagnose(witness, regions)
+    return Fault(
+        "imbalance" if diagnosis.cause == "more_work" else "degradation", regions, diagnosis
+    )
 
 
 def find_faults(
-    timeline: Timeline, excess: Excess, series: list[Series], witness: Witness
+    timeline: Timeline, series: list[Series], witness: Witness
 ) -> tuple[list[Fault], list[Region]]:
     """The faults, and the spikes that are only the machine's background noise."""
     lanes = int(timeline.active.sum())
     faults, spikes = [], []
-    for each in series:
-        degradations, spiky = find_regions(each, len(series))
-        if each.channel == Channel.SURPLUS:
-            faults += [Fault("imbalance", [r], witness.diagnose([r])) for r in degradations]
-            continue
-        # Whatever happens in a lane's first block is its start-up.
-        spikes.append(spiky.only(spiky.stop > 1))
-        if uneven := _imbalance(degradations, excess, witness):
-            first = np.concatenate([region.first for region in uneven])
-            whole = Region(each, first, np.concatenate([region.stop for region in uneven]))
-            faults.append(Fault("imbalance", [whole], witness.more_work()))
-        degradations = [region for region in degradations if region not in uneven]
-        faults += [Fault("degradation", [r], witness.diagnose([r])) for r in degradations]
-    for channel in Channel:
-        own = [each for each in spikes if each.series.channel == channel]
-        for regions in find_jitter([each.series for each in own], own, lanes, timeline.wall):
-            faults.append(Fault("jitter", regions, witness.diagnose(regions)))
+    for channel in sorted({each.channel for each in series}):
+        own = [each for each in series if each.channel == channel]
+        lasting, own = _shared_faults(timeline, own, len(series))
+        brief = []
+        for each in own:
+            regions, spiky = degradations(each, len(series))
+            lasting += [[region] for region in regions]
+            # Whatever happens in a lane's first block is its start-up.
+            brief.append(spiky.only(spiky.stop > 1))
+        faults += [_lasting_fault(regions, witness) for regions in lasting]
+        if channel != Channel.SURPLUS:  # work that varies from step to step is no fault
+            spikes += brief
+            for regions in find_jitter(
+                [each.series for each in brief], brief, lanes, timeline.wall
+            ):
+                faults.append(Fault("jitter", regions, diagnose(witness, regions)))
 
     faults = _merged(faults)
     program = _program_faults(faults, series, lanes)
@@ -236,7 +262,7 @@ def find_faults(
     faults = [fault for fault in faults if fault not in program]
     for fault in faults:
         if len(fault.regions) > 1 and fault.kind != "imbalance":
-            fault.diagnosis = witness.diagnose(fault.regions)
+            fault.diagnosis = diagnose(witness, fault.regions)
     habits = {id(r.series): r.first for f in program if f.kind == "jitter" for r in f.regions}
     noise = [each.only(~np.isin(each.first, habits.get(id(each.series), []))) for each in spikes]
     faults = _without_side_effects(_without_clumps(faults))

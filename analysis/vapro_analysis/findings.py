@@ -9,14 +9,13 @@ import numpy as np
 from . import thresholds
 from .advice import advise
 from .columns import Array, group_sum, label
-from .diagnosis import Witness
-from .excess import Channel, Excess
+from .excess import Channel
 from .faults import Fault
-from .job import CATEGORIES, IO, Site
+from .job import CATEGORIES, IO, Rank, Site
+from .pricing import Pricer
 from .regions import Region
-from .replay import Replay
 from .timeline import Timeline
-from .waiting import Waiting
+from .witness import Witness
 
 WHERE_IT_WENT = {
     Channel.QUEUED: "waiting for a CPU",
@@ -71,45 +70,6 @@ def site_name(timeline: Timeline, piece: int) -> str:
     return _with_line(site)
 
 
-class Pricer:
-    def __init__(self, timeline: Timeline, waiting: Waiting, excess: Excess) -> None:
-        self.timeline, self.waiting, self.excess = timeline, waiting, excess
-        self.replay = Replay(timeline, waiting, excess.exposed[1::2], excess.unseen)
-        # Other lanes' transfers that a lane's absence held up, ordered for searching.
-        held = np.flatnonzero(excess.owner != timeline.piece_lane)
-        when = timeline.on_axis(excess.owner[held], timeline.piece_end[held])
-        self._held, self._held_at = held[np.argsort(when)], np.sort(when)
-
-    def _pieces(self, region: Region) -> Array:
-        pieces, lane = region.pieces, region.series.lane
-        if not region.series.channel.is_absence:
-            return pieces
-        lanes = np.full(len(region.first), lane)
-        low = np.searchsorted(self._held_at, self.timeline.on_axis(lanes, region.starts))
-        high = np.searchsorted(self._held_at, self.timeline.on_axis(lanes, region.ends + 1e-3))
-        held = [self._held[a:b] for a, b in zip(low, high, strict=True) if b > a]
-        return np.concatenate([pieces[self.excess.owner[pieces] == lane], *held])
-
-    def savings(self, regions: list[Region]) -> Array:
-        """What each piece would save with the regions at their baseline."""
-        total, surplus = np.zeros((2, len(self.excess.rest)))
-        for channel in {region.series.channel for region in regions}:
-            saved = np.zeros(len(total))
-            for region in regions:
-                if region.series.channel == channel:
-                    pieces = self._pieces(region)
-                    amount = self.excess.of(channel, pieces)
-                    most = amount if channel == Channel.SURPLUS else self.excess.total(pieces)
-                    gain = np.minimum(amount, most).clip(min=0)
-                    # Counting only the pieces above their baseline would add their noise.
-                    saved[pieces] = gain * np.clip(amount.sum() / max(gain.sum(), 1e-12), 0, 1)
-            if channel == Channel.SURPLUS:
-                surplus = saved
-            else:
-                total += saved
-        return np.asarray(np.minimum(total, self.excess.total().clip(min=0)) + surplus)
-
-
 def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
     """Indices of ranks. Both ends of a slow message see it, so look for the end they all share."""
     timeline = pricer.timeline
@@ -122,8 +82,16 @@ def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
         return ranks
     ends = timeline.lane_rank[np.append(timeline.lane[calls], peer[calls])]
     share = group_sum(ends, np.tile(cost[calls], 2)) / cost[calls].sum()
-    common = np.flatnonzero(share >= 0.8)
-    return common.tolist() if len(common) else ranks
+    common = np.flatnonzero(share >= thresholds.COMMON_END)
+    if len(common):
+        return list(common.tolist())
+    # All that enters or leaves one host points at its network card.
+    host = label(np.array([str(rank.host) for rank in timeline.job.ranks], object))
+    near, far = host[ends].reshape(2, -1)
+    touching = group_sum(np.append(near, far), np.append(cost[calls], cost[calls] * (near != far)))
+    hosts = np.flatnonzero(touching >= thresholds.COMMON_END * cost[calls].sum())
+    on_them = [rank for rank in ranks if host[rank] in hosts]
+    return on_them or ranks
 
 
 def _steps(
@@ -156,6 +124,20 @@ def _steps(
     return first, last, round(float(gaps[usual].mean() if usual.any() else np.median(gaps)), 1)
 
 
+def _spread(fault: Fault, timeline: Timeline, ranks: list[Rank], hosts: list[str]) -> list[str]:
+    """How the fault lies over time and over the ranks."""
+    found, everyone = [], timeline.job.ranks
+    if drifting := [region for region in fault.regions if region.drifts]:
+        final = np.median([np.median(r.series.size[r.blocks[-5:]]) for r in drifting])
+        found.append(f"it grew gradually, to {1 + final:.2f} times the baseline")
+    spikes = sum(len(region.first) for region in fault.regions)
+    if fault.kind == "jitter" and len(ranks) > 1 and spikes < 1.5 * len(fault.episodes):
+        found.append("the culprit changed from one spike to the next")
+    elif 1 < len(ranks) < len(everyone) and len(ranks) == sum(r.host in hosts for r in everyone):
+        found.append(f"it struck every rank of {'that host' if len(hosts) == 1 else 'those hosts'}")
+    return found
+
+
 def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost: float) -> Finding:
     timeline, excess, diagnosis = pricer.timeline, pricer.excess, fault.diagnosis
     ranks = [timeline.job.ranks[index] for index in _culprits(fault, pricer, saved)]
@@ -183,9 +165,12 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     if fault.channel in WHERE_IT_WENT and witness.absence.samples[lane] and not on_device:
         share = min(fault.excess / max(excess.total(pieces).sum(), 1e-12), 1)
         evidence.insert(0, f"{share:.0%} of the excess was spent {WHERE_IT_WENT[fault.channel]}")
-    path = timeline.events.path[worst // 2]
-    if fault.channel.category == IO and path >= 0:
-        evidence.append(f"the slowest call was on {timeline.job.paths[path]}")
+    path = timeline.events.path[pieces // 2]
+    if fault.channel.category == IO and np.any(path >= 0):
+        on_file = group_sum(path + 1, saved[pieces])[1:]
+        share, name = on_file.max() / saved[pieces].sum(), timeline.job.paths[np.argmax(on_file)]
+        evidence.append(f"{share:.0%} of the loss was on {name}")
+    evidence += _spread(fault, timeline, ranks, hosts)
     start, end = fault.window
     if fault.kind == "jitter":
         count, each = len(fault.episodes), fault.excess / sum(len(r.first) for r in fault.regions)
@@ -211,7 +196,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
         period_steps=period_steps,
         site=site_name(timeline, int(worst)),
         evidence=evidence,
-        advice=advise(diagnosis.cause, hosts, witness.cores(fault.regions), devices),
+        advice=advise(diagnosis, timeline.job, ranks, witness.cores(fault.regions), devices),
     )
 
 
@@ -224,14 +209,16 @@ def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[
         least = thresholds.MIN_COST * timeline.wall
         if fault.channel.is_absence:
             least = max(least, thresholds.MIN_ABSENCE_S)
+        # One series cannot show that its periodic spikes are the program's, so it says they exist.
+        least *= not (fault.period and len(timeline.job.ranks) == 1)
         if 2 * fault.excess * scale < least or len(findings) == MAX_FINDINGS:
             continue
         saved = pricer.savings(fault.regions + fault.side_effects)
-        lost, masked = pricer.replay.gain(saved), False
+        lost, masked = pricer.gain(saved), False
         if lost < least <= fault.excess and len(faults) > 1:
             # Two faults at once can each hide the other's cost.
             others = pricer.savings([r for f in faults if f is not fault for r in f.regions])
-            lost = pricer.replay.gain(others + saved) - pricer.replay.gain(others)
+            lost = pricer.gain(others + saved) - pricer.gain(others)
             masked = True
         if lost >= least:
             findings.append(_describe(fault, pricer, witness, saved, lost))

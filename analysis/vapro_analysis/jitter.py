@@ -14,6 +14,25 @@ from .excess import Channel
 from .regions import Region
 
 
+def _period_of_trains(times: Array, resolution: float) -> float | None:
+    """The period that several interleaved trains of events have in common."""
+    if len(times) < 12:
+        return None
+    rate = len(times) / np.ptp(times)
+    for trains in range(2, 5):
+        guess = float(np.median(times[trains:] - times[:-trains]))
+        tolerance = max(thresholds.TRAIN_TOLERANCE * guess, resolution)
+        due = times[times + guess < times[-1] + tolerance] + guess
+        found = times[np.searchsorted(times, due - tolerance).clip(max=len(times) - 1)]
+        close, chance = np.abs(found - due) <= tolerance, -np.expm1(-2 * tolerance * rate)
+        if (
+            close.mean() >= 0.6
+            and bdtrc(close.sum() - 2, len(due), chance) < thresholds.FALSE_ALARM / 10
+        ):
+            return guess + float((found - due)[close].mean())
+    return None
+
+
 def period_of(times: Array, resolution: float = 0.0) -> float | None:
     """The period of events that keep one, allowing for a few that are missing or extra."""
     gaps = np.diff(np.sort(times))
@@ -26,7 +45,7 @@ def period_of(times: Array, resolution: float = 0.0) -> float | None:
     # Random gaps fall that close to their median about this often.
     chance = 1.5 * tolerance / usual
     if close.mean() < 0.6 or (not close.all() and bdtrc(close.sum() - 2, len(gaps), chance) > 0.01):
-        return None
+        return _period_of_trains(np.sort(times), resolution)
     return float(gaps[close].mean())
 
 
@@ -131,7 +150,11 @@ def find_jitter(
     blocks = sum(map(len, series)) * max(lanes, len(series)) // len(series)
     rest = []
     for each in spikes:
-        if _stands_out(each, sizes, blocks, thresholds.FALSE_ALARM / len(series)):
+        # Few lanes cannot show that one has more than its share, but noise keeps no period.
+        periodic = (
+            lanes <= 4 and len(each.first) > 4 and period_of(each.starts, each.series.block_length)
+        )
+        if periodic or _stands_out(each, sizes, blocks, thresholds.FALSE_ALARM / len(series)):
             yield [_without_strays(each)]
         else:
             rest.append(each)

@@ -140,4 +140,5 @@ class Job:
     epoch: float | None = None  # the Unix time at which the first rank's clock read zero
     overhead_s: float | None = None  # the collector's own time on the rank where it was largest
     warnings: list[str] = field(default_factory=list)
+    gaps_are_waits: bool = False  # the source timed the work, and none of the waiting
     phases: dict[str, float] = field(default_factory=dict)  # seconds, as a mean over the ranks

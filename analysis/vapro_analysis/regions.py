@@ -20,6 +20,8 @@ class Region:
     series: Series
     first: Array
     stop: Array
+    drifts: bool = False
+    is_shared: bool = False  # a lane's part in what a whole job or host felt
 
     @property
     def blocks(self) -> Array:

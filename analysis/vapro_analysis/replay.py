@@ -26,7 +26,8 @@ def _elastic(timeline: Timeline, waiting: Waiting) -> Array:
     repeats = timeline.events.site == timeline.events.site[ending]
     polling = (kind == Kind.POLL) & repeats & (kind[ending] == Kind.BLOCKING)
     unexplained = (timeline.events.end - waiting.ready) * waits
-    return interleave(timeline.piece_length[0::2] * np.roll(polling, 1), unexplained)
+    idle = np.roll(polling, 1) | timeline.job.gaps_are_waits
+    return interleave(timeline.piece_length[0::2] * idle, unexplained)
 
 
 class Replay:

@@ -14,6 +14,8 @@ SIZE_STEP = 2 ** (1 / 3)
 WORK_STEP = 1.05
 # With more amounts of work than this, too few repeats share one, and time is fitted to work.
 MAX_DISTINCT_WORK = 6
+# Samples give a fragment's instructions only if they fall this close to its ends.
+COUNTED_WITHIN = 0.025
 # The share of a state's variance that evidence must explain to split it. Sizes drift with time and
 # can coincide with a fault, so they must explain more than the order of calls.
 CONTEXT_EXPLAINS = 0.1
@@ -37,10 +39,6 @@ STEADY_EFFECT = (0.10, 1.0, 1.0)
 
 # Among calls that move equal messages, the slower ones see the whole of a transfer.
 EXPOSED_QUANTILE = 0.9
-# A rank is "always" slow if this much of it is: below, the normal quantile would find its baseline.
-ALWAYS = 1 - NORMAL_QUANTILE
-# A stretch this much slower than an overloaded rank's own level is more than its core's noise.
-ABOVE_IMBALANCE = 1.4
 
 # Classification
 
@@ -53,7 +51,13 @@ MIN_LASTING_BLOCKS = 4
 MIN_LASTING_SHARE = 0.02
 # The least lasting slowdown, for compute, communication and IO. Transfers vary with their timing
 # and files with the cache, even on a healthy machine.
-LASTING_EFFECT = (0.05, 0.3, 0.5)
+LASTING_EFFECT = (0.04, 0.3, 0.5)
+# A slope is a drift if it leaves under this share of the error that a step leaves.
+DRIFT_FIT = 0.7
+# A pooled slowdown is the whole job's or host's if this share of its lanes show it.
+SHARED_BY = 0.75
+# How much more than the others one lane may feel of a shared slowdown.
+SAME_FAULT_SPREAD = 1.5
 # The least size of a spike, relative to its block and in standard deviations.
 SPIKE_EFFECT = (0.15, 1.0, 1.0)
 SPIKE_SIGMAS = 5.0
@@ -68,8 +72,13 @@ LONE_STALL_COST = 0.05
 LONE_STALL_FACTOR = 4.0
 # Intervals within this of a multiple of the period count as periodic.
 PERIOD_TOLERANCE = 0.15
+# Several trains of spikes come close to any period by chance, so they must keep one more exactly.
+TRAIN_TOLERANCE = 0.03
 # A slow start on most ranks that is over within this share of the run is warm-up.
 WARM_UP_SHARE = 0.15
+# A whole job may slow this much for good, this early, as its processors leave their boost clocks.
+SETTLING_EFFECT = 0.08
+SETTLING_SHARE = 0.2
 
 # Findings
 
@@ -79,12 +88,25 @@ MIN_COST = 0.01
 MIN_ABSENCE_S = 0.1
 # Threads that communicate or load data for a rank take about this much of a core that they share.
 HELPER_LOAD = 0.25
+# A rank or host is the bad end of slow messages if it has a part in this share of their cost.
+COMMON_END = 0.8
 # Below this coverage, finding nothing does not mean that the run was normal.
 MIN_COVERAGE = 0.25
 # A factor that explains this share of the excess is named as the cause.
 CAUSE_SHARE = 0.25
 # The probe repeats within 2% on a quiet core.
 PROBE_EFFECT = 0.05
+# The probe moves less than the program, but under this share of it explains nothing.
+PROBE_SHARE = 0.2
+MIN_PROBES = 3
+# A minor fault takes a fraction of a microsecond, or tens for a huge page or in a virtual machine.
+SLOWEST_MINOR_FAULT_S = 5e-5
+# No working disk takes longer for a page.
+SLOWEST_PAGE_S = 0.2
+# The usual limit on variance inflation: beyond it, a count only repeats what others say.
+MAX_INFLATION = 10
+# Neighbouring samples are not independent, so a price needs more than the usual two sigmas.
+FACTOR_SIGMAS = 4
 
 # Waiting
 

@@ -82,7 +82,8 @@ def _message_ends(timeline: Timeline, messages: Messages, error: float) -> tuple
     received = links.done[messages.recv]
     # A receive that ended well before its send began was matched wrongly, as after a cancellation.
     lead = events.start[links.post[messages.send]] - events.end[received]
-    sound = (received < 0) | (lead <= 10 * error + 1e-3)
+    spacing = timeline.wall * timeline.lanes / len(events)
+    sound = (received < 0) | (lead <= 10 * error + max(1e-3, spacing / 4))
     send, recv = messages.send[sound], messages.recv[sound]
     taken = links.pattern[recv] == Pattern.RECV
     own, other = np.append(recv, send[taken]), np.append(send, recv[taken])

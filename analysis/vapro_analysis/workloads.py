@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from . import thresholds
+from .absence import Absence
 from .columns import Array, each_group, group_sum, label, latest, mix, ratio
 from .job import COMPUTE, Kind
 from .modes import shared_modes
@@ -29,6 +30,7 @@ class Workloads:
     workload: Array
     pair: Array  # numbers each workload on each rank
     scale: Array  # the piece's time relative to its workload's, where time is fitted to work
+    declared: Array  # whether the source gives its work
     assignment: Array  # a digest of the piece's work, shape and role; 0 if the source gives none
 
     @cached_property
@@ -93,14 +95,42 @@ def _refine(group: Array, log_time: Array, feature: Array, explains: float) -> A
     return label(np.where(adopt[group], finer + len(count), group)) if adopt.any() else group
 
 
-def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Workloads:
+def _instructions(absence: Absence) -> Array:
+    """Each computation's instructions, in the states that samples measure closely enough."""
+    timeline = absence.timeline
+    counted, close = np.zeros((2, 2 * len(timeline.events)))
+    for lane, samples in enumerate(absence.samples):
+        if "instructions" in samples and samples["instructions"].any():
+            own = slice(2 * timeline.lane_bounds[lane], 2 * timeline.lane_bounds[lane + 1])
+            time, spent = samples["time"], samples["instructions"] * (samples["elapsed_s"] > 0)
+            knots = np.maximum.accumulate(
+                np.column_stack([time - samples["elapsed_s"], time]).ravel()
+            )
+            total = np.cumsum(np.column_stack([0 * spent, spent]).ravel())
+            error = np.zeros(own.stop - own.start)
+            for sign, edge in ((-1, timeline.piece_start[own]), (1, timeline.piece_end[own])):
+                counted[own] += sign * np.interp(edge, knots, total)
+                after = np.searchsorted(knots, edge).clip(1, len(knots) - 1)
+                error += np.minimum(np.abs(edge - knots[after - 1]), np.abs(knots[after] - edge))
+            close[own] = error < thresholds.COUNTED_WITHIN * timeline.piece_length[own]
+    if not close.any():
+        return close
+    state = label(timeline.state)
+    measured = (group_sum(state, close) >= 0.9 * np.bincount(state))[state]
+    return np.asarray(counted * (measured & (timeline.category == COMPUTE)))
+
+
+def find_workloads(
+    timeline: Timeline, waiting: Waiting, absence: Absence, roles: Array, own_time: Array
+) -> Workloads:
     """`own_time` is each piece's time without waiting for a partner or a core."""
     recorded = interleave(True, timeline.events.kind != Kind.HOLE)
     piece = np.flatnonzero(timeline.in_scope & recorded & (timeline.piece_length > 0))
     events, rank = timeline.events, timeline.lane_rank[timeline.piece_lane[piece]]
-    roles = label(np.array([each.role for each in timeline.job.ranks], object))
     state = label(timeline.state[piece], roles[rank])
     work, shape = _declared(timeline, events.work)[piece], _declared(timeline, events.shape)[piece]
+    counted = _instructions(absence)[piece]
+    work = np.where(counted > 0, counted, work)
     scale = find_scale(state, work, own_time[piece])
     amount = _bucket(work, thresholds.WORK_STEP) * (work > 0)
     moves = (events.kind != Kind.POLL) & (events.kind != Kind.WORK) & (events.kind != Kind.MARK)
@@ -136,5 +166,5 @@ def find_workloads(timeline: Timeline, waiting: Waiting, own_time: Array) -> Wor
     pair = label(workload, rank)
     repeats = np.bincount(pair)[pair] >= thresholds.MIN_OWN_REPEATS
     repeats &= group_sum(workload, repeats)[workload] >= thresholds.MIN_REPEATS
-    kept = (column[repeats] for column in (scale, assignment))
+    kept = (column[repeats] for column in (scale, work > 0, assignment))
     return Workloads(piece[repeats], label(workload[repeats]), label(pair[repeats]), *kept)

@@ -1,7 +1,8 @@
 """slow_disk.py FOLDER MODE COMMAND...: runs a command beside a FUSE mount that discards its data.
 
 In mode `stall` no write is ever answered. In mode `slow`, writes 100 to 199 to a file named b take
-20 ms each. The layouts are those of linux/fuse.h.
+20 ms each, and in mode `switch` they do while a file named slow exists.
+The layouts are those of linux/fuse.h.
 """
 
 import ctypes
@@ -54,7 +55,9 @@ def serve(device, mode):
         elif operation == WRITE:
             written = struct.pack("<II", struct.unpack_from("<I", body, 16)[0], 0)
             writes += names[node] == b"b"
-            slow = names[node] == b"b" and 100 < writes <= 200
+            slow = names[node] == b"b" and (
+                os.path.exists("slow") if mode == "switch" else 100 < writes <= 200
+            )
             threading.Timer(0.02 if slow else 0.001, reply, (unique, written)).start()
         elif operation not in (FORGET, INTERRUPT):
             reply(unique, error=ENOENT if operation == LOOKUP else ENOSYS)

@@ -23,11 +23,11 @@ from .chunks import RankFile, is_rank_file, read_rank_file
 from .launches import Launch, Process, choose_launch, find_launches
 from .rank import Catalogue, Clock, clock_name, read_rank
 from .symbols import Namer
+from .table_columns import MAX_RANKS
 
 # The engine holds a job in memory, at about 500 bytes a row. Longer ones are sampled.
 MAX_ROWS = 4_000_000
 SAMPLED_WINDOWS = 200
-MAX_RANKS = 1 << 24
 # Folded polls are too brief to time in the job. benchmarks/overhead.py finds about this on a
 # quiet core.
 FOLDED_POLL_NS = 8

@@ -2,66 +2,34 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.columns import Array, each_group, label, latest, run_starts
-from vapro_analysis.job import CATEGORIES, COMMUNICATION, COMPUTE, Events, Job, Kind, Rank, Site
+from vapro_analysis import thresholds
+from vapro_analysis.columns import Array, each_group, label, run_starts
+from vapro_analysis.job import (
+    CATEGORIES,
+    COMMUNICATION,
+    COMPUTE,
+    Events,
+    Job,
+    Kind,
+    Links,
+    Rank,
+    Site,
+)
 
 from ..errors import InputError
+from .overlaps import in_sequence, lay_out
+from .table_columns import COUNTS, SPENT
+from .table_evidence import add_evidence
 from .table_links import table_links
 
-UNITS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-TIMED = re.compile(r"(duration|time|start|end|cpu|runqueue)(?:[ _]*[(\[]?(\w+?)[)\]]?)?")
-ALIASES = {"time": "duration"}
-
-
-def _numbers(column: pd.Series[Any], *, required: bool = False) -> Array:
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    bad = ~np.isfinite(values) & (required | column.notna().to_numpy())
-    if bad.any():
-        row = int(np.argmax(bad))
-        raise InputError(
-            f"the table: {column.name} is {column.iloc[row]!r} in row {column.index[row]!r}; "
-            "it must be a number"
-        )
-    return values
-
-
-def _seconds(table: pd.DataFrame) -> tuple[dict[str, Array], float | None]:
-    """The time columns under their plain names, and the Unix time of zero if they are dates."""
-    times: dict[str, Array] = {}
-    epoch: pd.Timestamp | None = None
-    for header in table.columns:
-        match = TIMED.fullmatch(header)
-        if not match or (match[2] or "s") not in UNITS or header == "cpu":
-            continue
-        name, column = ALIASES.get(match[1], match[1]), table[header]
-        if header == "time" and any(other.startswith("duration") for other in table.columns):
-            continue
-        if name in times:
-            raise InputError(f"the table: two columns give the {name}; drop one of them")
-        scale = UNITS[match[2] or "s"]
-        if pd.api.types.is_datetime64_any_dtype(column):
-            column = pd.to_datetime(column, utc=True)
-            epoch = column.min() if epoch is None else epoch
-            column = column - epoch
-        if pd.api.types.is_timedelta64_dtype(column):
-            column, scale = column.dt.total_seconds(), 1.0
-        times[name] = _numbers(column, required=name in ("start", "end", "duration")) * scale
-    if "duration" not in times:
-        if "start" not in times or "end" not in times:
-            raise InputError("the table: no times; add `duration`, or `start` and `end`")
-        times["duration"] = times["end"] - times["start"]
-    elif "end" in times:
-        times.setdefault("start", times["end"] - times["duration"])
-    if np.any(times["duration"] < 0):
-        row = table.index[int(np.argmin(times["duration"]))]
-        raise InputError(f"the table: row {row!r} ends before it starts; correct or drop it")
-    return times, None if epoch is None else epoch.timestamp()
+# What ranks that are in step do between one step's rows and the next's.
+STEP_WAIT = "(end of step)"
+KIND_ALIASES = {"": "compute", "computation": "compute", "comm": "communication", "i/o": "io"}
 
 
 def _texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[str]]:
@@ -69,122 +37,147 @@ def _texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[st
     if name not in table:
         return np.zeros(len(table), np.int64), [default]
     codes, values = pd.factorize(table[name])
-    return np.where(codes < 0, len(values), codes), [*map(str, values), default]
+    again, names = pd.factorize(np.array([*(each or default for each in values), default], object))
+    return again[codes], list(names)
 
 
-def _categories(table: pd.DataFrame) -> Array:
+def _categories(table: pd.DataFrame, source: str) -> Array:
     codes, kinds = _texts(table, "kind", "compute")
-    kinds = [kind.strip().lower() or "compute" for kind in kinds]
+    kinds = [KIND_ALIASES.get(kind.lower(), kind.lower()) for kind in kinds]
     if unknown := set(kinds) - set(CATEGORIES):
-        raise InputError(f"the table: kind {min(unknown)!r} is not one of {', '.join(CATEGORIES)}")
+        raise InputError(f"{source}: kind {min(unknown)!r} is not one of {', '.join(CATEGORIES)}")
     return np.array([CATEGORIES.index(kind) for kind in kinds])[codes]
 
 
-def _timeline(lane: Array, times: dict[str, Array], warnings: list[str]) -> tuple[Array, ...]:
-    """The rows to keep, by lane and time, with starts and ends that do not overlap."""
-    duration = times["duration"]
-    if "start" not in times:
+def _with_step_waits(table: pd.DataFrame) -> pd.DataFrame:
+    """Ranks that begin each step together have waited for each other, though no row says so."""
+    if not {"start", "step"} <= set(table):
+        return table
+    steps = table.assign(end=table.start + table.duration).groupby(["step", "rank"])
+    begin, end = steps.start.min().unstack(), steps.end.max().unstack()
+    if len(begin) < thresholds.MIN_REPEATS or begin.isna().any(axis=None):
+        return table
+    begins, ends = begin.to_numpy(), end.to_numpy()
+    period, busy = np.diff(begins, axis=0), (ends - begins)[:-1]
+    idle = begins[1:] - ends[:-1]
+    if idle.min() < -1e-6 or period.std(axis=1).mean() >= busy.std(axis=1).mean() / 2:
+        return table
+    step, rank = np.meshgrid(begin.index[:-1], begin.columns, indexing="ij")
+    waits = {"step": step, "rank": rank, "start": ends[:-1], "duration": idle.clip(min=0)}
+    added = pd.DataFrame({name: column.ravel() for name, column in waits.items()})
+    for name in {"thread", "host", "role"} & set(table):
+        added[name] = added["rank"].map(table.groupby("rank")[name].first())
+    return pd.concat([table, added.assign(name=STEP_WAIT, kind="communication")], ignore_index=True)
+
+
+def _in_order(table: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+    """The rows by rank, thread and time, and each row's lane."""
+    lane = table["rank"].to_numpy(np.int64) << 32 | _texts(table, "thread", "")[0]
+    if "start" in table:
+        duration = table.duration.to_numpy()
+        order = np.lexsort((np.where(duration > 0, -duration, -np.inf), table.start, lane))
+    elif "step" in table and not table.step.isna().any() and _is_shuffled(table.step, lane):
+        order = np.lexsort((table.step, lane))
+    else:
         order = np.argsort(lane, kind="stable")
-        end = pd.Series(duration[order]).groupby(lane[order]).cumsum().to_numpy()
-        return order, np.where(run_starts(lane[order]), 0, np.roll(end, 1)), end
-    order = np.lexsort((np.where(duration > 0, -duration, -np.inf), times["start"], lane))
-    start, end = times["start"][order], times["start"][order] + duration[order]
-    inner = ~run_starts(lane[order]) & (end <= np.roll(end, 1)) & (duration[order] > 0)
-    if inner.any():
-        warnings.append(f"{inner.sum():,} rows enclose others, and were left out in their favour.")
-        leaves = ~np.roll(inner, -1)
-        order, start, end = order[leaves], start[leaves], end[leaves]
-    follows = ~run_starts(lane[order])
-    end = np.where(np.roll(follows, -1), np.minimum(end, np.roll(start, -1)), end)
-    # Rounding leaves slivers between rows that were meant to touch.
-    sliver = follows & (start - np.roll(end, 1) <= 4 * np.spacing(np.abs(start)))
-    return order, np.where(sliver, np.roll(end, 1), start), end
+    return table.iloc[order], np.cumsum(run_starts(lane[order]))
 
 
-def _samples(times: dict[str, Array], rows: Array, events: Events) -> dict[str, Array]:
-    if "cpu" not in times and "runqueue" not in times:
-        return {}
-    elapsed = events.end - events.start
-    queued = np.nan_to_num(times["runqueue"][rows]) if "runqueue" in times else 0 * elapsed
-    cpu = times["cpu"][rows] if "cpu" in times else elapsed - queued
-    cpu = np.where(np.isnan(cpu), elapsed - queued, cpu)
-    return {
-        "thread": events.thread,
-        "time": events.end,
-        "elapsed_s": elapsed,
-        "cpu_s": np.minimum(cpu, elapsed - queued),
-        "runqueue_s": queued,
-    }
+def _is_shuffled(step: pd.Series[float], lane: Array) -> bool:
+    """Steps that begin again with each epoch are still in order."""
+    change = step.groupby(lane).diff()
+    return bool((change < 0).sum() > (change > 0).sum() / 4)
 
 
-def read_table(frame: pd.DataFrame) -> Job:
-    table = frame.rename(columns=lambda header: str(header).strip().lower()).dropna(how="all")
-    if table.columns.has_duplicates:
-        twice = table.columns[table.columns.duplicated()][0]
-        raise InputError(f"the table: two columns are named {twice!r}; drop one of them")
-    times, epoch = _seconds(table)
-    if table.empty:
-        raise InputError("the table: it has no rows; add one for each timed piece of code")
+def _numbers(table: pd.DataFrame, name: str, default: float) -> Array:
+    values = table[name].to_numpy(float) if name in table else np.full(len(table), np.nan)
+    return np.where(np.isnan(values), default, values.clip(-(2.0**62), 2.0**62))
 
-    def numbers(name: str, default: float) -> Array:
-        values = _numbers(table[name]) if name in table else np.full(len(table), np.nan)
-        return np.where(np.isnan(values), default, values)
 
-    rank = _numbers(table["rank"], required=True) if "rank" in table else np.zeros(len(table))
-    if np.any((rank < 0) | (rank % 1 != 0) | (rank >= 2**30)):
-        raise InputError("the table: ranks must be whole numbers from 0; correct the rank column")
-    rank, thread = rank.astype(np.int64), _texts(table, "thread", "")[0]
-    job = Job(epoch=epoch)
-    rows, start, end = _timeline(rank << 32 | thread, times, job.warnings)
-    category = _categories(table)[rows]
+def _events(table: pd.DataFrame, lane: Array, category: Array, job: Job) -> Events:
+    """One for each row, which may still overlap."""
+    if "start" in table:
+        start, end = table.start.to_numpy(), (table.start + table.duration).to_numpy()
+    else:
+        start, end = in_sequence(lane, table.duration.to_numpy())
     name, names = _texts(table, "name", "step")
-    site = label(name[rows], category)
+    site = label(name, category)
     examples = np.flatnonzero(site > np.append(-1, np.maximum.accumulate(site)[:-1]))
-    job.sites = [Site(names[each]) for each in name[rows][examples]]
-    kind = np.select(
-        [category == COMPUTE, category == COMMUNICATION], [Kind.WORK, Kind.BLOCKING], Kind.FILE
-    )
-    events = Events(
-        thread[rows],
+    job.sites = [Site(names[each]) for each in name[examples]]
+    path, job.paths = _texts(table, "path", "")
+    kinds = np.array([Kind.WORK, Kind.BLOCKING, Kind.FILE], np.int8)
+    return Events(
+        _texts(table, "thread", "")[0],
         start,
         end,
         site,
-        kind.astype(np.int8),
-        numbers("work", 0)[rows].clip(min=0),
-        numbers("count", 1)[rows].astype(np.int64),
-        np.full(len(rows), -1),
-        numbers("step", np.nan)[rows],
-        np.zeros(len(rows), np.uint32),
-        np.zeros(len(rows), np.float32),
+        kinds[category],
+        _numbers(table, "work", 0).clip(min=0),
+        _numbers(table, "count", 1).clip(min=1).astype(np.int64),
+        np.where(path == job.paths.index(""), -1, path),
+        _numbers(table, "step", np.nan),
+        np.zeros(len(table), np.uint32),
+        np.zeros(len(table), np.float32),
     )
-    op, ops = _texts(table, "op", "")
-    given = np.array([bool(each) for each in ops])[op]
-    columns = {key: numbers(key, -1)[rows].astype(np.int64) for key in ("peer", "root")}
-    columns |= {key: _texts(table, key, "")[0][rows] for key in ("group", "tag")}
-    columns["request"] = (
-        pd.factorize(table["request"])[0][rows] if "request" in table else 0 * rows - 1
-    )
-    columns["rank"], columns["op"] = rank[rows], np.where(given, op, name + len(ops))[rows]
-    links = table_links(events, columns, ops + names)
 
-    host, hosts = _texts(table, "host", "")
-    first = latest(run_starts(rank[rows]))
-    by_rank = dict(each_group(rank[rows][links.post]))
-    for number, own in each_group(rank[rows]):
+
+def _links(table: pd.DataFrame, events: Events) -> Links:
+    (op, ops), (name, names) = _texts(table, "op", ""), _texts(table, "name", "step")
+    request, requests = _texts(table, "request", "")
+    columns = {key: _numbers(table, key, -1).astype(np.int64) for key in ("rank", "peer", "root")}
+    columns |= {key: _texts(table, key, "")[0] for key in ("group", "tag")}
+    columns["request"] = np.where(request == requests.index(""), -1, request)
+    columns["op"] = np.where(op == ops.index(""), name + len(ops), op)
+    return table_links(events, columns, ops + names)
+
+
+def _add_ranks(table: pd.DataFrame, row: Array, events: Events, links: Links, job: Job) -> None:
+    """`row` is each event's row."""
+    (host, hosts), (role, roles) = _texts(table, "host", ""), _texts(table, "role", "")
+    rank = table["rank"].to_numpy(np.int64)[row]
+    evidence = {name: table[name].to_numpy() for name in (*SPENT, *COUNTS) if name in table}
+    by_rank = dict(each_group(rank[links.post]))
+    for number, own in each_group(rank):
         own_links = links.take(by_rank.get(number, own[:0]))
-        own_links.post -= first[own[0]]
-        own_links.done = np.where(own_links.done < 0, -1, own_links.done - first[own[0]])
-        where = hosts[host[rows[own[0]]]] or None
-        own_events = events.take(own)
-        samples = _samples(times, rows[own], own_events)
+        own_links.post -= own[0]
+        own_links.done -= own[0]
+        where, part = hosts[host[row[own[0]]]] or None, roles[role[row[own[0]]]]
         # Without a start, or without a host, every rank keeps its own time.
-        clock = where if where and "start" in times else f"rank {number}"
-        job.ranks.append(Rank(number, where, clock, own_events, own_links, samples))
-    totals = np.bincount(site, events.count * (category != COMPUTE))
-    for each, total in zip(job.sites, totals, strict=True):
-        if total:
-            job.calls[each.operation] = job.calls.get(each.operation, 0) + int(total)
-    job.missing_ranks = sorted(
-        set(range(min(int(rank.max()), 1 << 20))) - set(np.unique(rank).tolist())
-    )
+        clock = where if where and "start" in table else f"rank {number}"
+        job.ranks.append(Rank(number, where, clock, events.take(own), own_links, role=part))
+        add_evidence(job.ranks[-1], {name: each[row[own]] for name, each in evidence.items()})
+    job.missing_ranks = sorted(set(range(min(rank.max(), 1 << 20))) - {r.number for r in job.ranks})
+
+
+def read_table(table: pd.DataFrame, source: str) -> Job:
+    """The table is one that `tidy` gave."""
+    if table.empty:
+        raise InputError(f"{source}: it has no rows; add one for each timed piece of code")
+    job, table = Job(), table if "rank" in table else table.assign(rank=0)
+    if "start" in table and table.start.dtype.kind == "M":
+        job.epoch = table.start.min().timestamp()
+        table = table.assign(start=(table.start - table.start.min()) / pd.Timedelta(seconds=1))
+    if table["rank"].nunique() > 1 and not np.any(_categories(table, source) == COMMUNICATION):
+        table, job.gaps_are_waits = _with_step_waits(table), True
+    table, lane = _in_order(table)
+    category = _categories(table, source)
+    rows = _events(table, lane, category, job)
+    links = _links(table, rows)
+    for site, total in zip(
+        job.sites, np.bincount(rows.site, rows.count * (category != COMPUTE)), strict=True
+    ):
+        if total and site.operation != STEP_WAIT:
+            job.calls[site.operation] = job.calls.get(site.operation, 0) + int(total)
+
+    layout = lay_out(lane, rows.start, rows.end, category == COMMUNICATION)
+    if outer := int(np.sum(layout.post < 0)):
+        job.warnings.append(f"{outer:,} rows enclose others, and were left out in their favour.")
+    events = replace(rows.take(layout.row), start=layout.start, end=layout.end)
+    events.kind[layout.is_post] = Kind.LOCAL
+    links = replace(links, post=layout.post[links.post], done=layout.done[links.done])
+    if table["rank"].nunique() > 1:
+        # A source that times its computation has more likely left out waiting than work.
+        gaps = (events.start - np.roll(events.end, 1))[~run_starts(lane[layout.row])]
+        job.gaps_are_waits |= gaps.sum() < (events.end - events.start) @ (events.kind == Kind.WORK)
+    _add_ranks(table, layout.row, events, links, job)
     return job

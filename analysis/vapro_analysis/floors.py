@@ -1,0 +1,58 @@
+"""Finds a series' true floor where a small fault or a drift has crept into its baseline."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from . import thresholds
+from .blocks import Series
+from .columns import Array
+from .regions import Region
+
+
+def _without_spikes(series: Series) -> Array:
+    trend = median_filter(series.level, 7, mode="mirror")
+    return np.asarray(trend + np.clip(series.level - trend, -2 * series.noise, 2 * series.noise))
+
+
+def settled(series: Series) -> Series:
+    """The series measured from its lowest plateau, if that is clearly below its baseline."""
+    width = int(thresholds.NORMAL_QUANTILE * len(series))
+    if width < 2 * thresholds.MIN_LASTING_BLOCKS or series.channel.is_absence:
+        return series
+    level, error = _without_spikes(series), series.noise / np.sqrt(width)
+    smooth = uniform_filter1d(level, width, mode="reflect")
+    floor = float(level[smooth < smooth.min() + 3 * error].mean())
+    return series.measured_from(np.expm1(floor)) if floor < -3 * error else series
+
+
+def _hinge(size: Array, weight: Array, time: Array, starts: Array) -> tuple[int, float, float]:
+    """The best fit that is level and then rises: where it bends, its level, and its error."""
+    rise = np.maximum(time - time[starts, None], 0)
+    centred = rise - (rise @ weight / weight.sum())[:, None]
+    slope = centred * weight @ size / np.maximum(centred**2 @ weight, 1e-30)
+    floor = (size - slope[:, None] * rise) @ weight / weight.sum()
+    error = (size - floor[:, None] - slope[:, None] * rise) ** 2 @ weight
+    best = int(np.argmin(np.where(slope > 0, error, np.inf)))
+    return int(starts[best]), float(floor[best]), float(error[best]) if slope[best] > 0 else np.inf
+
+
+def from_its_start(region: Region, earliest: int) -> Region:
+    """Follow a drift back to where it began, which is before it could be told from noise."""
+    series, first, stop = region.series, int(region.first[0]), int(region.stop[0])
+    if stop - first < 4 * thresholds.MIN_LASTING_BLOCKS or series.channel.is_absence:
+        return region
+    size = np.expm1(_without_spikes(series)[earliest:stop])
+    weight, first = 1 / (1 + size) ** 2, first - earliest
+    time = np.cumsum(series.expected[earliest:stop])
+    starts = np.unique(np.linspace(0, (first + len(size)) // 2, 64).astype(int))
+    bend, floor, error = _hinge(size, weight, time, starts)
+    parts = (slice(0, first), slice(first, None)) if first else (slice(None),)
+    as_step = sum(
+        (size[p] - np.average(size[p], weights=weight[p])) ** 2 @ weight[p] for p in parts
+    )
+    if error > thresholds.DRIFT_FIT * as_step or error > len(size) * (2 * series.noise) ** 2:
+        return region
+    lifted = series.measured_from(floor) if floor < 0 else series
+    return Region(lifted, np.array([earliest + min(bend, first)]), region.stop, drifts=True)

@@ -1,0 +1,107 @@
+"""Real faults. Each is a context manager that takes the culprit's process and core, and touches
+only processes, cgroups and namespaces that the benchmark made."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+BURSTS = """
+import time
+while True:
+    end = time.monotonic() + 0.2
+    while time.monotonic() < end: pass
+    time.sleep(0.5)
+"""
+
+
+@contextlib.contextmanager
+def _beside(core, script, nice=0):
+    command = ["nice", "-n", str(nice), "taskset", "-c", str(core), sys.executable, "-c", script]
+    with subprocess.Popen(command) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def contention(pid, core):
+    return _beside(core, "while True: pass")
+
+
+def bursts(pid, core):
+    return _beside(core, BURSTS, nice=-10)
+
+
+@contextlib.contextmanager
+def quota(pid, core):
+    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    home = Path("/sys/fs/cgroup", "cpu" * ("cpu" in own), own.get("cpu", own.get("")).lstrip("/"))
+    group = home / f"vapro-benchmark-{pid}"
+    group.mkdir()
+    try:
+        if "cpu" in own:
+            (group / "cpu.cfs_period_us").write_text("10000")
+            (group / "cpu.cfs_quota_us").write_text("4000")
+        else:
+            (group / "cpu.max").write_text("4000 10000")
+        (group / "cgroup.procs").write_text(str(pid))
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            (home / "cgroup.procs").write_text(str(pid))
+        group.rmdir()
+
+
+@contextlib.contextmanager
+def page_faults(pid, core):
+    """Has faulting.c, which the rank has loaded, fault for half of the main thread's time."""
+    stop, libc = threading.Event(), ctypes.CDLL(None)
+
+    def prod():
+        while not stop.wait(0.008):
+            libc.tgkill(pid, pid, signal.SIGRTMIN + 3)
+
+    thread = threading.Thread(target=prod)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def network(pid, core):
+    assert os.readlink("/proc/self/ns/net") != os.environ["OUTER_NETWORK"]
+    limit = "tbf rate 300mbit burst 128k latency 1s"
+    subprocess.run(f"tc qdisc add dev lo root {limit}".split(), check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["tc", "qdisc", "del", "dev", "lo", "root"], check=True)
+
+
+@contextlib.contextmanager
+def storage(pid, core):
+    """slow_disk.py delays the culprit's writes while this file exists."""
+    Path("slow").touch()
+    try:
+        yield
+    finally:
+        Path("slow").unlink()
+
+
+# The injection, and the category and cause that a report should give it.
+ALL = {
+    "contention": (contention, "compute", "cpu_contention"),
+    "bursts": (bursts, "compute", "cpu_contention"),
+    "quota": (quota, "compute", "cpu_throttling"),
+    "page faults": (page_faults, "compute", "page_faults"),
+    "network": (network, "communication", "network"),
+    "storage": (storage, "io", "storage"),
+}

@@ -1,0 +1,90 @@
+"""Lays rows that nest or overlap end to end, as the engine needs each lane's events.
+
+A row that encloses others gives way to them. Communication that runs beside other rows becomes a
+post at its start, and a wait for the part of it that nothing else covers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vapro_analysis.columns import Array, run_starts
+
+# Overlaps and gaps below this share of the mean row come from rounding.
+ROUNDING = 1e-3
+
+
+@dataclass
+class Layout:
+    # For each event, by lane and time:
+    row: Array
+    start: Array
+    end: Array
+    is_post: Array
+    # For each row, the events that begin and complete it, or -1 if it was left out:
+    post: Array
+    done: Array
+
+
+def in_sequence(lane: Array, duration: Array) -> tuple[Array, Array]:
+    """Starts and ends for rows, sorted by lane, that follow each other without a gap."""
+    end = np.concatenate(
+        [np.cumsum(p) for p in np.split(duration, np.flatnonzero(run_starts(lane))[1:])]
+    )
+    return np.where(run_starts(lane), 0, np.roll(end, 1)), end
+
+
+def _reach(lane: Array, end: Array) -> Array:
+    """The latest end among the earlier rows of each row's lane."""
+    reach = np.roll(np.maximum.accumulate(lane + 1j * end).imag, 1)
+    return np.where(run_starts(lane), -np.inf, reach)
+
+
+def _next_start(lane: Array, start: Array) -> Array:
+    return np.where(np.roll(run_starts(lane), -1), np.inf, np.roll(start, -1))
+
+
+def _outside(lane: Array, time: Array, solid: tuple[Array, Array, Array], slack: float) -> Array:
+    """Times that fall inside a solid row move to its end."""
+    lanes, starts, ends = solid
+    at = np.searchsorted(lanes + 1j * starts, lane + 1j * time, "right") - 1
+    lanes, starts, ends = np.append(lanes, -1)[at], np.append(starts, 0)[at], np.append(ends, 0)[at]
+    inside = (lanes == lane) & (time < ends)
+    return np.where(inside, np.where(time - starts <= slack, starts, ends), time)
+
+
+def lay_out(lane: Array, start: Array, end: Array, talks: Array) -> Layout:
+    """The rows are sorted by lane and start, the longer first. `talks` marks communication."""
+    length, index = end - start, np.arange(len(lane))
+    slack = ROUNDING * float(length.mean())
+    encloses = (_next_start(lane, end) <= end + slack) & (_next_start(lane, start) < end - slack)
+    kept = np.flatnonzero(talks | ~encloses | (np.roll(length, -1) <= 0))
+    reach, following = _reach(lane[kept], end[kept]), _next_start(lane[kept], start[kept])
+    beside = talks[kept] & ((start[kept] < reach - slack) | (following < end[kept] - slack))
+    solid, loose = kept[~beside], kept[beside]
+
+    starts = start[solid]
+    ends = np.minimum(end[solid], _next_start(lane[solid], starts))
+    before = _reach(lane[solid], ends)
+    starts = np.where(starts - before <= 4 * np.spacing(np.abs(starts)), before, starts)
+    taken = lane[solid], starts, ends
+    posted = _outside(lane[loose], start[loose], taken, slack)
+    awaited = np.maximum(_outside(lane[loose], end[loose], taken, slack), posted)
+
+    row = np.concatenate([solid, loose, loose])
+    sort = np.repeat([0, 1, 2], [len(solid), len(loose), len(loose)])
+    starts, ends = np.concatenate([starts, posted, posted]), np.concatenate([ends, posted, awaited])
+    if len(loose):
+        order = np.lexsort((sort, (sort != 2) * (ends == starts), ends, lane[row]))
+        row, sort, starts, ends = row[order], sort[order], starts[order], ends[order]
+        starts = np.maximum(starts, _reach(lane[row], ends))
+    # Transfers that end together were waited for together.
+    joins = (sort == 2) & np.roll(sort == 2, 1) & (ends - starts <= slack) & ~run_starts(lane[row])
+    event = np.cumsum(~joins) - 1
+    post, done = np.full((2, len(index)), -1)
+    post[row[sort != 2]], done[row[sort != 1]] = event[sort != 2], event[sort != 1]
+    return Layout(
+        row[~joins], starts[~joins], ends[np.roll(~joins, -1)], sort[~joins] == 1, post, done
+    )

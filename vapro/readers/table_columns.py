@@ -1,0 +1,216 @@
+"""An event table's headers and cells, however they were written."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import unicodedata
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vapro_analysis.columns import Array
+from vapro_analysis.counters import FACTORS
+
+from ..errors import InputError
+
+UNITS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "μs", "usec", "usecs", "micros", "microsecond", "microseconds"), 1e-6),
+    **dict.fromkeys(("ns", "nsec", "nsecs", "nanos", "nanosecond", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
+}
+SPENT = ("cpu", "runqueue", "system", "throttled", "steal", "gc")
+TIMED = re.compile(rf"(duration|time|start|end|{'|'.join(SPENT)})(?:_?time)?(?:_in)?_?(\w*)")
+COUNTS = (*FACTORS, "instructions", "cycles", "frontend_stalls", "backend_stalls")
+COUNTS += ("voluntary_switches", "involuntary_switches")
+NUMBERS = ("rank", "step", "work", "count", "peer", "root", *COUNTS)
+TEXTS = ("name", "kind", "host", "role", "group", "op", "tag", "request", "thread", "path")
+ALIASES = {"page_faults": "minor_faults", "llc_misses": "cache_misses", "file": "path"}
+MAX_RANKS = 1 << 24
+MISSING = ("", "na", "n/a", "nan", "null", "none", "<na>", "nat", "#n/a", "-")
+
+
+def meaning(header: object) -> tuple[str, float] | None:
+    """The column that a header names, and for a time, its unit in seconds."""
+    text = unicodedata.normalize("NFKC", str(header)).lower()
+    name = re.sub(r"[\W_]+", "_", text).strip("_")
+    if re.fullmatch(r"\W*work *[(\[].*", text):
+        name = "work"
+    name = ALIASES.get(name, name)
+    if name in NUMBERS or name in TEXTS:
+        return name, 1.0
+    match = TIMED.fullmatch(name)
+    # A bare `cpu` is a core's number, and a bare `system` a machine's name.
+    return (
+        (match[1], UNITS[match[2]]) if match and match[2] in UNITS and name not in SPENT else None
+    )
+
+
+def has_times(names: set[str]) -> bool:
+    return bool({"duration", "time"} & names) or {"start", "end"} <= names
+
+
+class Cells:
+    """Turns one table's columns into numbers. Its index says where a row is, for messages."""
+
+    def __init__(self, source: str, place: str, decimal: str | None = None) -> None:
+        self.source, self.place, self.decimal = source, place, decimal
+
+    def refuse(self, column: pd.Series[Any], bad: Array, problem: str) -> InputError:
+        row = int(np.argmax(bad))
+        value = "empty" if pd.isna(column.iloc[row]) else repr(str(column.iloc[row])[:60])
+        where = f"{self.place} {column.index[row]}"
+        return InputError(f"{self.source}: {column.name} is {value} in {where}; {problem}")
+
+    def learn_decimal(self, columns: list[pd.Series[Any]]) -> None:
+        """Whether commas or points are the decimal marks, from numbers that can be only one."""
+        texts = [c.dropna().astype(str) for c in columns if not pd.api.types.is_numeric_dtype(c)]
+        if not any(each.str.contains(",", regex=False).any() for each in texts):
+            self.decimal = "."
+            return
+        for mark, other in ((",", r"\."), (".", ",")):
+            own = re.escape(mark)
+            grouped = rf"\s*[-+]?[1-9]\d{{0,2}}({own}\d{{3}})+\s*"
+            decimal = rf"\s*[-+]?(\d|[ '\u00a0\u202f]|{other})*{own}\d+([eE][-+]?\d+)?\s*"
+            if any((t.str.fullmatch(decimal) & ~t.str.fullmatch(grouped)).any() for t in texts):
+                self.decimal = mark
+                return
+        if any(each.str.contains(r",\d{3},\d{3}").any() for each in texts):
+            self.decimal = "."
+
+    def _plain(self, column: pd.Series[Any]) -> pd.Series[Any]:
+        text = column.astype("string").str.strip().str.removeprefix("'")
+        return text.mask(text.str.lower().isin(MISSING))
+
+    def _parsed(self, text: pd.Series[Any]) -> Array:
+        if self.decimal is None and (doubt := text.str.fullmatch(r"[-+]?\d+,\d{3}")).any():
+            problem = "the comma may mark decimals or thousands, so save it with decimal points"
+            raise self.refuse(text, doubt.fillna(False).to_numpy(bool), problem)
+        groups = "." if self.decimal == "," else ","
+        text = text.str.replace("\u2212", "-")
+        grouped = text.str.match(rf"[-+]?[1-9]\d{{0,2}}([{groups} '\u00a0\u202f]\d{{3}})+(\D|$)")
+        text = text.mask(
+            grouped.fillna(False), text.str.replace(f"[{groups} '\u00a0\u202f]", "", regex=True)
+        )
+        if self.decimal == ",":
+            text = text.str.replace(",", ".")
+        return np.asarray(pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan))
+
+    def numbers(self, column: pd.Series[Any], *, required: bool = False) -> Array:
+        values = None
+        if pd.api.types.is_numeric_dtype(column) or self.decimal != ",":
+            with contextlib.suppress(TypeError, ValueError):
+                values = column.astype(float).to_numpy()
+                given = ~np.isnan(values)
+        if values is None:
+            text = self._plain(column)
+            values, given = self._parsed(text), text.notna().to_numpy()
+        if (bad := ~np.isfinite(values) & (required | given)).any():
+            raise self.refuse(column, bad, "it must be a number")
+        return np.asarray(values)
+
+    def times(self, column: pd.Series[Any], unit: float, *, required: bool) -> Array:
+        """Seconds, or datetime64 for dates."""
+        if column.dtype.kind not in "mM":
+            text = self._plain(column.dropna().iloc[:20]).dropna()
+            if not len(text) or not re.search(r"\d:\d\d|\d{4}-\d\d-|\d ?[mnuµ]?s$", text.iloc[0]):
+                return self.numbers(column, required=required) * unit
+            text = self._plain(column).str.replace(r"(:\d\d),", r"\1.", regex=True)
+            if re.search(r"\d[-/.]\d+[-/.]\d", text.dropna().iloc[0]):
+                parsed: pd.Series[Any] = _dates(text)
+            else:
+                parsed = pd.to_timedelta(text.astype(object), errors="coerce")
+            if (bad := parsed.isna() & (required | text.notna())).any():
+                raise self.refuse(column, bad.to_numpy(bool), "it must be a time like the others")
+            column = parsed
+        if required and column.isna().any():
+            raise self.refuse(column, column.isna().to_numpy(), "it must be a time")
+        if column.dtype.kind == "m":
+            return np.asarray(column.to_numpy() / np.timedelta64(1, "s"), float)
+        return np.asarray(pd.to_datetime(column, utc=True).dt.tz_localize(None), "datetime64[ns]")
+
+
+def _dates(text: pd.Series[Any]) -> pd.Series[Any]:
+    found = pd.to_datetime(text, utc=True, errors="coerce", format="ISO8601")
+    if found.notna().any():
+        return found
+    # Of day and month, the order that makes the shorter run is the right one.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        both = [
+            pd.to_datetime(text, utc=True, errors="coerce", format="mixed", dayfirst=first)
+            for first in ("." in text.dropna().iloc[0][:6], True, False)
+        ]
+    return min(both, key=lambda each: each.max() - each.min())
+
+
+def _texts(column: pd.Series[Any]) -> Any:
+    """1 and 1.0 are the same tag."""
+    codes, values = pd.factorize(column)
+    names = [re.sub(r"^(-?\d+)\.0$", r"\1", str(each).strip()) for each in values]
+    again, unique = pd.factorize(np.array([*names, ""], object))
+    return pd.Categorical.from_codes(again[codes], pd.Index(unique, dtype=object))
+
+
+def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:
+    """The known columns under their plain names: numbers, seconds or dates, and text."""
+    found: dict[str, tuple[pd.Series[Any], float]] = {}
+    frame = frame.dropna(how="all")
+    for position, header in enumerate(frame.columns):
+        if known := meaning(header):
+            if known[0] in found:
+                raise InputError(
+                    f"{cells.source}: two columns give the {known[0]}; drop one of them"
+                )
+            found[known[0]] = frame.iloc[:, position], known[1]
+    if not has_times(set(found)):
+        headers = ", ".join(map(str, frame.columns[:12]))
+        raise InputError(
+            f"{cells.source}: no times among its columns ({headers}); add `duration`, or `start` "
+            "and `end`, in s, ms, us or ns"
+        )
+    if "time" in found:
+        time = found.pop("time")
+        if "duration" not in found and not {"start", "end"} <= set(found):
+            found["duration"] = time
+    cells.learn_decimal([column for name, (column, _) in found.items() if name not in TEXTS])
+    columns: dict[str, Any] = {}
+    for name, (column, unit) in found.items():
+        if name in TEXTS:
+            columns[name] = _texts(column)
+        elif name in NUMBERS:
+            columns[name] = cells.numbers(column, required=name == "rank")
+        else:
+            columns[name] = cells.times(column, unit, required=name not in SPENT)
+            if columns[name].dtype.kind == "M" and name not in ("start", "end"):
+                raise cells.refuse(column, column.notna().to_numpy(), "it must be a length of time")
+    _complete_times(columns, found, cells)
+    rank = columns.get("rank", np.zeros(0))
+    if (bad := (rank % 1 != 0) | (rank < 0) | (rank >= MAX_RANKS)).any():
+        raise cells.refuse(found["rank"][0], bad, "ranks must be whole numbers from 0")
+    return pd.DataFrame(columns)
+
+
+def _complete_times(
+    columns: dict[str, Any], found: dict[str, tuple[pd.Series[Any], float]], cells: Cells
+) -> None:
+    """Leave a `duration`, and a `start` if there is one."""
+    end = columns.pop("end", None)
+    if "duration" not in columns:
+        if end.dtype != columns["start"].dtype:
+            raise InputError(f"{cells.source}: only one of start and end is a date; make both so")
+        length = end - columns["start"]
+        columns["duration"] = length / np.timedelta64(1, "s") if end.dtype.kind == "M" else length
+    elif end is not None and "start" not in columns:
+        length = columns["duration"]
+        columns["start"] = end - (
+            (length * 1e9).astype("m8[ns]") if end.dtype.kind == "M" else length
+        )
+    if (bad := columns["duration"] < 0).any():
+        column = found["duration" if "duration" in found else "end"][0]
+        raise cells.refuse(column, bad, "the row ends before it starts, so correct or drop it")

@@ -1,0 +1,37 @@
+"""Turns an event table's columns of evidence into what a recording's samples would say."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from vapro_analysis.columns import Array
+from vapro_analysis.job import Rank
+
+from .table_columns import COUNTS
+
+
+def add_evidence(rank: Rank, given: dict[str, Array]) -> None:
+    """`given` has a value for each of the rank's events, or NaN."""
+    if not given:
+        return
+    events, known = rank.events, {name: np.nan_to_num(c).clip(min=0) for name, c in given.items()}
+    elapsed, nothing = events.end - events.start, np.zeros(len(events))
+    by_time = np.argsort(events.end, kind="stable")
+    samples = {name: known[name] for name in COUNTS if name in known}
+    samples |= {f"{name}_s": known[name] for name in ("system", "steal") if name in known}
+    # The kernel counts a throttled thread as waiting for a core.
+    queued = np.maximum(known.get("runqueue", nothing), known.get("throttled", nothing))
+    if "runqueue" in known or "throttled" in known:
+        samples["runqueue_s"] = queued
+    if {"cpu", "runqueue", "throttled", "steal"} & set(known):
+        running = (elapsed - queued - known.get("steal", nothing)).clip(min=0)
+        samples["cpu_s"] = np.fmin(given.get("cpu", running), running)
+    rank.samples = samples | {"thread": events.thread, "time": events.end, "elapsed_s": elapsed}
+    totals = {f"{n}_s": np.cumsum(known[n][by_time]) for n in ("throttled", "steal") if n in known}
+    rank.gauges = totals | {"time": events.end[by_time]}
+    if len(paused := by_time[known.get("gc", nothing)[by_time] > 0]):
+        rank.logs["pauses"] = {
+            "time": events.end[paused],
+            "duration_s": np.minimum(known["gc"], elapsed)[paused],
+            "generation": np.zeros(len(paused)),
+        }
