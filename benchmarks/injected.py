@@ -119,11 +119,9 @@ def record(folder, prepare, fault, culprit, seconds=5):
                 time.sleep(0.05)
             time.sleep(2.5)
             pid = int(Path(f"pid.{culprit}").read_text())
-            with (
-                injections.ALL[fault][0](pid, CORES[culprit]) if fault else contextlib.nullcontext()
-            ):
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    job.wait(seconds)
+            inject = injections.ALL[fault][0] if fault else lambda *_: contextlib.nullcontext()
+            with inject(pid, CORES[culprit]), contextlib.suppress(subprocess.TimeoutExpired):
+                job.wait(seconds)
         os.chdir(folder)
 
 

@@ -119,7 +119,10 @@ def same_ranks(found, true, fault):
 def scenario(seed, ranks, faults):
     rng = np.random.default_rng([seed, ranks, faults])
     job, drawn = draw_job(rng, ranks), []
-    for kind in rng.choice(KINDS, faults, replace=False):
+    # Workers who share a queue cannot be out of balance.
+    for kind in rng.choice(
+        KINDS[: -1 if job.pattern == "workers" else None], faults, replace=False
+    ):
         taken = [
             r for _, fault, *_ in drawn if len(fault.ranks or ()) < 5 for r in fault.ranks or ()
         ]

@@ -9,7 +9,17 @@ import numpy as np
 from scipy.special import ndtri
 
 from . import thresholds
-from .columns import Array, group_order, group_quantile, group_sum, label, latest, ratio, run_starts
+from .columns import (
+    Array,
+    far_lag,
+    group_order,
+    group_quantile,
+    group_sum,
+    label,
+    latest,
+    ratio,
+    run_starts,
+)
 from .job import CATEGORIES, COMMUNICATION, COMPUTE
 from .timeline import Timeline
 from .waiting import Waiting
@@ -29,15 +39,23 @@ class Baselines:
     steady: Array  # for each rank, why it does
 
 
-def _normal_batches(pair: Array, mean: Array, pairs: int) -> Array:
+def _normal_batches(pair: Array, mean: Array, workload: Array) -> Array:
     """Which batches form their pair's normal cluster.
 
     A low quantile finds the cluster, and a few mean-shift steps move to its centre. Taking the
     quantile itself would invent a loss on every clean run.
     """
     value = np.log(mean + 1e-12)
-    follows = ~run_starts(pair)
-    step = group_quantile(pair[follows], np.abs(np.diff(value))[follows[1:]], 0.5, pairs)
+    pairs, index = len(workload), np.arange(len(pair))
+    step = np.zeros(pairs)
+    for lag in (1, far_lag(np.bincount(pair))[pair]):
+        back = np.maximum(index - lag, 0)
+        own = (pair[back] == pair) & (index >= lag)
+        step = np.fmax(
+            step, group_quantile(pair[own], np.abs(value - value[back])[own], 0.5, pairs)
+        )
+    usual = group_quantile(workload, step, 0.5, int(workload.max()) + 1)[workload]
+    step = np.minimum(step, thresholds.NOISIER_THAN_PEERS * np.where(usual > 0, usual, np.inf))
     width = thresholds.NORMAL_WIDTH * np.fmax(1.05 * step, thresholds.MIN_SCATTER)[pair]
     centre = group_quantile(pair, value, thresholds.NORMAL_QUANTILE, pairs)
     # In a handful of batches the quantile is the minimum, which may be a fluke.
@@ -49,11 +67,12 @@ def _normal_batches(pair: Array, mean: Array, pairs: int) -> Array:
     return np.asarray(normal)
 
 
-def _own_baselines(pair: Array, time: Array, asleep: Array) -> tuple[Array, Array, Array]:
-    """Each pair's normal time and time asleep, and which pieces are first repeats.
+def _own_baselines(workloads: Workloads, time: Array, asleep: Array) -> tuple[Array, ...]:
+    """Each pair's normal time and time asleep, and which pieces are first repeats and normal.
 
     Short repeats are averaged in batches of about a block, since that is how they will be judged.
     """
+    pair = workloads.pair
     count = np.bincount(pair)
     order = group_order(pair)
     pair, time, asleep = pair[order], time[order], asleep[order]
@@ -63,12 +82,14 @@ def _own_baselines(pair: Array, time: Array, asleep: Array) -> tuple[Array, Arra
     batches = np.maximum((count / np.round(size)).astype(np.int64), 1)
     batch = (np.cumsum(batches) - batches)[pair] + turn * batches[pair] // count[pair]
     members, owner = np.bincount(batch), np.repeat(np.arange(len(count)), batches)
-    normal = _normal_batches(owner, group_sum(batch, time) / members, len(count))[batch]
+    normal = _normal_batches(
+        owner, group_sum(batch, time) / members, workloads.workload[workloads.example]
+    )[batch]
     kept = group_sum(pair, normal)
-    first = np.empty(len(pair), bool)
-    first[order] = turn == 0
+    first, is_normal = np.empty((2, len(pair)), bool)
+    first[order], is_normal[order] = turn == 0, normal
     typical = (ratio(group_sum(pair, column * normal), kept) for column in (time, asleep))
-    return next(typical), next(typical), first
+    return next(typical), next(typical), first, is_normal
 
 
 def _outliers(level: Array, present: Array, effect: float) -> Array:
@@ -96,7 +117,9 @@ def find_baselines(
     own_time, asleep = times
     piece, pair = workloads.piece, workloads.pair
     scale = workloads.scale
-    own, own_asleep, first = _own_baselines(pair, own_time[piece] / scale, asleep[piece] / scale)
+    own, own_asleep, first, normal = _own_baselines(
+        workloads, own_time[piece] / scale, asleep[piece] / scale
+    )
     count, example = np.bincount(pair), workloads.example
     workload, category = workloads.workload[example], timeline.category[piece[example]]
     rank = timeline.lane_rank[timeline.piece_lane[piece[example]]]
@@ -128,9 +151,16 @@ def find_baselines(
     extra = awake * (by_peers & (category == COMPUTE) & (steady[rank] > 0))
     time = np.where(by_peers, pooled + extra, own)
     # Transfers that usually overlap come one after another when a partner is late.
-    exposed, alike = time.copy(), label(transfer_class(waiting)[event[is_message]])
-    full = group_quantile(alike, pooled[is_message], thresholds.EXPOSED_QUANTILE, len(alike))
-    exposed[is_message] = np.maximum(time[is_message], full[alike])
+    exposed, alike = time.copy(), label(transfer_class(waiting)[event])
+    seen = np.flatnonzero(normal & (is_message & ~by_peers)[pair])
+    full = group_quantile(
+        alike[pair[seen]], own_time[piece[seen]], thresholds.EXPOSED_QUANTILE, len(alike)
+    )
+    typical = group_quantile(
+        alike[is_message], pooled[is_message], thresholds.EXPOSED_QUANTILE, len(alike)
+    )
+    most = np.fmin(full, thresholds.MOST_EXPOSED * typical)
+    exposed[is_message] = np.fmax(time, np.fmax(typical, most)[alike])[is_message]
     return Baselines(
         time[pair] * scale,
         np.where(by_peers, pooled_asleep, own_asleep)[pair] * scale,

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from . import thresholds
-from .columns import Array, run_starts, scatter
+from .columns import Array, far_lag, run_starts, scatter
 from .excess import Channel, Excess
 from .timeline import Timeline
 
@@ -26,11 +26,16 @@ class Series:
     expected: Array
     excess: Array
     measured: Array | None = None  # the blocks' whole excess, if this series is a part of it
+    most_noise: float = np.inf
 
     def __post_init__(self) -> None:
         self.size: Array = self.excess / self.expected
         self.level: Array = np.log1p(np.maximum(self.size, -0.9))
-        self.noise = max(scatter(self.level), thresholds.MIN_SCATTER)
+        near, far = scatter(self.level), scatter(self.level, int(far_lag(len(self))))
+        self.noise = max(min(max(near, far), self.most_noise), thresholds.MIN_SCATTER)
+        # Noise that wanders averages out more slowly, by this factor.
+        ratio = max(far, thresholds.MIN_SCATTER) / max(near, thresholds.MIN_SCATTER)
+        self.wander = float(np.sqrt(np.clip(2 * ratio**2 - 1, 1, 9)))
 
     @cached_property
     def block_length(self) -> float:
@@ -75,6 +80,19 @@ def _cuts(baseline: Array, workload: Array) -> Array:
     return np.asarray(cuts[keep])
 
 
+def _against_peers(series: list[Series]) -> list[Series]:
+    """Spikes that are so many as to pass for noise show against the other lanes."""
+    noise = [each.noise for each in series if each.channel == Channel.RUNNING] or [0.0]
+    usual = float(np.quantile(noise, 0.5, method="lower"))
+    most = thresholds.NOISIER_THAN_PEERS * usual
+    return [
+        replace(each, most_noise=usual)
+        if each.channel == Channel.RUNNING and each.noise > most
+        else each
+        for each in series
+    ]
+
+
 def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
     piece = excess.workloads.piece
     bounds = np.searchsorted(piece, 2 * timeline.lane_bounds)
@@ -98,4 +116,4 @@ def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
             columns = first, last + 1, timeline.piece_start[first], timeline.piece_end[last]
             sums = expected, np.add.reduceat(amount, cuts)
             found.append(Series(lane, channel, *(column[used] for column in (*columns, *sums))))
-    return found
+    return _against_peers(found)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from .columns import Array, each_group, group_argmax, label
+from . import thresholds
+from .columns import Array, each_group, group_argmax, label, ratio
 from .job import Kind, Pattern
 from .matching import Collectives, Messages
 from .timeline import Timeline
@@ -58,9 +59,13 @@ def _line(time: Array, shift: Array) -> Offset:
     return Offset(ends, np.median(shift - slope * (time - ends[0])) + slope * (ends - ends[0]))
 
 
-def _is_causal(offset: Offset, start: Array, end: Array, their_start: Array, their_end: Array) -> bool:
+def _is_causal(
+    offset: Offset, start: Array, end: Array, their_start: Array, their_end: Array
+) -> bool:
     """Whether neither member of a collective leaves before the other has come."""
-    return bool(np.mean((offset.apply(end) < their_start) | (offset.apply(start) > their_end)) <= 0.01)
+    return bool(
+        np.mean((offset.apply(end) < their_start) | (offset.apply(start) > their_end)) <= 0.01
+    )
 
 
 def _from_collectives(
@@ -99,17 +104,74 @@ def _from_collectives(
     return pairs, 4 * float(np.median(errors)) if errors else 0.0
 
 
-def _fastest(time: Array, delay: Array) -> Offset:
-    """The smallest delay in each of a few stretches of time."""
+@dataclass
+class Delays:
+    """The messages that went one way between two clocks, in order of time."""
+
+    time: Array  # of sending
+    delay: Array  # from then to their receipt, on the other clock
+    wait: float  # how long the receiver waits when it hardly has to
+
+    def quickest(self, edges: Array) -> tuple[Array, Array]:
+        """The time and delay of the quickest message in each stretch; infinite where it has none."""
+        rows = group_argmax(np.searchsorted(edges[1:-1], self.time), -self.delay, len(edges) - 1)
+        return self.time[rows], np.where(rows < 0, np.inf, self.delay[rows])
+
+
+def _drift(ways: list[Delays]) -> float:
+    """The drift under which the quickest messages always take equally long, one way or the other.
+
+    While one side is late, only the messages that it sends are quick.
+    """
+    time = ways[0].time
+    edges = np.linspace(time[0], time[-1], 2 + min(len(time) // 8, 24))
+    points = [way.quickest(edges) for way in ways]
+    slopes = [np.zeros(1)]
+    for sign, (when, delay) in zip((1, -1), points, strict=False):
+        when, delay = when[np.isfinite(delay)], delay[np.isfinite(delay)]
+        first, second = np.triu_indices(len(when), max(len(when) // 3, 1))
+        slopes.append(sign * ratio(delay[second] - delay[first], when[second] - when[first]))
+    slope = np.concatenate(slopes)
+    slope = slope[np.abs(slope) <= thresholds.MAX_DRIFT]
+    spare = np.full((len(slope), len(edges) - 1), np.inf)
+    for sign, (when, delay) in zip((1, -1), points, strict=False):
+        left = delay - sign * slope[:, None] * (when - time[0])
+        spare = np.minimum(spare, left - left.min(axis=1, keepdims=True))
+    score = np.where(np.isfinite(spare), spare, 0).sum(axis=1)
+    return float(slope[np.argmin(score)]) if score.min() < score[0] / 2 else 0.0
+
+
+def _jumping(out: Delays, back: Delays) -> Offset:
+    """For a clock that was set meanwhile: move only when a message would arrive before it left."""
+    time = np.append(out.time, back.time + back.delay)
     order = np.argsort(time)
-    best = [
-        rows[np.argmin(delay[rows])] for rows in np.array_split(order, 1 + min(len(time) // 16, 64))
-    ]
-    return _line(time[best], delay[best])
+    bound, is_upper = np.append(out.delay, -back.delay)[order], order < len(out.time)
+    shift, current = np.empty(len(time)), bound[0]
+    for index, (limit, upper) in enumerate(zip(bound.tolist(), is_upper.tolist(), strict=True)):
+        shift[index] = current = min(current, limit) if upper else max(current, limit)
+    return Offset(time[order], shift)
+
+
+def _between(out: Delays, back: Delays | None) -> Offset:
+    """The quickest messages take as long one way as the other."""
+    ends = out.time[[0, -1]]
+    if back is None:
+        slope = _drift([out])
+        least = np.min(out.delay - slope * (out.time - ends[0]))
+        return Offset(ends, least + slope * (ends - ends[0]))
+    received = back.time + back.delay
+    slope = _drift([out, replace(back, time=received)])
+    upper = np.min(out.delay - slope * (out.time - ends[0]))
+    lower = np.max(-back.delay - slope * (received - ends[0]))
+    if lower - upper > np.ptp(ends) / len(out.time):
+        return _jumping(out, back)
+    if not slope and lower <= 0 <= upper:
+        return UNCHANGED
+    middle = np.clip((upper + lower + out.wait - back.wait) / 2, min(lower, upper), upper)
+    return Offset(ends, middle + slope * (ends - ends[0]))
 
 
 def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pairs:
-    """The quickest messages take as long one way as the other."""
     events, links = timeline.events, timeline.links
     sent, received = links.post[messages.send], links.done[messages.recv]
     usable = (received >= 0) & (clock[sent] != clock[received])
@@ -120,25 +182,19 @@ def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pair
         usable &= sent < first_hole[timeline.lane[sent]]
         usable &= received < first_hole[timeline.lane[received]]
     sent, received = sent[usable], received[usable]
-    bounds: Pairs = {}
-    waits = {}
+    ways = {}
     for _, rows in each_group(label(clock[sent], clock[received])):
         # A send that blocks ends when the receiver takes it, however late that is.
+        rows = rows[np.argsort(events.end[sent[rows]])]
         time, done = events.end[sent[rows]], received[rows]
+        wait = float(np.quantile(events.end[done] - events.start[done], 0.1))
         pair = int(clock[sent[rows[0]]]), int(clock[done[0]])
-        bounds[pair] = _fastest(time, events.end[done] - time)
-        waits[pair] = float(np.quantile(events.end[done] - events.start[done], 0.1))
-    pairs: Pairs = {}
-    for (source, target), upper in bounds.items():
-        shift = upper.shift
-        if back := bounds.get((target, source)):
-            lower = back.inverse().apply(upper.time) - upper.time
-            # If one side is always late, only the messages that it sends are ever quick.
-            middle = (shift + lower + waits[source, target] - waits[target, source]) / 2
-            consistent = np.all((lower <= 0) & (shift >= 0))
-            shift = 0 * shift if consistent else np.clip(middle, np.minimum(lower, shift), shift)
-        pairs[source, target] = Offset(upper.time, shift)
-    return pairs
+        ways[pair] = Delays(time, events.end[done] - time, wait)
+    return {
+        pair: _between(out, ways.get(pair[::-1]))
+        for pair, out in ways.items()
+        if pair[0] < pair[1] or pair[::-1] not in ways
+    }
 
 
 def _spread(known: dict[int, Offset], pairs: Pairs) -> None:

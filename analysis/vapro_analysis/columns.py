@@ -102,9 +102,17 @@ def ranges(starts: Array, stops: Array) -> Array:
     return np.asarray(np.arange(len(offsets)) + offsets, np.int64)
 
 
-def scatter(values: Array) -> float:
+def scatter(values: Array, lag: int = 1) -> float:
     """A series' standard deviation, from neighbours' differences so that shifts do not count."""
-    return 1.05 * float(np.median(np.abs(np.diff(values)))) if len(values) > 2 else 0.0
+    if len(values) <= lag + 1:
+        return 0.0
+    differences = np.sort(np.abs(values[lag:] - values[:-lag]))
+    return 1.05 * float(differences[(len(differences) - 1) // 2 : len(differences) // 2 + 1].mean())
+
+
+def far_lag(count: Array | int) -> Array:
+    """A distance at which noise is no longer correlated, and few pairs lie across a change."""
+    return np.asarray(np.clip(count // 25, 1, 8))
 
 
 def weighted_median(values: Array, weights: Array) -> float:

@@ -80,6 +80,14 @@ def _overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
     return _shared(a, b) / max(max(a[1], b[1]) - min(a[0], b[0]), 1e-12)
 
 
+def _same_spikes(one: Fault, other: Fault) -> bool:
+    """Whether they come together, or are so alike that one culprit may have moved about."""
+    if one.channel != Channel.RUNNING or abs(np.log(one.size / other.size)) < 0.15:
+        return True
+    counts = len(one.episodes), len(other.episodes)
+    return len(episodes(one.regions + other.regions)) < sum(counts) - min(counts) / 2
+
+
 def _merged(faults: list[Fault]) -> list[Fault]:
     groups: list[tuple[Fault, tuple[float, float], float, float | None]] = []
     for fault in sorted(faults, key=lambda fault: -fault.excess):
@@ -90,6 +98,8 @@ def _merged(faults: list[Fault]) -> list[Fault]:
             if not alike or seed.diagnosis.cause != fault.diagnosis.cause:
                 continue
             if period and seed_period and abs(period / seed_period - 1) > 0.25:
+                continue
+            if fault.kind == "jitter" and not _same_spikes(seed, fault):
                 continue
             # Transfers differ widely in how much of a slow link they meet.
             spread = 4 if fault.channel.category == COMPUTE else 50
@@ -118,6 +128,20 @@ def _without_clumps(faults: list[Fault]) -> list[Fault]:
     return kept
 
 
+def _with_far_ends(faults: list[Fault]) -> list[Fault]:
+    """A link that is slow for good is jitter to a partner that also talks to others."""
+    lasting = [f for f in faults if (f.kind, f.channel) == ("degradation", Channel.TRANSFER)]
+    kept = []
+    for fault in faults:
+        echoes = (fault.kind, fault.channel) == ("jitter", Channel.TRANSFER)
+        near = [f for f in lasting if echoes and _overlap(f.window, fault.window) >= 0.7]
+        if near:
+            near[0].side_effects += fault.regions
+        else:
+            kept.append(fault)
+    return kept
+
+
 def _follows_from(effect: Fault, cause: Fault) -> bool:
     """A rank that loses its core also loses its caches. A slow core copies messages slowly, and a
     late rank exposes transfers that used to overlap."""
@@ -130,7 +154,8 @@ def _follows_from(effect: Fault, cause: Fault) -> bool:
         return False
     coincides = _overlap(window, cause.window) >= 0.5
     if effect.channel == Channel.TRANSFER:
-        return effect.size < (3 if coincides else 1) and cause.kind in (effect.kind, "degradation")
+        nearby = coincides and len(effect.lanes) <= 3 * len(cause.lanes) + 1
+        return effect.size < (3 if nearby else 1) and cause.kind in (effect.kind, "degradation")
     return coincides and effect.lanes <= cause.lanes and cause.channel.category != IO
 
 
@@ -265,5 +290,5 @@ def find_faults(
             fault.diagnosis = diagnose(witness, fault.regions)
     habits = {id(r.series): r.first for f in program if f.kind == "jitter" for r in f.regions}
     noise = [each.only(~np.isin(each.first, habits.get(id(each.series), []))) for each in spikes]
-    faults = _without_side_effects(_without_clumps(faults))
+    faults = _without_side_effects(_without_clumps(_with_far_ends(faults)))
     return faults, [each for each in noise if len(each.first)]

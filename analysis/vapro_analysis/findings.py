@@ -82,9 +82,15 @@ def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
         return ranks
     ends = timeline.lane_rank[np.append(timeline.lane[calls], peer[calls])]
     share = group_sum(ends, np.tile(cost[calls], 2)) / cost[calls].sum()
-    common = np.flatnonzero(share >= thresholds.COMMON_END)
-    if len(common):
-        return list(common.tolist())
+    # A manager has a part in every message, slow or not.
+    every = np.flatnonzero(peer >= 0)
+    usual = np.bincount(timeline.lane_rank[np.append(timeline.lane[every], peer[every])])
+    common = share >= thresholds.COMMON_END
+    is_hub = usual[: len(share)] >= thresholds.COMMON_END * len(every)
+    if np.any(common & ~is_hub):
+        return list(np.flatnonzero(common & ~is_hub).tolist())
+    if common.any():
+        return list(np.flatnonzero(share > 0).tolist())
     # All that enters or leaves one host points at its network card.
     host = label(np.array([str(rank.host) for rank in timeline.job.ranks], object))
     near, far = host[ends].reshape(2, -1)
@@ -211,7 +217,10 @@ def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[
             least = max(least, thresholds.MIN_ABSENCE_S)
         # One series cannot show that its periodic spikes are the program's, so it says they exist.
         least *= not (fault.period and len(timeline.job.ranks) == 1)
-        if 2 * fault.excess * scale < least or len(findings) == MAX_FINDINGS:
+        if (
+            2 * sum(r.excess for r in fault.regions + fault.side_effects) * scale < least
+            or len(findings) == MAX_FINDINGS
+        ):
             continue
         saved = pricer.savings(fault.regions + fault.side_effects)
         lost, masked = pricer.gain(saved), False

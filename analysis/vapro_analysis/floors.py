@@ -21,7 +21,7 @@ def settled(series: Series) -> Series:
     width = int(thresholds.NORMAL_QUANTILE * len(series))
     if width < 2 * thresholds.MIN_LASTING_BLOCKS or series.channel.is_absence:
         return series
-    level, error = _without_spikes(series), series.noise / np.sqrt(width)
+    level, error = _without_spikes(series), series.noise * series.wander / np.sqrt(width)
     smooth = uniform_filter1d(level, width, mode="reflect")
     floor = float(level[smooth < smooth.min() + 3 * error].mean())
     return series.measured_from(np.expm1(floor)) if floor < -3 * error else series

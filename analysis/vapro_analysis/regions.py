@@ -11,6 +11,7 @@ from scipy.special import bdtrc, ndtri
 from . import thresholds
 from .blocks import Series
 from .columns import Array, ranges
+from .excess import Channel
 
 
 @dataclass(eq=False)
@@ -89,7 +90,10 @@ def _slowest_stretch(level: Array, least: float, noise: float) -> Stretch | None
 
 
 def _stretches(series: Series, tests: int) -> Iterator[Stretch]:
-    least = float(np.log1p(thresholds.LASTING_EFFECT[series.channel.category]))
+    effects = (
+        thresholds.STEADY_EFFECT if series.channel == Channel.SURPLUS else thresholds.LASTING_EFFECT
+    )
+    least = float(np.log1p(effects[series.channel.category]))
     # Every start and length in every series is a chance of a false alarm.
     sigmas = -ndtri(thresholds.FALSE_ALARM / (tests * 10 * len(series)))
     pending = [(0, len(series))]
@@ -99,7 +103,7 @@ def _stretches(series: Series, tests: int) -> Iterator[Stretch]:
         if found is None:
             continue
         # A median is a quarter noisier than a mean, and the noise is itself an estimate.
-        error = 1.25 * series.noise * np.sqrt(1 / len(found) + 2 / len(series))
+        error = 1.25 * series.noise * series.wander * np.sqrt(1 / len(found) + 2 / len(series))
         if found.level >= (sigmas + 3 / np.sqrt(len(found))) * error:
             yield Stretch(low + found.first, low + found.stop, found.level)
             pending += [(low, low + found.first), (low + found.stop, high)]

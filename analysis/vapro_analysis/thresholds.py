@@ -33,12 +33,16 @@ NORMAL_QUANTILE = 0.15
 NORMAL_WIDTH = 2.5
 # No real timing is steadier than this, and a smaller spread would make anything significant.
 MIN_SCATTER = 0.01
+# Healthy ranks scatter alike, to within this factor.
+NOISIER_THAN_PEERS = 2.0
 # How much slower than its peers a rank must be throughout, for compute, communication and IO.
 # Healthy ranks differ by a few percent in speed and load, and by far more in their neighbours.
 STEADY_EFFECT = (0.10, 1.0, 1.0)
 
 # Among calls that move equal messages, the slower ones see the whole of a transfer.
 EXPOSED_QUANTILE = 0.9
+# Two calls that each hide the other half of the time see half of a transfer on average.
+MOST_EXPOSED = 2.0
 
 # Classification
 
@@ -110,6 +114,8 @@ FACTOR_SIGMAS = 4
 
 # Waiting
 
+# Clocks that nothing corrects drift by a tenth of this.
+MAX_DRIFT = 1e-3
 # MPI libraries send less than this without waiting for the receiver.
 EAGER_BYTES = 65536
 # A gap this short after a poll, or any gap after this many polls, is part of a spinning wait.
