@@ -34,7 +34,7 @@ PIN = (
     '[ -z "$SAVE_OUTPUT" ] || exec > output.$rank.bin; '
     f'exec taskset -c $((rank ? {CORES[-1]} : {CORES[0]})) "$@"'
 )
-PINNED = ["sh", "-c", PIN, "sh"]
+PINNED = ["sh", "pin.sh"]
 
 
 def mpirun(fault):
@@ -89,6 +89,7 @@ def record(folder, prepare, fault, culprit, seconds=5):
         return
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        Path("pin.sh").write_text(PIN)
         command, environment = (
             [BIN / "vapro", "run", "-o", folder, "--no-report", "--"],
             dict(os.environ),
@@ -112,7 +113,8 @@ def record(folder, prepare, fault, culprit, seconds=5):
                 "switch",
                 *command,
             ]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as job:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, env=environment, **quiet) as job:
             while job.poll() is None and not (
                 Path("running").exists() and any(folder.glob("*.vapro"))
             ):

@@ -52,8 +52,9 @@ def command(tool, ranks, script, *args):
     return [*wrapper, BIN / "torchrun", "--standalone", f"--nproc-per-node={ranks}", script, *args]
 
 
-def one_round(work, ranks, tools, turns):
-    """Each tool's time at each turn."""
+def one_round(work, ranks, tools, turns, orders=None):
+    """Each tool's time at each turn. `orders` name other turns: a tool, and what it is told."""
+    orders = orders or {tool: (tool, b"!") for tool in tools}
     with contextlib.ExitStack() as stack:
         connections = {}
         for tool in tools:
@@ -69,10 +70,10 @@ def one_round(work, ranks, tools, turns):
                 connections[tool] = [stack.enter_context(server.accept()[0]) for _ in range(ranks)]
         times = defaultdict(list)
         for _ in range(turns + 5):
-            for tool in random.sample(tools, len(tools)):
+            for name, (tool, order) in random.sample(list(orders.items()), len(orders)):
                 for each in connections[tool]:
-                    each.sendall(b"!")
-                times[tool].append(max(float(each.recv(64)) for each in connections[tool]))
+                    each.sendall(order)
+                times[name].append(max(float(each.recv(64)) for each in connections[tool]))
     return {tool: each[5:] for tool, each in times.items()}
 
 
@@ -92,6 +93,19 @@ def cost(title, work, ranks, tools, rounds, turns):
             f"(rounds {min(each) * 1e6:+,.1f} to {max(each) * 1e6:+,.1f} us)",
             flush=True,
         )
+
+
+def switched(turns):
+    """Two processes differ by more than vapro costs, so this compares one with itself."""
+    orders = {"on": ("vapro", b"+"), "off": ("vapro", b"-")}
+    times = one_round("transformer", 2, ["vapro"], turns, orders)
+    ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
+    resampled = sorted(median(random.choices(ratios, k=turns)) for _ in range(1000))
+    print(
+        f"the same step, {median(times['off']) * 1e3:.0f} ms, with vapro's hooks switched on: "
+        f"{median(ratios):+.2%} (95% interval {resampled[25]:+.2%} to {resampled[974]:+.2%})",
+        flush=True,
+    )
 
 
 def for_traceml():
@@ -120,19 +134,21 @@ def diagnoses(tools):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("only", nargs="*", help="collective, transformer or faults")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("only", nargs="*", help="collective, transformer, switched or faults")
     options = parser.parse_args()
-    wanted = options.only or ["collective", "transformer", "faults"]
+    wanted = options.only or ["collective", "transformer", "switched", "faults"]
     tools = ["vapro", "torch.profiler"] + ["TraceML"] * (BIN / "traceml").exists()
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         if "collective" in wanted:  # TraceML does not record collectives
-            cost("all_reduce that moves nothing", "fake", 1, tools[:2], options.rounds, 200)
-            cost("all_reduce on Gloo, one rank", "gloo", 1, tools[:2], options.rounds, 200)
+            cost("all_reduce that moves nothing", "fake", 1, tools[:2], options.rounds, 40)
+            cost("all_reduce on Gloo, one rank", "gloo", 1, tools[:2], options.rounds, 40)
         if "transformer" in wanted:
-            cost("transformer step, DDP on two ranks", "transformer", 2, tools, options.rounds, 80)
+            cost("transformer step, DDP on two ranks", "transformer", 2, tools, options.rounds, 30)
+        if "switched" in wanted:
+            switched(400)
         if "faults" in wanted:
             diagnoses(tools)
 

@@ -20,7 +20,7 @@ if work == "transformer":
     )
     model = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.5)
     optimizer = torch.optim.AdamW(model.parameters())
-    batches = iter(torch.utils.data.DataLoader(torch.randint(512, (40_000, 64)), 8))
+    batches = iter(torch.utils.data.DataLoader(torch.randint(512, (100_000, 64)), 8))
     repeats = 2
 
     def once():
@@ -35,7 +35,7 @@ else:
 
     options = {"rank": 0, "world_size": 1, "store": FakeStore()} if work == "fake" else {}
     dist.init_process_group(work, **options)
-    model, tensor, repeats = nn.Linear(1, 1), torch.ones(256), 50
+    model, tensor, repeats = nn.Linear(1, 1), torch.ones(256), 500
 
     def once():
         dist.all_reduce(tensor)
@@ -49,9 +49,29 @@ if tool == "TraceML":
 if tool == "torch.profiler":
     torch.profiler.profile().start()
 
+
+def switch(on, hooks=[]):  # noqa: B006
+    """Take vapro's hooks out of this process, or put them back."""
+    state, collectives = (sys.modules[f"_vapro.pytorch.{n}"] for n in ("state", "collectives"))
+    if not hooks:
+        places = [(nn.Module, "__call__"), (torch.autograd, "_engine_run_backward")]
+        places += [(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")]
+        hooks += [(owner, name, getattr(owner, name)) for owner, name in places]
+    for owner, name, hook in hooks:
+        setattr(owner, name, hook if on else hook.__wrapped__)
+    state.live, state.excused = on, not on
+    if on != bool(collectives._libraries):
+        while collectives._libraries:
+            collectives._libraries.pop()._destroy()
+        if on:
+            collectives._hook_dispatcher()
+
+
 with socket.socket(socket.AF_UNIX) as turns:
     turns.connect(address)
-    while turns.recv(1):
+    while turn := turns.recv(1):
+        if turn != b"!":
+            switch(turn == b"+")
         start = time.perf_counter()
         for _ in range(repeats):
             once()

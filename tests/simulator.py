@@ -52,7 +52,7 @@ class Log:
         table = {}
         for index, name in enumerate(("name", "kind")):
             codes, values = pd.factorize(np.array([row[index] for row in self.rows], object))
-            table[name] = pd.Categorical.from_codes(np.repeat(codes, sizes), values)
+            table[name] = pd.Series(values[np.repeat(codes, sizes)], dtype=object)
         for name in sorted({name for _, _, columns in self.rows for name in columns}):
             parts = zip(self.rows, sizes, strict=True)
             table[name] = np.concatenate(

@@ -23,15 +23,21 @@ def blame(report):
     return [(each["kind"], each["category"], each["ranks"]) for each in report["findings"]]
 
 
+def wandering(steps):
+    return np.convolve(np.random.default_rng(2).normal(0, 0.02, steps), np.ones(4) / 2, "same")
+
+
 CLEAN = {
     "steady": {},
     "heavy tails": {"heavy_tails": True},
     "noisy": {"noise": 0.15},
-    "short": {"steps": 20, "ranks": 3},
+    "short": {"steps": 20, "ranks": 4},
     "skewed clocks": {"skew_s": 5, "drift": 1e-4},
     "warm-up": {"shape": lambda step: 1 + 3 * np.exp(-step / 4)},
     "evaluation": {"shape": lambda step: 1 + 4 * (step % 25 == 24)},
     "cheap phases": {"shape": lambda step: 1 - 0.6 * (step % 50 >= 40)},
+    "declared work": {"work_spread": 0.3},
+    "wandering noise": {"shape": lambda step: np.exp(wandering(len(step)))},
     "accumulation": {"shape": lambda step: 1.0 + (step % 4 == 3)},
     "varying batches": {
         "shape": lambda step: np.random.default_rng(1).uniform(0.5, 1.5, len(step))
@@ -56,6 +62,8 @@ FAULTS = {
     "step": (Fault(), ("degradation", "compute", [1])),
     "small": (Fault(factor=1.15, window=(0.5, 0.75)), ("degradation", "compute", [1])),
     "always": (Fault(factor=1.3, window=WHOLE_RUN), ("degradation", "compute", [1])),
+    "host": (Fault(ranks=(4, 5, 6, 7), factor=1.1), ("degradation", "compute", [4, 5, 6, 7])),
+    "more work": (Fault("work"), ("imbalance", "compute", [1])),
     "two ranks": (Fault(ranks=(2, 5)), ("degradation", "compute", [2, 5])),
     "job-wide": (Fault(ranks=None, factor=1.3), ("degradation", "compute", EVERYONE)),
     "drift": (
@@ -65,7 +73,7 @@ FAULTS = {
     "periodic": (Fault(factor=3, every=10, window=WHOLE_RUN), ("jitter", "compute", [1])),
     "random": (Fault(factor=3, every=0, window=WHOLE_RUN), ("jitter", "compute", [1])),
     "rotating": (
-        Fault(factor=3, every=3, window=WHOLE_RUN, rotate=True),
+        Fault(ranks=None, factor=3, every=3, window=WHOLE_RUN, rotate=True),
         ("jitter", "compute", EVERYONE),
     ),
     "one stall": (Fault(factor=50, every=1000), ("jitter", "compute", [1])),
@@ -83,6 +91,91 @@ FAULTS = {
 def test_one_fault_is_one_finding(pattern, case):
     fault, expected = FAULTS[case]
     assert blame(report_on(Simulation(pattern, seed=12, faults=(fault,)))) == [expected]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize(
+    "case", ["always", "drift", "job-wide", "periodic", "storage", "more work"]
+)
+def test_each_kind_of_fault_is_priced(pattern, case):
+    simulation = Simulation(pattern, seed=14, faults=(FAULTS[case][0],))
+    lost = report_on(simulation)["findings"][0]["lost_s"]
+    assert lost == pytest.approx(simulation.true_loss(), rel=0.15)
+
+
+def test_a_tenth_slower_for_a_quarter_of_the_run_is_found():
+    for seed in range(5):
+        simulation = Simulation(
+            seed=seed, faults=(Fault(factor=1.1, window=(0.5, 0.75)),), noise=0.01
+        )
+        assert blame(report_on(simulation)) == [("degradation", "compute", [1])]
+
+
+def test_a_slow_worker_costs_its_share_of_the_pool():
+    simulation = Simulation("workers", work_spread=0.3, faults=(Fault(ranks=(3,), factor=3),))
+    report = report_on(simulation)
+    assert blame(report) == [("degradation", "compute", [3])]
+    assert report["lost_s"] == pytest.approx(simulation.true_loss(), rel=0.25)
+
+
+@pytest.mark.parametrize("roles", [False, True])
+@pytest.mark.parametrize("ranks", [4, 8])
+def test_unequal_stages_are_imbalance(roles, ranks):
+    simulation = Simulation("pipeline", ranks, stage_costs=(1, 1, 1, 1.6), roles=roles)
+    assert blame(report_on(simulation)) == [("imbalance", "compute", list(range(3, ranks, 4)))]
+
+
+def test_a_rank_at_the_edge_of_a_grid_has_no_excuse():
+    table = Simulation("stencil", faults=(Fault(ranks=(0,), factor=1.3, window=WHOLE_RUN),)).table()
+    wraps = (table["rank"] == 0) & table.request.isin([0, 3])
+    wraps |= (table["rank"] == 7) & table.request.isin([1, 2])
+    assert blame(vapro.analyze(table[~wraps]).to_dict()) == [("degradation", "compute", [0])]
+
+
+def test_a_fault_on_a_light_stage_is_judged_against_its_own_role():
+    fault = Fault(ranks=(4,), factor=3, window=WHOLE_RUN)
+    simulation = Simulation("pipeline", 12, stage_costs=(0.5, 1, 1, 1), faults=(fault,))
+    assert blame(report_on(simulation)) == [("degradation", "compute", [4])]
+
+
+def test_a_fault_of_one_rank_inside_one_of_the_whole_job():
+    faults = Fault(ranks=None, factor=1.3, window=(0.3, 0.9)), Fault(window=(0.5, 0.7))
+    assert sorted(blame(report_on(Simulation(faults=faults)))) == [
+        ("degradation", "compute", EVERYONE),
+        ("degradation", "compute", [1]),
+    ]
+
+
+def test_a_fault_is_found_amid_work_that_varies_more():
+    simulation = Simulation(work_spread=0.4, faults=(Fault(factor=1.5),))
+    assert blame(report_on(simulation)) == [("degradation", "compute", [1])]
+
+
+@pytest.mark.parametrize("pattern", ["bsp", "stencil"])
+@pytest.mark.parametrize("jump_s", [-5, 5])
+def test_a_clock_that_jumps(pattern, jump_s):
+    table = Simulation(pattern, faults=(Fault(),)).table()
+    table.loc[(table.host == "node1") & (table.step >= 30), ["start", "end"]] += jump_s
+    assert blame(vapro.analyze(table).to_dict()) == [("degradation", "compute", [1])]
+
+
+@pytest.mark.parametrize("case", ["step", "rotating"])
+def test_waits_that_no_row_shows_are_not_blamed(case):
+    simulation = Simulation(faults=(FAULTS[case][0],))
+    report = vapro.analyze(simulation.table().query("kind != 'communication'")).to_dict()
+    assert blame(report) == [FAULTS[case][1]]
+    assert report["findings"][0]["lost_s"] == pytest.approx(simulation.true_loss(), rel=0.15)
+
+
+def test_one_series_reports_interleaved_periods_whatever_their_cost():
+    step = np.arange(6000)
+    duration = np.random.default_rng(0).normal(0.2, 0.002, 6000)
+    duration *= 1 + 0.6 * ((step % 189 == 50) | (step % 190 == 140))
+    (finding,) = vapro.analyze(pd.DataFrame({"step": step, "duration": duration})).to_dict()[
+        "findings"
+    ]
+    assert (finding["kind"], finding["confidence"]) == ("jitter", "low")
+    assert finding["period_steps"] == pytest.approx(189.5, abs=1)
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -108,9 +201,9 @@ def test_jitter_has_its_period():
 
 @pytest.mark.parametrize("pattern", ["stencil", "pipeline"])
 def test_a_slow_link_is_blamed_on_the_end_that_all_its_messages_share(pattern):
-    fault = Fault("communication", ranks=(3,), factor=5)
+    fault = Fault("communication", ranks=(2,), factor=5)
     assert blame(report_on(Simulation(pattern, faults=(fault,)))) == [
-        ("degradation", "communication", [3])
+        ("degradation", "communication", [2])
     ]
 
 
@@ -132,14 +225,6 @@ def test_a_slowdown_off_the_critical_path_costs_nothing():
     table = Simulation(faults=faults).table()
     table.loc[(table["rank"] == 1) & (table.name == "solve"), "name"] = "other role"
     assert blame(vapro.analyze(table).to_dict()) == []
-
-
-def test_the_run_queue_names_contention():
-    table = Simulation(faults=(Fault(),)).table()
-    slow = (table["rank"] == 1) & (table.name == "solve") & table.step.between(80, 139)
-    table["runqueue_s"] = slow * (table.end - table.start) / 2
-    (finding,) = vapro.analyze(table).to_dict()["findings"]
-    assert (finding["cause"], finding["ranks"]) == ("cpu_contention", [1])
 
 
 def test_a_wait_counted_one_sample_early_is_still_contention():

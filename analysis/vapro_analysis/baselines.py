@@ -31,6 +31,7 @@ class Baselines:
     # For each judged piece:
     time: Array
     asleep: Array  # the part of it that is normally spent asleep
+    paging: Array  # and on page faults
     exposed: Array  # for a message, its time when nothing overlaps it; else the same as `time`
     pooled: Array  # its time on a typical rank
     first: Array  # whether it is its workload's first repeat on its rank, with cold caches
@@ -67,15 +68,15 @@ def _normal_batches(pair: Array, mean: Array, workload: Array) -> Array:
     return np.asarray(normal)
 
 
-def _own_baselines(workloads: Workloads, time: Array, asleep: Array) -> tuple[Array, ...]:
-    """Each pair's normal time and time asleep, and which pieces are first repeats and normal.
+def _own_baselines(workloads: Workloads, *times: Array) -> tuple[Array, ...]:
+    """Each pair's normal time and its parts, and which pieces are first repeats and normal.
 
     Short repeats are averaged in batches of about a block, since that is how they will be judged.
     """
     pair = workloads.pair
     count = np.bincount(pair)
     order = group_order(pair)
-    pair, time, asleep = pair[order], time[order], asleep[order]
+    pair, time = pair[order], times[0][order]
     turn = np.arange(len(pair)) - latest(run_starts(pair))
     wanted = ratio(thresholds.BLOCK_S * count, group_sum(pair, time), 1.0)
     size = np.clip(wanted, 1, np.maximum(count // thresholds.MIN_BLOCKS_PER_RUN, 1))
@@ -88,8 +89,8 @@ def _own_baselines(workloads: Workloads, time: Array, asleep: Array) -> tuple[Ar
     kept = group_sum(pair, normal)
     first, is_normal = np.empty((2, len(pair)), bool)
     first[order], is_normal[order] = turn == 0, normal
-    typical = (ratio(group_sum(pair, column * normal), kept) for column in (time, asleep))
-    return next(typical), next(typical), first, is_normal
+    typical = (ratio(group_sum(pair, column[order] * normal), kept) for column in times)
+    return *typical, first, is_normal
 
 
 def _outliers(level: Array, present: Array, effect: float) -> Array:
@@ -106,20 +107,20 @@ def find_baselines(
     timeline: Timeline,
     waiting: Waiting,
     workloads: Workloads,
-    times: tuple[Array, Array],
+    times: tuple[Array, Array, Array],
     explain: Callable[[Array, Array], Array],
 ) -> Baselines:
     """A rank is judged against itself while it keeps pace with its peers, and else against them.
 
-    `times` are each piece's own time and the part of it asleep. `explain` is given how much slower
+    `times` are each piece's own time and the parts of it asleep and on page faults.
+    `explain` is given how much slower
     than its peers each rank computes and whether at equal work, and says which have more to do.
     """
-    own_time, asleep = times
+    own_time = times[0]
     piece, pair = workloads.piece, workloads.pair
     scale = workloads.scale
-    own, own_asleep, first, normal = _own_baselines(
-        workloads, own_time[piece] / scale, asleep[piece] / scale
-    )
+    parts = (column[piece] / scale for column in times)
+    own, own_asleep, own_paging, first, normal = _own_baselines(workloads, *parts)
     count, example = np.bincount(pair), workloads.example
     workload, category = workloads.workload[example], timeline.category[piece[example]]
     rank = timeline.lane_rank[timeline.piece_lane[piece[example]]]
@@ -127,6 +128,7 @@ def find_baselines(
     size, ranks = int(workload.max()) + 1, len(timeline.job.ranks)
     pooled = group_quantile(workload, own, 0.5, size)[workload]
     pooled_asleep = group_quantile(workload, own_asleep, 0.5, size)[workload]
+    pooled_paging = group_quantile(workload, own_paging, 0.5, size)[workload]
     peers = np.bincount(workload)[workload]
     # Members of a collective have different parts to play, and a message has two ends.
     event = piece[example] // 2
@@ -141,7 +143,7 @@ def find_baselines(
         level = ratio(group_sum(rank, weight * own, ranks), expected, 1.0) - 1
         outliers[each] = _outliers(level, expected > 0, effect)
         if each == COMPUTE:
-            awake = (own - own_asleep) - (pooled - pooled_asleep)
+            awake = (own - own_asleep - own_paging) - (pooled - pooled_asleep - pooled_paging)
             declared = group_sum(rank, weight * pooled * workloads.declared[example], ranks)
             busier = ratio(group_sum(rank, weight * awake, ranks), expected)
             steady = explain(busier, declared > expected / 2) * (
@@ -164,6 +166,7 @@ def find_baselines(
     return Baselines(
         time[pair] * scale,
         np.where(by_peers, pooled_asleep, own_asleep)[pair] * scale,
+        np.where(by_peers, pooled_paging, own_paging)[pair] * scale,
         exposed[pair] * scale,
         pooled[pair] * scale,
         first & ~by_peers[pair],

@@ -27,6 +27,7 @@ class Series:
     excess: Array
     measured: Array | None = None  # the blocks' whole excess, if this series is a part of it
     most_noise: float = np.inf
+    normal_share: float = 0.5  # about how much of the series its baseline rests on
 
     def __post_init__(self) -> None:
         self.size: Array = self.excess / self.expected
@@ -53,15 +54,17 @@ class Series:
         return self.with_excess((self.excess - floor * self.expected) / (1 + floor))
 
 
-def _cuts(baseline: Array, workload: Array) -> Array:
+def _cuts(baseline: Array, workload: Array, step: Array) -> Array:
     """Where blocks begin among one lane's judged pieces.
 
-    Progress is counted in baseline time, so a slowdown does not move the cuts. They fall before
-    repeats of the heaviest workload, which marks the iterations.
+    Progress is counted in baseline time, so a slowdown does not move the cuts. They fall between
+    steps, or else before repeats of the heaviest workload, which marks the iterations.
     """
     progress = np.cumsum(baseline) - baseline
     total = progress[-1] + baseline[-1]
-    anchors = np.flatnonzero(workload == np.argmax(np.bincount(workload, baseline)))
+    anchors = np.flatnonzero(run_starts(step))
+    if np.isnan(step).any() or len(anchors) < 2 * thresholds.MIN_BLOCKS_PER_RUN:
+        anchors = np.flatnonzero(workload == np.argmax(np.bincount(workload, baseline)))
     longest = total / thresholds.MIN_BLOCKS_PER_RUN
     iteration = float(np.median(np.diff(progress[anchors]))) if len(anchors) > 1 else longest
     length = min(max(thresholds.BLOCK_S, iteration), longest)
@@ -102,7 +105,9 @@ def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
         own = piece[rows]
         if not excess.baseline[own].any():
             continue
-        cuts = _cuts(excess.baseline[own], excess.workloads.workload[rows])
+        cuts = _cuts(
+            excess.baseline[own], excess.workloads.workload[rows], timeline.events.step[own // 2]
+        )
         first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
         for channel in channels:
             amount = excess.of(channel, own)

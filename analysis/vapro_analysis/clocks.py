@@ -82,6 +82,8 @@ def _from_collectives(
     own = clock[links.post[link]]
     leader = link[group_argmax(instance, -own, collectives.count)[instance]]
     apart = own != clock[links.post[leader]]
+    length = events.end[links.done[link]] - events.start[links.post[link]]
+    briefest = length[group_argmax(instance, -length, collectives.count)[instance]][apart]
     link, leader = link[apart], leader[apart]
     pairs: Pairs = {}
     errors, on_device = [], timeline.on_device.any()
@@ -92,8 +94,9 @@ def _from_collectives(
         offset = _line(time, their_end - time)
         calls = events.start[links.post[mine]], time, events.start[links.post[theirs]], their_end
         # Members do not leave at quite the same moment, so agreeing clocks are left alone.
-        briefest = np.minimum(time - calls[0], their_end - calls[2])
-        if np.abs(offset.shift).max() < np.median(briefest) / 2 and _is_causal(UNCHANGED, *calls):
+        if np.abs(offset.shift).max() < np.median(briefest[rows]) / 2 and _is_causal(
+            UNCHANGED, *calls
+        ):
             offset = UNCHANGED
         # A slow link also shifts the ends, so the line stands unless it breaks causality. On a
         # GPU, a side stream may begin before the call that is recorded on the main one.

@@ -16,6 +16,7 @@ def mix(*columns: Array) -> Array:
     """A 64-bit hash of each row."""
     key = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
+        key *= np.uint64(3)  # or a column of hashes could trade places with the one before it
         key += column.astype(np.uint64)
         key *= np.uint64(0x9E3779B97F4A7C15)
         key ^= key >> np.uint64(29)

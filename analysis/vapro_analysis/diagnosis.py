@@ -92,6 +92,15 @@ class Inquiry:
             evidence = [f"{counted}the longest pause took {longest * 1e3:,.0f} ms"]
         return Diagnosis("gc", "high", evidence)
 
+    def paging(self) -> Diagnosis:
+        faults = self.witness.extra(self.regions, "minor_faults")
+        if faults < 1:  # it has always had them
+            faults = float(self.witness.column(self.regions, "minor_faults").sum())
+        price = f"{self.excess / max(faults, 1) * 1e6:.1f} µs"
+        return Diagnosis(
+            "page_faults", "high", [f"{faults:,.0f} more page faults, at {price} each"]
+        )
+
     def transfer(self) -> Diagnosis:
         evidence = f"transfers took {1 + self.size:.1f} times as long, after all had arrived"
         return Diagnosis("network", "medium", [evidence])
@@ -139,10 +148,14 @@ class Inquiry:
         behind = [f"in {share:.0%} of the excess the GPU had work queued"] * (share >= 0.5)
         return Diagnosis("gpu", "high" if behind and signs else "medium", behind + signs)
 
+    def _has_paging(self) -> bool:
+        """Whether the time of the lane's page faults is already out of this excess."""
+        return bool(self.witness.excess.paging[self.regions[0].pieces].any())
+
     def _kernel(self) -> Diagnosis | None:
         kernel = self.witness.extra(self.regions, "system_s")
         faults = self.witness.extra(self.regions, "minor_faults")
-        if kernel < thresholds.CAUSE_SHARE * self.excess:
+        if kernel < thresholds.CAUSE_SHARE * self.excess or self._has_paging():
             return None
         share = f"{min(kernel / self.excess, 1):.0%} of the excess in the kernel"
         if faults * thresholds.SLOWEST_MINOR_FAULT_S >= kernel:
@@ -161,7 +174,7 @@ class Inquiry:
             return Diagnosis("slow_core", "high", [evidence])
         major = {part: share for part, share in parts.items() if share >= thresholds.CAUSE_SHARE}
         found = [f"{min(s, 1):.0%} of the extra cycles were {part}" for part, s in major.items()]
-        priced = counts.priced()
+        priced = [p for p in counts.priced() if p.name != "minor_faults" or not self._has_paging()]
         found += map(str, priced)
         if priced and priced[0].name.endswith("faults"):
             return Diagnosis("page_faults", "high", found)

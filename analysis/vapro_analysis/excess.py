@@ -17,6 +17,7 @@ from .baselines import find_baselines
 from .columns import Array
 from .imbalance import find_surplus
 from .job import COMMUNICATION, COMPUTE, IO, Kind
+from .paging import paging_time
 from .probes import Probes
 from .roles import Roles, explain_steady, find_roles
 from .timeline import Timeline, interleave
@@ -31,10 +32,11 @@ class Channel(IntEnum):
     STORAGE = 2
     LOADING = 3
     SURPLUS = 4  # the baseline of work that the rank's peers were not given
-    QUEUED = 5  # this and the rest are the reasons for absence, in their order
-    STOLEN = 6
-    BLOCKED = 7
-    PAUSED = 8
+    PAGING = 5
+    QUEUED = 6  # this and the rest are the reasons for absence, in their order
+    STOLEN = 7
+    BLOCKED = 8
+    PAUSED = 9
 
     @property
     def category(self) -> int:
@@ -56,6 +58,7 @@ class Excess:
     absent: Array  # by reason
     rest: Array  # belongs to the piece's own channel
     surplus: Array
+    paging: Array
     exposed: Array  # transfer that normally overlaps another, and is no fault of its own
     unseen: Array  # waiting for another rank, outside any call
     owner: Array  # the lane whose absence it is
@@ -69,19 +72,23 @@ class Excess:
             return self.absent[pieces, channel - Channel.QUEUED].astype(float)
         if channel == Channel.SURPLUS:
             return self.surplus[pieces]
+        if channel == Channel.PAGING:
+            return self.paging[pieces]
         return np.asarray(self.rest[pieces] * (self.channel[pieces] == channel))
 
     def expected(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
         """The baseline time that a channel's excess is measured against."""
         if channel.is_absence:
             return self.baseline[pieces]
+        if channel == Channel.PAGING:
+            return self.expected(Channel.RUNNING, pieces)
         if channel == Channel.SURPLUS:
             return (self.expected(Channel.RUNNING, pieces) - self.surplus[pieces]).clip(min=0)
         return np.asarray(self.baseline[pieces] * (self.channel[pieces] == channel))
 
     def total(self, pieces: Array | slice = slice(None)) -> Array:
         """The time beyond the baseline of the piece's own work."""
-        return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces])
+        return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces] + self.paging[pieces])
 
 
 def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: Probes) -> Excess:
@@ -102,14 +109,17 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: 
 
     own_time = np.maximum(time - absent.sum(axis=1), 0)
     roles = find_roles(timeline, waiting)
-    workloads = find_workloads(timeline, waiting, absence, roles.number, own_time)
+    workloads = find_workloads(timeline, waiting, absence, roles, own_time)
     piece = workloads.piece
-    baseline, rest, surplus, exposed, unseen = np.zeros((5, 2 * len(events)))
+    baseline, rest, surplus, paging, exposed, unseen = np.zeros((6, 2 * len(events)))
     lost = np.zeros_like(absent)
     steady = np.zeros(len(timeline.job.ranks), np.int64)
     if len(piece):
         explain = partial(explain_steady, timeline, roles, probes)
-        normal = find_baselines(timeline, waiting, workloads, (own_time, asleep), explain)
+        paged = paging_time(absence) * (
+            (category == COMPUTE) & ~timeline.on_device[timeline.piece_lane]
+        )
+        normal = find_baselines(timeline, waiting, workloads, (own_time, asleep, paged), explain)
         steady = normal.steady
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
@@ -124,9 +134,10 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: 
         over -= exposed[piece]
         overslept = (asleep[piece] - normal.asleep) * ~normal.first
         lost[piece, BLOCKED] += overslept
-        rest[piece] = (over - overslept) * ~normal.first
+        paging[piece] = (paged[piece] - normal.paging) * ~normal.first
+        rest[piece] = (over - overslept) * ~normal.first - paging[piece]
         surplus[piece] = find_surplus(timeline, workloads, normal.pooled) + normal.extra
     # The first three channels are numbered as the categories are.
     channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
-    columns = baseline, lost, rest, surplus, exposed, unseen, owner
+    columns = baseline, lost, rest, surplus, paging, exposed, unseen, owner
     return Excess(workloads, *columns, roles, steady, category, channel.astype(np.int8))

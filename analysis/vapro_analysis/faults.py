@@ -85,7 +85,7 @@ def _same_spikes(one: Fault, other: Fault) -> bool:
     if one.channel != Channel.RUNNING or abs(np.log(one.size / other.size)) < 0.15:
         return True
     counts = len(one.episodes), len(other.episodes)
-    return len(episodes(one.regions + other.regions)) < sum(counts) - min(counts) / 2
+    return len(episodes(one.regions + other.regions)) < sum(counts) - 0.8 * min(counts)
 
 
 def _merged(faults: list[Fault]) -> list[Fault]:
@@ -155,7 +155,8 @@ def _follows_from(effect: Fault, cause: Fault) -> bool:
     coincides = _overlap(window, cause.window) >= 0.5
     if effect.channel == Channel.TRANSFER:
         nearby = coincides and len(effect.lanes) <= 3 * len(cause.lanes) + 1
-        return effect.size < (3 if nearby else 1) and cause.kind in (effect.kind, "degradation")
+        most = np.inf if cause.channel == Channel.PAGING else 3  # buffers fault too
+        return effect.size < (most if nearby else 1) and cause.kind in (effect.kind, "degradation")
     return coincides and effect.lanes <= cause.lanes and cause.channel.category != IO
 
 
@@ -180,7 +181,10 @@ def _is_warm_up(fault: Fault, lanes: int, warm_until: float) -> bool:
     early = end - begin <= thresholds.WARM_UP_SHARE * run
     if warm_until and early and start <= warm_until + 2 * fault.block_length:
         return True
-    return early and len(fault.lanes) >= lanes / 2 and start <= begin + 2 * fault.block_length
+    # The very first steps differ enough to be workloads of their own, and so are not slow.
+    region = fault.regions[0]
+    from_start = region.first[0] <= max(2, thresholds.WARM_UP_SHARE / 3 * len(region.series))
+    return bool(early and from_start and len(fault.lanes) >= lanes / 2)
 
 
 def _is_settling(fault: Fault, lanes: int) -> bool:
@@ -200,7 +204,7 @@ def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     if sum(len(region.first) for region in fault.regions) < 0.7 * count * lanes:
         return False
     if count < 4:
-        return fault.channel in (Channel.RUNNING, Channel.BLOCKED, Channel.PAUSED)
+        return fault.channel in (Channel.RUNNING, Channel.PAGING, Channel.BLOCKED, Channel.PAUSED)
     return fault.period is not None and end - start >= thresholds.THROUGHOUT * _run_of(fault)[1]
 
 

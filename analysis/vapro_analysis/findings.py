@@ -21,6 +21,7 @@ WHERE_IT_WENT = {
     Channel.QUEUED: "waiting for a CPU",
     Channel.STOLEN: "off the CPU",
     Channel.BLOCKED: "off the CPU",
+    Channel.PAGING: "in the kernel",
     Channel.PAUSED: "in the garbage collector",
     Channel.RUNNING: "on the CPU",
 }
@@ -124,10 +125,13 @@ def _steps(
     bounds = timeline.lane_bounds[fault.regions[0].series.lane :][:2]
     events = timeline.events.take(np.arange(*bounds))
     events = events.take(~np.isnan(events.step))
-    starts = np.interp(fault.episodes, events.start, events.step)
-    gaps = np.diff(starts)
-    usual = np.abs(np.diff(fault.episodes) / period - 1) < 0.3
-    return first, last, round(float(gaps[usual].mean() if usual.any() else np.median(gaps)), 1)
+    times = fault.episodes[:2000]
+    starts = np.interp(times, events.start, events.step)
+    # Each spike's successor in its own train is the one nearest to a period later.
+    apart = np.abs(times[:, None] + period - times)
+    close = apart.min(axis=1) < 0.3 * period
+    gaps = (starts[apart.argmin(axis=1)] - starts)[close]
+    return first, last, round(float(gaps.mean()), 1) if len(gaps) else None
 
 
 def _spread(fault: Fault, timeline: Timeline, ranks: list[Rank], hosts: list[str]) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.ndimage import median_filter, uniform_filter1d
 
@@ -23,8 +25,10 @@ def settled(series: Series) -> Series:
         return series
     level, error = _without_spikes(series), series.noise * series.wander / np.sqrt(width)
     smooth = uniform_filter1d(level, width, mode="reflect")
-    floor = float(level[smooth < smooth.min() + 3 * error].mean())
-    return series.measured_from(np.expm1(floor)) if floor < -3 * error else series
+    low = smooth < smooth.min() + 3 * error
+    if (floor := float(level[low].mean())) >= -3 * error:
+        return series
+    return replace(series.measured_from(np.expm1(floor)), normal_share=min(low.mean(), 0.5))
 
 
 def _hinge(size: Array, weight: Array, time: Array, starts: Array) -> tuple[int, float, float]:

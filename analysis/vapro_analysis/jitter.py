@@ -15,18 +15,18 @@ from .regions import Region
 
 
 def _period_of_trains(times: Array, resolution: float) -> float | None:
-    """The period that several interleaved trains of events have in common."""
+    """The period that one or several interleaved trains of events keep exactly."""
     if len(times) < 12:
         return None
     rate = len(times) / np.ptp(times)
-    for trains in range(2, 5):
+    for trains in range(1, 5):
         guess = float(np.median(times[trains:] - times[:-trains]))
         tolerance = max(thresholds.TRAIN_TOLERANCE * guess, resolution)
         due = times[times + guess < times[-1] + tolerance] + guess
         found = times[np.searchsorted(times, due - tolerance).clip(max=len(times) - 1)]
         close, chance = np.abs(found - due) <= tolerance, -np.expm1(-2 * tolerance * rate)
         if (
-            close.mean() >= 0.6
+            close.mean() >= 0.75
             and bdtrc(close.sum() - 2, len(due), chance) < thresholds.FALSE_ALARM / 10
         ):
             return guess + float((found - due)[close].mean())
@@ -35,6 +35,8 @@ def _period_of_trains(times: Array, resolution: float) -> float | None:
 
 def period_of(times: Array, resolution: float = 0.0) -> float | None:
     """The period of events that keep one, allowing for a few that are missing or extra."""
+    if exact := _period_of_trains(np.sort(times), resolution):
+        return exact
     gaps = np.diff(np.sort(times))
     gaps = gaps[gaps > resolution / 2]
     if len(gaps) < 3:
@@ -45,7 +47,7 @@ def period_of(times: Array, resolution: float = 0.0) -> float | None:
     # Random gaps fall that close to their median about this often.
     chance = 1.5 * tolerance / usual
     if close.mean() < 0.6 or (not close.all() and bdtrc(close.sum() - 2, len(gaps), chance) > 0.01):
-        return _period_of_trains(np.sort(times), resolution)
+        return None
     return float(gaps[close].mean())
 
 
@@ -105,9 +107,9 @@ def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> fl
         chance = bdtrc(inside - 1, inside + below, thresholds.TAIL_SHARE)
         # Three or four spikes can never reach the usual significance, so their cost must speak.
         costly = sum(s.excess for s in cluster) / sharing >= thresholds.LONE_STALL_COST / 2 * wall
-        if chance < thresholds.FALSE_ALARM or (
-            inside >= thresholds.MIN_SPIKES and not below and costly
-        ):
+        # Among thousands of spikes, any tail departs significantly from a power law.
+        bump = chance < thresholds.FALSE_ALARM and inside > thresholds.BUMP * below
+        if bump or (inside >= thresholds.MIN_SPIKES and not below and costly):
             return float(low / np.sqrt(2))
     return None
 
@@ -152,7 +154,9 @@ def find_jitter(
     for each in spikes:
         # Few lanes cannot show that one has more than its share, but noise keeps no period.
         periodic = (
-            lanes <= 4 and len(each.first) > 4 and period_of(each.starts, each.series.block_length)
+            lanes <= thresholds.FEW_LANES
+            and len(each.first) > 4
+            and period_of(each.starts, each.series.block_length)
         )
         if periodic or _stands_out(each, sizes, blocks, thresholds.FALSE_ALARM / len(series)):
             yield [_without_strays(each)]

@@ -25,7 +25,7 @@ def performance_maps(timeline: Timeline, excess: Excess) -> dict[str, Array]:
         np.add.at(cells, timeline.lane_rank, np.diff(np.interp(edges, knots, np.cumsum(amount))))
         return cells
 
-    absent = excess.absent.sum(axis=1) * (excess.owner == lane)
+    absent = excess.absent.sum(axis=1) * (excess.owner == lane) + excess.paging
     maps = {}
     for category, name in enumerate(CATEGORIES):
         own = excess.category == category

@@ -103,7 +103,12 @@ def _stretches(series: Series, tests: int) -> Iterator[Stretch]:
         if found is None:
             continue
         # A median is a quarter noisier than a mean, and the noise is itself an estimate.
-        error = 1.25 * series.noise * series.wander * np.sqrt(1 / len(found) + 2 / len(series))
+        error = (
+            1.25
+            * series.noise
+            * series.wander
+            * np.sqrt(1 / len(found) + 1 / (series.normal_share * len(series)))
+        )
         if found.level >= (sigmas + 3 / np.sqrt(len(found))) * error:
             yield Stretch(low + found.first, low + found.stop, found.level)
             pending += [(low, low + found.first), (low + found.stop, high)]

@@ -63,8 +63,17 @@ class Replay:
         needed_by = (waiting.ready - exposed)[needs.waiter]
         nothing = np.zeros(len(meetings), np.int64)
         late = np.maximum(waiting.ready[meetings.waiter] - last[meetings.instance], 0)
+        # A request whose partner was late could have moved meanwhile, had the partner been prompt.
+        posted = waiting.posted[calls]
+        early = (
+            (posted >= 0) & (lane[posted] == lane[calls]) & (waiting.ready > events.start)[calls]
+        )
+        until = np.where(early, events.end[calls], (waiting.ready + exposed)[calls])
         parts = [
-            edges(calls, node[calls], 2 * calls + 1, waiting.ready[calls] + exposed[calls]),
+            edges(calls, node[calls], np.where(early, -1, 2 * calls + 1), until),
+            edges(
+                posted[early], node[calls[early]], 2 * calls[early] + 1, waiting.ready[calls[early]]
+            ),
             edges(needs.partner, node[needs.waiter], 2 * needs.waiter + 1, needed_by),
             edges(
                 arrivals.waiter,

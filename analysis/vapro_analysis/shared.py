@@ -16,6 +16,7 @@ from .blocks import Series
 from .columns import Array
 from .excess import Channel
 from .floors import from_its_start, settled
+from .job import COMPUTE
 from .regions import Region, find_regions
 
 
@@ -42,8 +43,16 @@ def _members(group: list[Series], levels: Array, blocks: Array) -> Array:
     """Which lanes share a pooled slowdown; none unless nearly all do."""
     own, noise = np.median(levels[:, blocks], axis=1), np.array([each.noise for each in group])
     half = np.median(own) / 2
-    needed = thresholds.SHARED_BY if len(group) > 4 else 1
-    if half <= 0 or np.mean(own > half) < needed:
+    shown = own > half
+    if len(group) <= thresholds.FEW_LANES and group[0].channel.category == COMPUTE:
+        # Two lanes' own faults can overlap by chance, but seldom in both their size and their ends.
+        outside = np.delete(levels, blocks, axis=1)
+        shown &= own * thresholds.SAME_FAULT_SPREAD > own.max()
+        if outside.shape[1] >= thresholds.MIN_LASTING_BLOCKS:
+            shown &= np.mean(outside > half, axis=1) < 0.25 + np.mean(outside > half, axis=1).min()
+    if half <= 0 or shown.mean() < (
+        1 if len(group) <= thresholds.FEW_LANES else thresholds.SHARED_BY
+    ):
         return np.zeros(len(group), bool)
     return np.asarray(own > half - 3 * noise / np.sqrt(len(blocks)))
 

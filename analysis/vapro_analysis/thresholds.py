@@ -60,6 +60,8 @@ LASTING_EFFECT = (0.04, 0.3, 0.5)
 DRIFT_FIT = 0.7
 # A pooled slowdown is the whole job's or host's if this share of its lanes show it.
 SHARED_BY = 0.75
+# Up to this many lanes are too few to outvote one of them.
+FEW_LANES = 4
 # How much more than the others one lane may feel of a shared slowdown.
 SAME_FAULT_SPREAD = 1.5
 # The least size of a spike, relative to its block and in standard deviations.
@@ -69,6 +71,8 @@ SPIKE_SIGMAS = 5.0
 FALSE_ALARM = 0.002
 # In a power-law tail, an octave of sizes holds under this share of itself and the octave below.
 TAIL_SHARE = 0.25
+# A tail only thins out, so a cluster has this many times the spikes of the octave below it.
+BUMP = 1.5
 # Fewer spikes than this are not a pattern.
 MIN_SPIKES = 3
 # One or two stalls prove nothing by their number, so they must be this costly and this far out.

@@ -47,6 +47,7 @@ class Waiting:
     explained: Array  # whether all that it waited for is known
     size: Array  # bytes moved
     peer: Array  # the lane at the other end of its last message, or -1
+    posted: Array  # the latest earlier event that began what it completes, or -1
     remote: Array  # whether that lane is on another host
 
     dependencies: Dependencies
@@ -227,6 +228,10 @@ def split_waiting(
     lane_host = host[timeline.lane_rank]
     remote[waiter[lane_host[lane[waiter]] != lane_host[lane[posted]]]] = True
 
+    own_post, apart = np.full(len(events), -1), completed & (links.post < links.done)
+    np.maximum.at(own_post, links.done[apart], links.post[apart])
+    own_post[links.done[links.post == links.done]] = -1
+
     arrivals = Meetings(links.post[collectives.link], collectives.instance)
     stalls = _stalls(timeline, absence, ready, (own, other), collectives)
     return Waiting(
@@ -234,6 +239,7 @@ def split_waiting(
         explained,
         size,
         peer,
+        own_post,
         remote,
         dependencies,
         meetings,

@@ -17,6 +17,7 @@ from .absence import Absence
 from .columns import Array, each_group, group_sum, label, latest, mix, ratio
 from .job import COMPUTE, Kind
 from .modes import shared_modes
+from .roles import Roles
 from .scaling import find_scale
 from .timeline import Timeline, interleave
 from .waiting import Waiting
@@ -60,8 +61,10 @@ def _declared(timeline: Timeline, column: Array) -> Array:
     return interleave(column[mark] * in_section, column * (kind == Kind.WORK))
 
 
-def _evidence(timeline: Timeline, waiting: Waiting, event: Array) -> Iterator[tuple[Array, float]]:
-    """What may tell a piece's work, and how much of the variance it must explain to be believed."""
+def _evidence(
+    timeline: Timeline, waiting: Waiting, event: Array
+) -> tuple[Iterator[Array], Iterator[Array]]:
+    """What may tell a piece's work: the calls around it, and their sizes."""
     events = timeline.events
     first, stop = (timeline.lane_bounds[timeline.lane[event] + edge] for edge in (0, 1))
 
@@ -71,24 +74,26 @@ def _evidence(timeline: Timeline, waiting: Waiting, event: Array) -> Iterator[tu
 
     # How often a rank polls depends on its partner's speed, so polls are no context.
     sites = np.cumsum(np.append(np.uint64(0), mix(events.site + 1) * (events.kind != Kind.POLL)))
-    for low, high in ((-2, 0), (0, 3), (-4, 0), (-8, 0), (0, 8), (-32, 0)):
-        yield window(sites, low, high), thresholds.CONTEXT_EXPLAINS
     sizes = np.cumsum(np.append(0, np.where(events.kind == Kind.WORK, 0, waiting.size)))
-    for low, high in ((-1, 0), (0, 1), (-8, 0), (0, 8)):
-        yield _bucket(window(sizes, low, high), thresholds.SIZE_STEP), thresholds.SIZE_EXPLAINS
+    return (
+        (window(sites, *span) for span in ((-2, 0), (0, 3), (-4, 0), (-8, 0), (0, 8), (-32, 0))),
+        (
+            _bucket(window(sizes, *span), thresholds.SIZE_STEP)
+            for span in ((-1, 0), (0, 1), (-8, 0), (0, 8))
+        ),
+    )
 
 
-def _squares(groups: Array, values: Array) -> Array:
-    """Each row's squared distance from its group's mean."""
-    return np.asarray((values - (group_sum(groups, values) / np.bincount(groups))[groups]) ** 2)
+def _centred(groups: Array, values: Array) -> Array:
+    return np.asarray(values - (group_sum(groups, values) / np.bincount(groups))[groups])
 
 
 def _refine(group: Array, log_time: Array, feature: Array, explains: float) -> Array:
     finer = label(group, feature)
     count = np.bincount(group)
     parts = group_sum(group, 1 / np.bincount(finer)[finer])
-    before = ratio(group_sum(group, _squares(group, log_time)), count - 1.0)
-    after = ratio(group_sum(group, _squares(finer, log_time)), count - parts, np.inf)
+    before = ratio(group_sum(group, _centred(group, log_time) ** 2), count - 1.0)
+    after = ratio(group_sum(group, _centred(finer, log_time) ** 2), count - parts, np.inf)
     # Few spare repeats estimate the remaining variance poorly, so more must be explained.
     margin = 1 + 3 * np.sqrt(2 * parts / count / np.maximum(count - parts, 1))
     adopt = (after * margin < (1 - explains) * before) & (parts > 1.5)
@@ -121,13 +126,13 @@ def _instructions(absence: Absence) -> Array:
 
 
 def find_workloads(
-    timeline: Timeline, waiting: Waiting, absence: Absence, roles: Array, own_time: Array
+    timeline: Timeline, waiting: Waiting, absence: Absence, roles: Roles, own_time: Array
 ) -> Workloads:
     """`own_time` is each piece's time without waiting for a partner or a core."""
     recorded = interleave(True, timeline.events.kind != Kind.HOLE)
     piece = np.flatnonzero(timeline.in_scope & recorded & (timeline.piece_length > 0))
     events, rank = timeline.events, timeline.lane_rank[timeline.piece_lane[piece]]
-    state = label(timeline.state[piece], roles[rank])
+    state = label(timeline.state[piece], roles.number[rank])
     work, shape = _declared(timeline, events.work)[piece], _declared(timeline, events.shape)[piece]
     counted = _instructions(absence)[piece]
     work = np.where(counted > 0, counted, work)
@@ -136,8 +141,8 @@ def find_workloads(
     moves = (events.kind != Kind.POLL) & (events.kind != Kind.WORK) & (events.kind != Kind.MARK)
     moved = interleave(0, transfer_class(waiting) * moves)[piece]
     workload = label(state, moved, amount * np.isnan(scale))
-    assignment = mix(amount, shape, roles[rank] + 1)
-    told = (work > 0) | (shape > 0) | roles.any()
+    assignment = mix(amount, shape, roles.number[rank] + 1, roles.stage[rank])
+    told = (work > 0) | (shape > 0) | roles.number.any() | roles.stage.any()
     assignment *= told & (timeline.category[piece] == COMPUTE)
     scale = np.nan_to_num(scale, nan=1)
     time = own_time[piece] / scale
@@ -154,8 +159,16 @@ def find_workloads(
             coarse = _bucket(work[heavy], thresholds.SIZE_STEP)
             group = _refine(group, log_time, coarse, thresholds.SIZE_EXPLAINS)
             group = _refine(group, log_time, shape[heavy], thresholds.CONTEXT_EXPLAINS)
-        for feature, explains in _evidence(timeline, waiting, piece[heavy] // 2):
-            group = _refine(group, log_time, feature, explains)
+        # A rank at the edge of a grid has other neighbours, and smaller messages in all. Neither
+        # is a reason for it to be slow.
+        own = _centred(label(group, rank[heavy]), log_time)
+        contexts, sizes = _evidence(timeline, waiting, piece[heavy] // 2)
+        for context in contexts:
+            group = _refine(group, own, context, thresholds.CONTEXT_EXPLAINS)
+        for size in sizes:
+            rises = group_sum(group, _centred(group, size) * log_time)[group] > 0
+            time_of = np.where(rises, log_time, _centred(label(group, rank[heavy]), log_time))
+            group = _refine(group, time_of, size, thresholds.SIZE_EXPLAINS)
         mode = np.zeros(len(heavy), np.int64)
         for _, rows in each_group(group):
             costly = time[heavy[rows]].sum() > thresholds.MIN_COST * totals.sum()

@@ -1,7 +1,7 @@
 """slow_disk.py FOLDER MODE COMMAND...: runs a command beside a FUSE mount that discards its data.
 
 In mode `stall` no write is ever answered. In mode `slow`, writes 100 to 199 to a file named b take
-20 ms each, and in mode `switch` they do while a file named slow exists.
+20 ms each, and in mode `switch` they take 50 ms while a file named slow exists.
 The layouts are those of linux/fuse.h.
 """
 
@@ -58,7 +58,9 @@ def serve(device, mode):
             slow = names[node] == b"b" and (
                 os.path.exists("slow") if mode == "switch" else 100 < writes <= 200
             )
-            threading.Timer(0.02 if slow else 0.001, reply, (unique, written)).start()
+            threading.Timer(
+                (0.05 if mode == "switch" else 0.02) if slow else 0.001, reply, (unique, written)
+            ).start()
         elif operation not in (FORGET, INTERRUPT):
             reply(unique, error=ENOENT if operation == LOOKUP else ENOSYS)
 

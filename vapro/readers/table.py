@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vapro_analysis import thresholds
-from vapro_analysis.columns import Array, each_group, label, run_starts
+from vapro_analysis.columns import Array, each_group, label, latest, run_starts
 from vapro_analysis.job import (
     CATEGORIES,
     COMMUNICATION,
@@ -74,6 +74,8 @@ def _in_order(table: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
     """The rows by rank, thread and time, and each row's lane."""
     lane = table["rank"].to_numpy(np.int64) << 32 | _texts(table, "thread", "")[0]
     if "start" in table:
+        if "step" in table and not table.step.isna().any():
+            table = table.assign(start=table.start + _set_backs(table, lane))
         duration = table.duration.to_numpy()
         order = np.lexsort((np.where(duration > 0, -duration, -np.inf), table.start, lane))
     elif "step" in table and not table.step.isna().any() and _is_shuffled(table.step, lane):
@@ -81,6 +83,22 @@ def _in_order(table: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
     else:
         order = np.argsort(lane, kind="stable")
     return table.iloc[order], np.cumsum(run_starts(lane[order]))
+
+
+def _set_backs(table: pd.DataFrame, lane: Array) -> Array:
+    """What to add to each row's start where its clock was set back, so that steps would overlap."""
+    order = np.lexsort((table.start, table.step, lane))
+    lane, step, start = lane[order], table.step.to_numpy()[order], table.start.to_numpy()[order]
+    first = np.flatnonzero(run_starts(lane) | run_starts(step))
+    begin, end = start[first], np.maximum.reduceat(start + table.duration.to_numpy()[order], first)
+    opens, usual = run_starts(lane[first]), np.median(end - begin)
+    back = np.where(opens | (np.roll(begin, 1) - begin <= usual), 0, np.roll(end, 1) - begin)
+    shift = np.zeros(len(order))
+    # Steps that begin again with each epoch overlap all the time.
+    if back.any() and np.mean(end - begin > 10 * usual) < 0.1 and np.mean(back > 0) < 0.05:
+        total = np.cumsum(back)
+        shift[order] = np.repeat(total - total[latest(opens)], np.diff(first, append=len(order)))
+    return shift
 
 
 def _is_shuffled(step: pd.Series[float], lane: Array) -> bool:

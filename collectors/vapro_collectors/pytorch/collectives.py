@@ -96,18 +96,29 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
     any_peer, moves_data = ANYBODY * (name == "recv"), name != "barrier"
     redispatch = getattr(operator._handle, "redispatch_boxed", None) or operator.redispatch
     unbox, thread, begin = torch.distributed.ProcessGroup.unbox, state.thread, native.begin
-    plain, strided = torch.Tensor, torch.strided
+    plain, end, numbers, waiter = torch.Tensor, native.end, waits.numbers, waits.thread
+    routes: dict[int, tuple[Any, bool, bool]] = {}
+
+    def route(keys: Any) -> tuple[Any, bool, bool]:
+        """The keys to go on with, and whether the tensors hold dense data, and on a GPU."""
+        backend = (keys & below).highestPriorityTypeId().name
+        found = routes[keys.raw_repr()] = (
+            keys & below,
+            backend in ("CPU", "CUDA"),
+            "CUDA" in backend,
+        )
+        return found
 
     @passes_through
     def kernel(keys: Any, *args: Any) -> Any:
-        start = 0
+        start, onward = 0, None
         try:
             data = args[counted]
             if type(data) is list and len(data) == 1:
                 data = data[0]
-            is_plain = type(data) is plain and data.layout is strided and not data.is_meta
-            size = data.nbytes if is_plain else _bytes(data)
-            gpu = state.device or (is_plain and data.is_cuda and device.adopt())
+            onward, is_dense, is_cuda = routes.get(keys.raw_repr()) or route(keys)
+            size = data.nbytes if is_dense and type(data) is plain else _bytes(data)
+            gpu = state.device or (is_cuda and device.adopt())
             if size is not None and state.live and not (gpu and gpu.is_capturing()):
                 process_group = unbox(args[group_at])
                 group = _groups.get(process_group.group_name) or _find_group(process_group)
@@ -127,24 +138,21 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
         except Exception as error:
             give_up("collectives", error)
         try:
-            result = redispatch(keys & below, *args)
+            result = redispatch(keys & below if onward is None else onward, *args)
         except BaseException:
             native.cancel()
             raise
         if start:
             try:
-                request = [wait_site, group[0], peer, tag, next(waits.numbers)]
+                number, size = next(numbers), size if moves_data and size else 0
+                request = [wait_site, group[0], peer, tag, number]
                 # The dispatcher leaves out trailing arguments that have their default.
                 prompt = result is None or (0 < async_at < len(args) and not args[async_at])
-                waits.post(
-                    request,
-                    site,
-                    start,
-                    size if moves_data and size else 0,
-                    result,
-                    args[0],
-                    prompt,
-                )
+                if prompt and result is not None and not (gpu or waiter.scope):
+                    end(site, group[0], peer, tag, number, start, size)
+                    waiter.prompt = request
+                else:
+                    waits.post(request, site, start, size, result, args[0], prompt)
             except Exception as error:
                 give_up("collectives", error)
         return result

@@ -36,14 +36,14 @@ _by_output: dict[int, Request] = {}
 _pointer_at = ctypes.c_size_t.from_address
 
 
-class _Thread(threading.local):
+class Thread(threading.local):
     prompt: Request | None = None  # its caller is about to wait for it
     scope: Scope | None = None
     promised: Sequence[Request] = ()  # their futures were asked for
     batched: Sequence[Request] = ()  # NCCL gives one work object for all of these, later
 
 
-_thread = _Thread()
+thread = Thread()
 
 
 def begin_wait(request: Request) -> int:
@@ -119,10 +119,6 @@ def post(
 ) -> None:
     """Record the call that has just started a request, from the dispatcher's kernel."""
     _, group, peer, tag, number = request
-    if prompt and result is not None and not (state.device or _thread.scope):
-        native.end(site, group, peer, tag, number, start, size)
-        _thread.prompt = request
-        return
     boxed = result[-1] if type(result) is tuple else result
     work = None if boxed is None else torch.distributed.Work.unbox(boxed)
     # With no work object, the call was its own wait, on the host or on the current stream.
@@ -131,12 +127,12 @@ def post(
     if waited:
         end_wait([request], start)
     elif work is None:
-        _thread.batched = [*_thread.batched[-MAX_PENDING:], request]
-    elif _thread.scope:
-        _thread.scope.requests.append(request)
-        _thread.scope.begin()
+        thread.batched = [*thread.batched[-MAX_PENDING:], request]
+    elif thread.scope:
+        thread.scope.requests.append(request)
+        thread.scope.begin()
     else:
-        _thread.prompt = None
+        thread.prompt = None
         _remember(_by_work, _address(work), request)
         for output in outputs if type(outputs) is list else (outputs,):
             if type(output) is torch.Tensor and not output.is_sparse:
@@ -176,7 +172,7 @@ def _of_work(args: Any) -> Sequence[Request]:
     request = _by_work.pop(_address(args[0]), None)
     if request and request[NUMBER]:
         return (request,)
-    batched, _thread.batched = _thread.batched, ()
+    batched, thread.batched = thread.batched, ()
     return batched
 
 
@@ -187,9 +183,9 @@ def _work_wait(function: Any) -> Any:
     @functools.wraps(function)
     @passes_through
     def wait(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or (request := _thread.prompt) is None:
+        if torch.compiler.is_dynamo_compiling() or (request := thread.prompt) is None:
             return general(*args, **kwargs)
-        _thread.prompt = None
+        thread.prompt = None
         site, group, peer, tag, number = request
         start = begin(site, group, peer, tag)
         try:
@@ -202,7 +198,7 @@ def _work_wait(function: Any) -> Any:
 
 def _of_futures(_: Any) -> Sequence[Request]:
     # Futures can be chained, so any of them may stand for those asked for so far.
-    promised, _thread.promised = _thread.promised, ()
+    promised, thread.promised = thread.promised, ()
     return [request for request in promised if request[NUMBER]]
 
 
@@ -221,7 +217,7 @@ def _promise(work: Any) -> None:
         if request and (scope := _backward_scope()):  # a communication hook
             scope.add_in_backward(request)
         if request:
-            _thread.promised = [*(r for r in _thread.promised[-64:] if r[NUMBER]), request]
+            thread.promised = [*(r for r in thread.promised[-64:] if r[NUMBER]), request]
     except Exception as error:
         give_up("waits for collectives", error)
 
@@ -232,11 +228,11 @@ def _scoped(function: Any) -> Any:
     def scoped(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or not state.live:
             return function(*args, **kwargs)
-        _thread.scope = scope = Scope()
+        thread.scope = scope = Scope()
         try:
             return function(*args, **kwargs)
         finally:
-            _thread.scope = None
+            thread.scope = None
             scope.close()
 
     return scoped

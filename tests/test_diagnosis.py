@@ -1,0 +1,106 @@
+"""Causes and advice, from the evidence in simulated event tables."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+import vapro
+from simulator import Fault, Simulation
+
+HERTZ, BASELINE_S = 3e9, 0.03
+
+
+def finding_with(evidence, fault=None, ranks=8):
+    """`evidence` gives columns from the normal and the lost time of each computation."""
+    table = Simulation(ranks=ranks, faults=(fault or Fault(),)).table()
+    clean = Simulation(ranks=ranks).table()
+    normal = (clean.end - clean.start) * (table.name == "solve")
+    lost = ((table.end - table.start) * (table.name == "solve") - normal).clip(lower=0)
+    noise = np.random.default_rng(0).normal(1, 0.002, len(table))
+    columns = {name: column * noise for name, column in evidence(normal, lost).items()}
+    table = table.assign(**columns)
+    table.loc[table.name != "solve", list(columns)] = np.nan
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    return finding
+
+
+def same_work(normal, lost):
+    return {"instructions": (normal > 0) * BASELINE_S * HERTZ, "cycles": (normal + lost) * HERTZ}
+
+
+CASES = {
+    "run queue": ("cpu_contention", lambda n, x: {"cpu_s": n, "runqueue_s": x}),
+    "quota": ("cpu_throttling", lambda n, x: {"cpu_s": n, "throttled_s": x}),
+    "steal": ("hypervisor_steal", lambda n, x: {"steal_s": x}),
+    "sleep": ("blocked", lambda n, x: {"cpu_s": n, "runqueue_s": 0 * x}),
+    "collector": ("gc", lambda n, x: {"gc_s": x}),
+    "kernel time": ("page_faults", lambda n, x: {"system_s": x, "minor_faults": x * 1e6}),
+    "faults alone": ("page_faults", lambda n, x: {"page_faults": 50 + x * 5e5}),
+    "swapping": ("page_faults", lambda n, x: {"cpu_s": n, "major_faults": x * 1e3}),
+    "clock": ("slow_core", lambda n, x: same_work(n, x) | {"cycles": n * HERTZ}),
+    "lower IPC": ("memory", same_work),
+    "cache misses": (
+        "memory",
+        lambda n, x: (
+            same_work(n, x) | {"backend_stalls": (n / 5 + x) * HERTZ, "cache_misses": 1e4 + x * 1e7}
+        ),
+    ),
+    "front end": (
+        "unknown",
+        lambda n, x: same_work(n, x) | {"frontend_stalls": (n / 5 + x) * HERTZ},
+    ),
+    "a count too small to matter": ("unknown", lambda n, x: {"minor_faults": 1 + x * 100}),
+    "nothing": ("unknown", lambda n, x: {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_cause(case):
+    cause, evidence = CASES[case]
+    finding = finding_with(evidence)
+    assert (finding["kind"], finding["cause"], finding["ranks"]) == ("degradation", cause, [1])
+    assert finding["evidence"] and finding["advice"]
+
+
+def test_more_instructions_are_more_work():
+    finding = finding_with(lambda n, x: {"instructions": (n + x) * HERTZ})
+    assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])
+
+
+def test_counts_get_their_price_and_collinear_ones_none():
+    def evidence(normal, lost):
+        misses = 1e4 + lost / 80e-9
+        return same_work(normal, lost) | {"cache_misses": misses, "l2_misses": 3 * misses}
+
+    text = "; ".join(finding_with(evidence)["evidence"])
+    assert "last-level cache misses, at 80 ns each" in text and "L2" not in text
+
+
+def test_it_says_when_it_cannot_tell():
+    finding = finding_with(lambda n, x: {}, Fault(window=(0, 1)))
+    assert "more work from a slower machine" in finding["evidence"][-1]
+
+
+def test_a_host_is_one_finding_with_a_line_to_exclude_it():
+    table = Simulation(ranks=16, faults=(Fault(ranks=(4, 5, 6, 7)),)).table()
+    table["host"] = table.host.astype(str).replace("node1", "a b;c")
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    assert (finding["ranks"], finding["hosts"]) == ([4, 5, 6, 7], ["a b;c"])
+    assert "every rank of that host" in finding["evidence"][-1]
+    assert shlex.split(finding["advice"].rpartition(": ")[2]) == ["sbatch", "--exclude=a b;c"]
+
+
+def test_a_file_is_one_finding():
+    table = Simulation(faults=(Fault("io", ranks=(1, 6), factor=8),)).table()
+    table["path"] = np.where(table["rank"].isin([1, 6]), "/scratch/bad", "/scratch/good")
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    assert finding["ranks"] == [1, 6] and "/scratch/bad" in finding["evidence"][-1]
+
+
+def test_the_network_card_of_a_host():
+    table = Simulation(
+        "stencil", ranks=16, faults=(Fault("communication", (4, 7), factor=6),)
+    ).table()
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    assert (finding["cause"], finding["hosts"]) == ("network", ["node1"])
