@@ -1,6 +1,7 @@
 """Public traces that other people's jobs wrote. VAPRO_CORPUS names their folder."""
 
 import os
+import re
 import runpy
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import vapro
+from harness import need_module
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 
@@ -39,3 +41,128 @@ def test_bytedance_heavier_last_stage():
     assert [(f["kind"], f["cause"], f["ranks"]) for f in findings] == [
         ("imbalance", "more_work", [6, 7])
     ]
+
+
+def report_on(name, **options):
+    return vapro.analyze(corpus(name), **options).to_dict()
+
+
+def only_file(name, pattern="*"):
+    return f"{name}/{min(corpus(name).glob(pattern)).name}"
+
+
+def test_darshan_names_the_bad_target():
+    need_module("darshan")
+    (finding,) = report_on("darshan/ior_badost_2048ranks")["findings"]
+    assert (finding["category"], finding["cause"], len(finding["ranks"])) == ("io", "storage", 85)
+    assert "510 s for 256" in finding["evidence"][0] and "target 14" in finding["evidence"][1]
+
+
+def test_darshan_tells_slow_ranks_from_one_with_more_data():
+    need_module("darshan")
+    (finding,) = report_on("darshan/openpmd_dxt_1024ranks")["findings"]
+    assert {94, 95, 99} <= set(finding["ranks"]) <= set(range(80, 112)) - {96}
+
+
+@pytest.mark.parametrize("name", ["ior_goodost_48ranks", "openpmd_dxt_384ranks"])
+def test_darshan_even_jobs(name):
+    need_module("darshan")
+    report = report_on(f"darshan/{name}")
+    assert (report["verdict"], report["ranks"]) == ("normal", int(name.split("_")[-1][:-5]))
+
+
+def test_darshan_counts_each_segment_once():
+    need_module("darshan")
+    assert len(vapro.load(corpus("darshan/ior_hdf5_dxt_4ranks")).events) == 59
+
+
+def test_flight_recorder():
+    (finding,) = report_on("flightrecorder/nvrx_lock_gil_1st")["findings"]
+    assert (finding["kind"], finding["ranks"]) == ("hang", [9, 14])
+
+
+def test_one_profiled_step_shows_only_who_came_last():
+    report = report_on("kineto/param_dlrm_8ranks")
+    assert (report["verdict"], report["ranks"]) == ("insufficient_data", 8)
+    assert re.match(r"Rank 7 came last to 5 .* 7\.\d ms", report["warnings"][-1])
+
+
+@pytest.mark.parametrize(
+    "name, verdict, steps_ms",
+    [("steady", "normal", (75.5, 81.1)), ("jittery", "variance", (82, 166.4))],
+)
+def test_profiled_steps(name, verdict, steps_ms):
+    report = report_on(f"kineto/hta_single_{name}")
+    assert (report["verdict"], report["steps"]["count"]) == (verdict, 6)
+    extremes = report["steps"]["min_s"] * 1e3, report["steps"]["max_s"] * 1e3
+    assert extremes == pytest.approx(steps_ms, abs=0.1)
+
+
+def test_profiled_collectives():
+    trace = vapro.load(corpus("kineto/hta_single_nccl_metadata"))
+    assert trace.calls == {"all_reduce": 15, "broadcast": 6}
+    assert trace.events.query("kind == 'communication'").duration.sum() == pytest.approx(
+        0.046876, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ["gloo", "rocm"])
+def test_profiles_too_short_to_judge(name):
+    report = report_on(f"kineto/hta_single_{name}")
+    assert report["verdict"] == "insufficient_data"
+    assert ("records no rank" in report["warnings"][0]) == (name == "rocm")
+
+
+@pytest.mark.parametrize(
+    "name, ranks, call, count",
+    [
+        ("sstmacro_10ranks", 10, "MPI_Allreduce", 360),
+        ("pipit_pingpong", 2, "MPI_Send", 16),
+        ("pipit_pingpong_papi", 2, "MPI_Send", 16),
+    ],
+)
+def test_otf2(name, ranks, call, count):
+    need_module("otf2")
+    trace = vapro.load(corpus(f"otf2/{name}"))
+    report = vapro.analyze(trace).to_dict()
+    assert (report["ranks"], report["calls"][call], report["findings"]) == (ranks, count, [])
+    assert bool(trace._job.ranks[0].samples) == name.endswith("papi")
+
+
+@pytest.mark.parametrize(
+    "name, pattern, steps, median_ms, kinds",
+    [
+        ("nanogpt_muon", "*", 6200, 214, ["jitter"]),
+        ("megatron_bigscience_64gpu", "*on.out", 49, 137_138, []),
+        ("megatron_bigscience_64gpu", "*off.out", 62, 126_667, []),
+        ("megatron_deepspeed_superbench", "*", 5, 75_250, []),
+        ("mllog_primus", "run_0*", 4416, 6276, ["degradation"]),  # it drifts from 6.0 to 6.4 s
+        ("mllog_primus", "run_1*", 4800, 5483, []),
+        ("gnmt_mlperf_16gpu", "*", 776, 68, []),
+    ],
+)
+def test_training_logs(name, pattern, steps, median_ms, kinds):
+    report = report_on(only_file(f"trainlog/{name}", pattern))
+    assert report["steps"]["count"] == steps
+    assert report["steps"]["median_s"] * 1e3 == pytest.approx(median_ms, abs=2)
+    assert [each["kind"] for each in report["findings"]] == kinds
+    assert "cannot show which rank" in report["warnings"][0]
+    if kinds == ["jitter"]:
+        assert report["findings"][0]["period_steps"] == pytest.approx(189.5, abs=0.6)
+
+
+def test_thermo_tables():
+    logs = sorted(corpus("thermo").glob("sparta*/*"))
+    reports = [vapro.analyze(path).to_dict() for path in logs]
+    assert sorted(report["steps"]["count"] for report in reports) == [14] + [69] * 9
+    assert {report["verdict"] for report in reports} == {"normal"}
+    report = report_on(only_file("thermo/lammps_reax_no_cpu_column"))
+    assert report["verdict"] == "insufficient_data" and "`cpu` keyword" in report["warnings"][0]
+
+
+@pytest.mark.parametrize("name", ["greedy", "nolb"])
+def test_a_users_pattern(name):
+    pattern = r"Step (?P<step>\d+) Benchmark Time (?P<duration_ms>[\d.]+)"
+    findings = report_on(f"thermo/charm_leanmd/leanmd_long_{name}.res", pattern=pattern)["findings"]
+    (jitter,) = (each for each in findings if each["kind"] == "jitter")
+    assert jitter["start_step"] == 11 and round(jitter["period_steps"]) in (30, 100)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .errors import InputError, printable
+
+if TYPE_CHECKING:
+    from .trace import Trace
 
 PATH = click.Path(path_type=Path, readable=False)
 WRAPS_A_COMMAND = {"allow_interspersed_args": False}
@@ -49,20 +54,65 @@ def exec_(folder: Path, program: tuple[str, ...]) -> None:
     execute(list(program), folder)
 
 
+def _reads(command: Callable[..., None]) -> Callable[..., None]:
+    """The arguments that say what to read."""
+    options = (
+        click.argument("paths", nargs=-1, type=PATH, required=True),
+        click.option(
+            "--launch", type=int, metavar="N", help="Which launch, if the job made several."
+        ),
+        click.option("--pattern", metavar="REGEX", help="Read a text log by these named groups."),
+        click.option(
+            "--column",
+            "columns",
+            multiple=True,
+            metavar="NAME=HEADER",
+            help="A table's own header.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _load(paths: tuple[Path, ...], columns: tuple[str, ...], **options: Any) -> Trace:
+    from .trace import load
+
+    if bad := [each for each in columns if "=" not in each]:
+        raise InputError(f"--column {bad[0]}: no `=` in it; write it like duration_ms=Latency")
+    return load(paths, columns=dict(each.split("=", 1) for each in columns), **options)
+
+
 @cli.command()
-@click.argument("paths", nargs=-1, type=PATH, required=True)
+@_reads
+@click.option("--to", "target", type=click.Choice(["perfetto", "parquet", "csv"]), required=True)
+@click.option("-o", "file", type=PATH, metavar="OUT", required=True, help="The file to write.")
+def export(target: str, file: Path, **source: Any) -> None:
+    """Write a job's timeline for other tools."""
+    from .exports.perfetto import write_perfetto
+    from .exports.table import write_csv, write_parquet
+    from .reports.files import write_whole
+
+    if any(file.exists() and each.exists() and file.samefile(each) for each in source["paths"]):
+        raise InputError(f"{file}: it is also the input; choose another file with -o")
+    job = _load(**source)._job
+    write = {"perfetto": write_perfetto, "parquet": write_parquet, "csv": write_csv}[target]
+    write_whole(file, lambda path: write(job, path))
+    for warning in job.warnings:
+        click.echo(printable(warning), err=True)
+
+
+@cli.command()
+@_reads
 @click.option("--json", "json_file", type=PATH, metavar="FILE", help="Write JSON; - for stdout.")
 @click.option("--check", is_flag=True, help="Exit with 1 unless the verdict is normal.")
-@click.option("--launch", type=int, metavar="N", help="Which launch, if the job made several.")
-def analyze(
-    paths: tuple[Path, ...], json_file: Path | None, check: bool, launch: int | None
-) -> None:
-    """Analyse a recording, or event tables."""
+def analyze(json_file: Path | None, check: bool, **source: Any) -> None:
+    """Analyse a recording, or other tools' traces, logs or tables."""
     from .report import analyze
     from .reports.files import write_json
     from .reports.text import print_summary
 
-    report = analyze(paths, launch=launch)
+    report = analyze(_load(**source))
     if json_file:
         write_json(report.to_dict(), json_file)
     if str(json_file) != "-":

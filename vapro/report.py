@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -12,6 +13,7 @@ from vapro_analysis.findings import Finding
 from vapro_analysis.job import CATEGORIES, Job
 
 from .reports.text import plain_summary
+from .reports.words import step_summary
 from .trace import PathLike, Source, load
 
 SCHEMA = 1
@@ -58,7 +60,7 @@ class Report:
             {
                 "schema": SCHEMA,
                 "verdict": result.verdict,
-                "ranks": len(job.ranks) + len(job.missing_ranks),
+                "ranks": job.rank_count,
                 "missing_ranks": job.missing_ranks,
                 "start_unix": result.start_unix,
                 "wall_s": wall,
@@ -68,6 +70,7 @@ class Report:
                 "coverage": result.coverage,
                 "overhead_s": job.overhead_s,
                 "phases_s": job.phases,
+                "steps": step_summary(job),
                 "calls": dict(sorted(job.calls.items())),
                 "findings": [asdict(finding) for finding in result.findings],
                 "warnings": job.warnings + result.warnings,
@@ -76,7 +79,13 @@ class Report:
         return report
 
 
-def analyze(source: Source, *more: PathLike, launch: int | None = None) -> Report:
+def analyze(
+    source: Source,
+    *more: PathLike,
+    launch: int | None = None,
+    pattern: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Report:
     """Analyse one job. The arguments are those of `load`."""
-    job = load(source, *more, launch=launch)._job
+    job = load(source, *more, launch=launch, pattern=pattern, columns=columns)._job
     return Report(job, analyse(job))

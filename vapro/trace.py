@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,8 @@ import pandas as pd
 from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
-from .readers.sources import read_paths
-from .readers.table import read_table
-from .readers.table_columns import Cells, tidy
+from .readers.sources import read_frames, read_paths
+from .readers.table_columns import Cells
 
 PathLike = str | os.PathLike[str]
 
@@ -72,22 +71,31 @@ class Trace:
 Source = PathLike | Iterable[PathLike] | pd.DataFrame | Trace
 
 
-def load(source: Source, *more: PathLike, launch: int | None = None) -> Trace:
-    """Read one job: its recording's folders or files, or event tables in files or a DataFrame.
+def load(
+    source: Source,
+    *more: PathLike,
+    launch: int | None = None,
+    pattern: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Trace:
+    """Read one job: a recording, another tool's traces or log, or a table of events.
 
     If the job started its ranks more than once, `launch` picks one start, counting from 1. The
-    default is the longest.
+    default is the longest. `pattern` is a regular expression with named groups, for a text log.
+    `columns` gives a table's own header for each of vapro's names: {"duration_ms": "Latency"}.
     """
     if isinstance(source, Trace | pd.DataFrame):
-        if more or launch is not None:
-            raise InputError("more paths and `launch` apply only to recordings; leave them out")
+        if more or launch is not None or pattern is not None:
+            raise InputError(
+                "more paths, `launch` and `pattern` apply only to files; leave them out"
+            )
         if isinstance(source, Trace):
             return source
-        return Trace(read_table(tidy(source, Cells("the table", "row")), "the table"))
+        return Trace(read_frames([(source, Cells("the table", "row"))], [Path()], columns or {}))
     try:
         several = [source] if isinstance(source, str | os.PathLike) else list(source)
         paths = [Path(path) for path in (*several, *more)]
     except TypeError:
         kind = type(source).__name__
         raise InputError(f"cannot read a {kind}; pass paths, a Trace or a DataFrame") from None
-    return Trace(read_paths(paths, launch))
+    return Trace(read_paths(paths, launch, pattern, columns or {}))

@@ -17,9 +17,10 @@ ADVICE = {
         "mpirun --map-by core --bind-to core, or srun --cpu-bind=cores."
     ),
     "threads": (
-        "The job has more threads than {hosts} has cores for. Set OMP_NUM_THREADS to a rank's share "
-        "of the cores, less one for each loader worker."
+        "The job has more threads than {hosts} has cores for. Set OMP_NUM_THREADS to a rank's "
+        "share of the cores, less one for each loader worker."
     ),
+    "record": "Record the job with `vapro run`, to see which rank was slow and why.",
     "memory": (
         "Look on {hosts} for a neighbour that uses the cache or memory bandwidth, and keep each "
         "rank's memory near its core (numactl --localalloc, srun --mem-bind=local)."

@@ -38,6 +38,7 @@ class Baselines:
     extra: Array  # what its rank always takes beyond its peers, because it has more to do
 
     steady: Array  # for each rank, why it does
+    outliers: Array  # category by rank: slower than its peers for nearly the whole run
 
 
 def _normal_batches(pair: Array, mean: Array, workload: Array) -> Array:
@@ -95,6 +96,12 @@ def _own_baselines(workloads: Workloads, *times: Array) -> tuple[Array, ...]:
 
 def _outliers(level: Array, present: Array, effect: float) -> Array:
     """The ranks whose level stands out, given how much the others differ among themselves."""
+    # Ranks that each do more of something than the others are all above the typical one.
+    level = (
+        (1 + level) / (1 + max(np.quantile(level[present], 0.5, method="lower"), 0)) - 1
+        if present.any()
+        else level
+    )
     others = level[present]
     if len(others) >= 6:
         middle, low = np.quantile(others, [0.5, 0.16], method="lower")
@@ -172,4 +179,5 @@ def find_baselines(
         first & ~by_peers[pair],
         extra[pair] * scale,
         steady,
+        outliers,
     )

@@ -116,7 +116,7 @@ class Delays:
     wait: float  # how long the receiver waits when it hardly has to
 
     def quickest(self, edges: Array) -> tuple[Array, Array]:
-        """The time and delay of the quickest message in each stretch; infinite where it has none."""
+        """The time and delay of each stretch's quickest message; infinite if it has none."""
         rows = group_argmax(np.searchsorted(edges[1:-1], self.time), -self.delay, len(edges) - 1)
         return self.time[rows], np.where(rows < 0, np.inf, self.delay[rows])
 

@@ -210,6 +210,8 @@ class Inquiry:
         rows = np.searchsorted(workloads.piece, regions[0].pieces).clip(
             max=len(workloads.piece) - 1
         )
+        if witness.timeline.job.is_whole_job:
+            return Diagnosis("unknown", "low", ["step times alone cannot show why"], "record")
         if workloads.declared[rows].any():
             doubt = "its declared work is no reason, and hardware counters would show what is"
         elif probe:

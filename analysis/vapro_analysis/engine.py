@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,18 +10,21 @@ import pandas as pd
 from . import thresholds
 from .absence import find_absence
 from .blocks import find_series
-from .clocks import align
-from .columns import Array, group_sum
+from .clocks import Alignment, align
+from .columns import Array, group_argmax, group_sum
 from .excess import Excess, find_excess
 from .faults import find_faults
 from .findings import Finding, price_faults, site_name
+from .hangs import find_hang
 from .job import CATEGORIES, Job, Kind
 from .maps import performance_maps
-from .matching import match_collectives, match_messages
+from .matching import Collectives, Messages, match_collectives, match_messages
 from .pricing import Pricer
 from .probes import Probes
 from .regions import Region
+from .steps import as_series, of_other_ranks, uneven_steps
 from .timeline import Timeline
+from .totals import judge_totals
 from .waiting import split_waiting
 from .witness import Witness
 
@@ -82,15 +85,34 @@ def _losses(pricer: Pricer, regions: list[Region]) -> tuple[float, dict[str, flo
     return lost, dict(zip(CATEGORIES, shares.tolist(), strict=True))
 
 
-def analyse(job: Job) -> Result:
-    result = Result()
-    if not any(len(rank.events) for rank in job.ranks):
-        return result
+def aligned(job: Job) -> tuple[Timeline, Collectives, Messages, Alignment]:
     timeline = Timeline.of(job)
     collectives, messages = match_collectives(timeline), match_messages(timeline)
     alignment = align(timeline, collectives, messages)
     if np.any(timeline.events.kind == Kind.HOLE):
         messages = match_messages(timeline, by_time=True)
+    return timeline, collectives, messages, alignment
+
+
+def _last_to_arrive(timeline: Timeline, collectives: Collectives) -> list[str]:
+    """What even a single step shows."""
+    post, instance = timeline.links.post[collectives.link], collectives.instance
+    arrival, shared = timeline.events.start[post], np.bincount(instance) > 1
+    if not shared.any():
+        return []
+    last = group_argmax(instance, arrival, collectives.count)
+    lead = (arrival[last] - arrival[group_argmax(instance, -arrival, collectives.count)])[shared]
+    rank = timeline.lane_rank[timeline.lane[post[last]]][shared]
+    worst = int(np.argmax(group_sum(rank, lead)))
+    return [
+        f"Rank {timeline.job.ranks[worst].number} came last to {np.sum(rank == worst):,} of "
+        f"{len(rank):,} collectives, up to {lead[rank == worst].max() * 1e3:,.1f} ms after the first."
+    ]
+
+
+def _judge_events(job: Job) -> Result:
+    result = Result()
+    timeline, collectives, messages, alignment = aligned(job)
     absence = find_absence(timeline, alignment)
     waiting = split_waiting(timeline, messages, collectives, absence, alignment)
     probes = Probes(absence)
@@ -116,4 +138,61 @@ def analyse(job: Job) -> Result:
             f"{thresholds.MIN_REPEATS} times with the same work. Run it for longer, or mark its "
             "main loop as a section."
         )
+        result.warnings += _last_to_arrive(timeline, collectives)
+    return result
+
+
+def _with_totals(job: Job, totals: pd.DataFrame, result: Result) -> None:
+    """Totals show a rank that is slow in its few large calls, which never repeat enough."""
+    wall = job.run_s or float(totals.end.max())
+    verdict = judge_totals(totals, wall)
+    named = {rank for finding in verdict.findings for rank in finding.ranks}
+    shift = (result.start_unix or job.epoch or 0) - (job.epoch or 0)
+    timed = [
+        replace(each, start_s=each.start_s + shift, end_s=each.end_s + shift)
+        for each in result.findings
+        if not named & set(each.ranks) and (each.lost_s or 0) >= thresholds.MIN_COST * wall
+    ]
+    result.wall_s, result.start_unix = wall, job.epoch
+    result.findings = sorted(verdict.findings + timed, key=lambda each: -(each.lost_s or 0))
+    result.coverage = verdict.coverage or result.coverage
+    if result.findings or verdict.coverage >= thresholds.MIN_COVERAGE:
+        result.lost_s, result.warnings = max(verdict.lost_s, result.lost_s or 0), []
+        result.lost_by_category = dict.fromkeys(CATEGORIES, 0.0) | {"io": result.lost_s}
+    if result.lost_s is not None:
+        result.verdict = "variance" if result.findings else "normal"
+    elif not result.warnings:
+        result.warnings.append("Too few ranks did comparable IO to judge one against the others.")
+
+
+def _with_steps(job: Job, result: Result) -> None:
+    if len(job.step_times) < thresholds.MIN_BLOCKS_PER_RUN and job.is_whole_job:
+        times = job.ranks[0].events
+        alike = times.site == np.bincount(times.site).argmax()
+        even = len(job.step_times) == len(times) and alike.all() and not np.ptp(times.work)
+        found = uneven_steps(job.step_times, job.step_numbers) if even else []
+    elif not job.missing_ranks:
+        return
+    elif len(job.step_times) < thresholds.MIN_BLOCKS_PER_RUN:
+        found = uneven_steps(job.step_times, job.step_numbers)
+    else:
+        found = _judge_events(as_series(job)).findings
+    if found:
+        result.verdict, result.warnings = "variance", []
+        result.findings = found if job.is_whole_job else list(map(of_other_ranks, found))
+        result.lost_s = sum(each.lost_s or 0 for each in found)
+        shares = {result.findings[0].category: result.lost_s}
+        result.lost_by_category = dict.fromkeys(CATEGORIES, 0.0) | shares
+
+
+def analyse(job: Job) -> Result:
+    result = _judge_events(job) if any(len(rank.events) for rank in job.ranks) else Result()
+    if len(job.step_times) >= thresholds.MIN_REPEATS and not result.findings:
+        _with_steps(job, result)
+    if job.totals is not None:
+        _with_totals(job, job.totals, result)
+    if hang := find_hang(job):
+        result.verdict, result.findings = "variance", hang + result.findings
+        if result.start_unix is None:
+            result.start_unix = min(call.time for call in job.issued)
     return result

@@ -16,7 +16,7 @@ from .absence import BLOCKED, PAUSED, QUEUED, STOLEN, Absence
 from .baselines import find_baselines
 from .columns import Array
 from .imbalance import find_surplus
-from .job import COMMUNICATION, COMPUTE, IO, Kind
+from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
 from .paging import paging_time
 from .probes import Probes
 from .roles import Roles, explain_steady, find_roles
@@ -64,6 +64,7 @@ class Excess:
     owner: Array  # the lane whose absence it is
     roles: Roles
     steady: Array  # for each rank, why it is always slower than its peers
+    outliers: Array  # category by rank: whether it is
     category: Array
     channel: Array
 
@@ -114,13 +115,14 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: 
     baseline, rest, surplus, paging, exposed, unseen = np.zeros((6, 2 * len(events)))
     lost = np.zeros_like(absent)
     steady = np.zeros(len(timeline.job.ranks), np.int64)
+    outliers = np.zeros((len(CATEGORIES), len(steady)), bool)
     if len(piece):
         explain = partial(explain_steady, timeline, roles, probes)
         paged = paging_time(absence) * (
             (category == COMPUTE) & ~timeline.on_device[timeline.piece_lane]
         )
         normal = find_baselines(timeline, waiting, workloads, (own_time, asleep, paged), explain)
-        steady = normal.steady
+        steady, outliers = normal.steady, normal.outliers
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
         unseen[piece] = np.clip(over, 0, unseen_waiting(timeline, waiting)[piece])
@@ -140,4 +142,4 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: 
     # The first three channels are numbered as the categories are.
     channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
     columns = baseline, lost, rest, surplus, paging, exposed, unseen, owner
-    return Excess(workloads, *columns, roles, steady, category, channel.astype(np.int8))
+    return Excess(workloads, *columns, roles, steady, outliers, category, channel.astype(np.int8))

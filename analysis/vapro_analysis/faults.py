@@ -12,7 +12,7 @@ from .blocks import Series
 from .columns import Array
 from .diagnosis import Diagnosis, diagnose
 from .excess import Channel
-from .jitter import episodes, find_jitter, period_of
+from .jitter import episodes, find_jitter, period_in, period_of, periodic_spikes
 from .job import COMPUTE, IO
 from .regions import Region
 from .shared import degradations, split_shared
@@ -68,8 +68,8 @@ class Fault:
         if self.kind != "jitter":
             return None
         worst = max(self.regions, key=lambda region: region.excess)
-        together = period_of(self.episodes, self.block_length)
-        return together or period_of(worst.starts, self.block_length)
+        together = period_of(self.episodes, self.block_length) if len(self.regions) > 1 else None
+        return together or period_in(worst)
 
 
 def _shared(a: tuple[float, float], b: tuple[float, float]) -> float:
@@ -255,6 +255,18 @@ def _shared_faults(
     return found, series
 
 
+def _has_baseline(regions: list[Region], witness: Witness) -> bool:
+    """A lane cannot be slower than itself from start to end: its times have two modes instead."""
+    channel = regions[0].series.channel
+    if channel.is_absence or channel == Channel.SURPLUS or regions[0].drifts:
+        return True
+    ranks = witness.timeline.lane_rank[[region.series.lane for region in regions]]
+    share = np.median([len(region.blocks) / len(region.series) for region in regions])
+    return bool(
+        share < thresholds.NO_BASELINE or witness.excess.outliers[channel.category, ranks].any()
+    )
+
+
 def _lasting_fault(regions: list[Region], witness: Witness) -> Fault:
     diagnosis = diagnose(witness, regions)
     return Fault(
@@ -277,9 +289,14 @@ def find_faults(
             lasting += [[region] for region in regions]
             # Whatever happens in a lane's first block is its start-up.
             brief.append(spiky.only(spiky.stop > 1))
-        faults += [_lasting_fault(regions, witness) for regions in lasting]
+        faults += [
+            _lasting_fault(each, witness) for each in lasting if _has_baseline(each, witness)
+        ]
         if channel != Channel.SURPLUS:  # work that varies from step to step is no fault
             spikes += brief
+            if lanes == len(brief) == 1 and (train := periodic_spikes(brief[0])):
+                faults.append(Fault("jitter", [train], diagnose(witness, [train])))
+                brief = [brief[0].only(~np.isin(brief[0].first, train.blocks))]
             for regions in find_jitter(
                 [each.series for each in brief], brief, lanes, timeline.wall
             ):

@@ -42,8 +42,8 @@ class Finding:
     end_s: float
     start_step: int | None
     end_step: int | None
-    slowdown: float
-    lost_s: float
+    slowdown: float | None
+    lost_s: float | None
     period_s: float | None
     period_steps: float | None
     site: str
@@ -127,11 +127,13 @@ def _steps(
     events = events.take(~np.isnan(events.step))
     times = fault.episodes[:2000]
     starts = np.interp(times, events.start, events.step)
+    if len(times) < 2:
+        return first, last, None
     # Each spike's successor in its own train is the one nearest to a period later.
-    apart = np.abs(times[:, None] + period - times)
-    close = apart.min(axis=1) < 0.3 * period
-    gaps = (starts[apart.argmin(axis=1)] - starts)[close]
-    return first, last, round(float(gaps.mean()), 1) if len(gaps) else None
+    apart = np.abs(starts[:, None] + period * np.ptp(starts) / np.ptp(times) - starts)
+    gaps = (starts[apart.argmin(axis=1)] - starts)[:-1]
+    usual = gaps[np.abs(gaps - np.median(gaps)) <= max(1, 0.1 * np.median(gaps))]
+    return first, last, round(float(usual.mean() if len(usual) else np.median(gaps)), 1) or None
 
 
 def _spread(fault: Fault, timeline: Timeline, ranks: list[Rank], hosts: list[str]) -> list[str]:
@@ -237,4 +239,4 @@ def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[
             findings.append(_describe(fault, pricer, witness, saved, lost))
             if masked:
                 findings[-1].evidence.append("another slowdown hid it: this is its cost alone")
-    return sorted(findings, key=lambda finding: -finding.lost_s)
+    return sorted(findings, key=lambda finding: -(finding.lost_s or 0))

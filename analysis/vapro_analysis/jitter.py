@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.special import bdtrc
 
 from . import thresholds
 from .blocks import Series
-from .columns import Array, weighted_median
+from .columns import Array, runs, weighted_median
 from .excess import Channel
 from .regions import Region
 
@@ -20,13 +21,17 @@ def _period_of_trains(times: Array, resolution: float) -> float | None:
         return None
     rate = len(times) / np.ptp(times)
     for trains in range(1, 5):
-        guess = float(np.median(times[trains:] - times[:-trains]))
+        gaps = np.sort(times[trains:] - times[:-trains])
+        # The commonest gap, since stray spikes make shorter ones.
+        near = np.searchsorted(gaps, gaps * (1 + 2 * thresholds.TRAIN_TOLERANCE), "right")
+        start = int(np.argmax(near - np.arange(len(gaps))))
+        guess = float(np.median(gaps[start : near[start]]))
         tolerance = max(thresholds.TRAIN_TOLERANCE * guess, resolution)
         due = times[times + guess < times[-1] + tolerance] + guess
         found = times[np.searchsorted(times, due - tolerance).clip(max=len(times) - 1)]
         close, chance = np.abs(found - due) <= tolerance, -np.expm1(-2 * tolerance * rate)
         if (
-            close.mean() >= 0.75
+            close.mean() >= 0.55
             and bdtrc(close.sum() - 2, len(due), chance) < thresholds.FALSE_ALARM / 10
         ):
             return guess + float((found - due)[close].mean())
@@ -49,6 +54,26 @@ def period_of(times: Array, resolution: float = 0.0) -> float | None:
     if close.mean() < 0.6 or (not close.all() and bdtrc(close.sum() - 2, len(gaps), chance) > 0.01):
         return None
     return float(gaps[close].mean())
+
+
+def period_in(spikes: Region) -> float | None:
+    """In seconds. Spikes may keep time with the clock, or with the steps however long those take."""
+    series = spikes.series
+    if blocks := _period_of_trains(spikes.first.astype(float), 0.5):
+        return blocks * float((spikes.starts[-1] - spikes.starts[0]) / np.ptp(spikes.first))
+    return period_of(spikes.starts, series.block_length)
+
+
+def periodic_spikes(spikes: Region) -> Region | None:
+    """The spikes of a job's only series that keep a period, even if they hardly top its noise."""
+    series = spikes.series
+    height = series.level - median_filter(series.level, 9, mode="mirror")
+    least = np.log1p(thresholds.SPIKE_EFFECT[series.channel.category])
+    for sigmas in (thresholds.SPIKE_SIGMAS, thresholds.PERIODIC_SIGMAS):
+        first, stop = runs(height > max(least, sigmas * series.noise))
+        if _period_of_trains(first[first > 0].astype(float), 0.5):
+            return Region(series, first[first > 0], stop[first > 0])
+    return None
 
 
 def _sizes(spikes: Region) -> Array:

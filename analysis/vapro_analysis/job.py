@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from .columns import Array
 
@@ -131,7 +132,28 @@ class Rank:
 
 
 @dataclass
+class Issued:
+    """A collective or message in a list of each rank's last ones."""
+
+    rank: int
+    group: str
+    number: int | None  # in the group's sequence; None for a message
+    operation: str
+    arguments: str  # those on which the members must agree
+    time: float
+    is_open: bool
+    peer: int | None
+    site: str
+
+
+@dataclass
 class Job:
+    # Those that JSON can hold as they are.
+    PLAIN_FIELDS: ClassVar = (
+        *("calls", "missing_ranks", "epoch", "overhead_s", "warnings", "gaps_are_waits", "phases"),
+        *("size", "is_whole_job", "run_s", "groups"),
+    )
+
     ranks: list[Rank] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
@@ -142,3 +164,16 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     gaps_are_waits: bool = False  # the source timed the work, and none of the waiting
     phases: dict[str, float] = field(default_factory=dict)  # seconds, as a mean over the ranks
+    size: int = 0  # the number of ranks, if some rightly have no events
+    is_whole_job: bool = False  # its one series times the job, and no rank of it
+    step_times: Array = field(default_factory=lambda: np.zeros(0))  # if the source states them
+    step_numbers: Array = field(default_factory=lambda: np.zeros(0))
+    # Each rank's IO on each file: rank, host, path, targets, bytes, seconds, start, end.
+    totals: pd.DataFrame | None = None
+    run_s: float | None = None  # the run time, if it is more than the events span
+    issued: list[Issued] = field(default_factory=list)
+    groups: dict[str, list[int]] = field(default_factory=dict)  # the members of those in `issued`
+
+    @property
+    def rank_count(self) -> int:
+        return max(self.size, len(self.ranks) + len(self.missing_ranks))

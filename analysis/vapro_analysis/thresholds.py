@@ -20,6 +20,8 @@ COUNTED_WITHIN = 0.025
 # can coincide with a fault, so they must explain more than the order of calls.
 CONTEXT_EXPLAINS = 0.1
 SIZE_EXPLAINS = 0.3
+# Time that follows growing sizes this closely is theirs, though no size ever repeats.
+FOLLOWS_SIZE = 0.85
 # States with less of the job's time cannot cost enough to be worth splitting.
 MIN_STATE_SHARE = 0.001
 # A pattern runs "throughout" if it covers this much: three evenly spaced events span two thirds.
@@ -35,6 +37,8 @@ NORMAL_WIDTH = 2.5
 MIN_SCATTER = 0.01
 # Healthy ranks scatter alike, to within this factor.
 NOISIER_THAN_PEERS = 2.0
+# A slowdown that fills this much of a series leaves it no baseline, so there was none.
+NO_BASELINE = 0.93
 # How much slower than its peers a rank must be throughout, for compute, communication and IO.
 # Healthy ranks differ by a few percent in speed and load, and by far more in their neighbours.
 STEADY_EFFECT = (0.10, 1.0, 1.0)
@@ -75,6 +79,10 @@ TAIL_SHARE = 0.25
 BUMP = 1.5
 # Fewer spikes than this are not a pattern.
 MIN_SPIKES = 3
+# Steps this much slower than the rest stand out even among a handful.
+FEW_STEPS_EFFECT = 0.4
+# A low bar finds a period amid noise, and the period then shows that the spikes are real.
+PERIODIC_SIGMAS = 2.5
 # One or two stalls prove nothing by their number, so they must be this costly and this far out.
 LONE_STALL_COST = 0.05
 LONE_STALL_FACTOR = 4.0

@@ -22,6 +22,9 @@ from .scaling import find_scale
 from .timeline import Timeline, interleave
 from .waiting import Waiting
 
+# A value for each piece, and whether it is known: the first calls have few before them.
+Feature = tuple[Array, Array]
+
 
 @dataclass
 class Workloads:
@@ -63,24 +66,21 @@ def _declared(timeline: Timeline, column: Array) -> Array:
 
 def _evidence(
     timeline: Timeline, waiting: Waiting, event: Array
-) -> tuple[Iterator[Array], Iterator[Array]]:
+) -> tuple[Iterator[Feature], Iterator[Feature]]:
     """What may tell a piece's work: the calls around it, and their sizes."""
     events = timeline.events
     first, stop = (timeline.lane_bounds[timeline.lane[event] + edge] for edge in (0, 1))
 
-    def window(totals: Array, low: int, high: int) -> Array:
+    def window(totals: Array, low: int, high: int) -> Feature:
         ends = np.clip(event + high, first, stop), np.clip(event + low, first, stop)
-        return np.asarray(totals[ends[0]] - totals[ends[1]])
+        return np.asarray(totals[ends[0]] - totals[ends[1]]), ends[0] - ends[1] == high - low
 
     # How often a rank polls depends on its partner's speed, so polls are no context.
     sites = np.cumsum(np.append(np.uint64(0), mix(events.site + 1) * (events.kind != Kind.POLL)))
     sizes = np.cumsum(np.append(0, np.where(events.kind == Kind.WORK, 0, waiting.size)))
     return (
         (window(sites, *span) for span in ((-2, 0), (0, 3), (-4, 0), (-8, 0), (0, 8), (-32, 0))),
-        (
-            _bucket(window(sizes, *span), thresholds.SIZE_STEP)
-            for span in ((-1, 0), (0, 1), (-8, 0), (0, 8))
-        ),
+        (window(sizes, *span) for span in ((-1, 0), (0, 1), (-8, 0), (0, 8))),
     )
 
 
@@ -88,16 +88,44 @@ def _centred(groups: Array, values: Array) -> Array:
     return np.asarray(values - (group_sum(groups, values) / np.bincount(groups))[groups])
 
 
-def _refine(group: Array, log_time: Array, feature: Array, explains: float) -> Array:
-    finer = label(group, feature)
-    count = np.bincount(group)
-    parts = group_sum(group, 1 / np.bincount(finer)[finer])
-    before = ratio(group_sum(group, _centred(group, log_time) ** 2), count - 1.0)
-    after = ratio(group_sum(group, _centred(finer, log_time) ** 2), count - parts, np.inf)
+def _explained(group: Array, log_time: Array, feature: Array, explains: float, size: int) -> Array:
+    """The groups in which a feature explains that share of the variance."""
+    finer, count = label(group, feature), np.bincount(group, minlength=size)
+    parts = group_sum(group, 1 / np.bincount(finer)[finer], size)
+    before = ratio(group_sum(group, _centred(label(group), log_time) ** 2, size), count - 1.0)
+    after = ratio(group_sum(group, _centred(finer, log_time) ** 2, size), count - parts, np.inf)
     # Few spare repeats estimate the remaining variance poorly, so more must be explained.
-    margin = 1 + 3 * np.sqrt(2 * parts / count / np.maximum(count - parts, 1))
-    adopt = (after * margin < (1 - explains) * before) & (parts > 1.5)
-    return label(np.where(adopt[group], finer + len(count), group)) if adopt.any() else group
+    margin = 1 + 3 * np.sqrt(2 * ratio(parts, count) / np.maximum(count - parts, 1))
+    return np.asarray((after * margin < (1 - explains) * before) & (parts > 1.5))
+
+
+def _split(group: Array, feature: Array, adopt: Array) -> Array:
+    return label(group, feature * adopt[group]) if adopt.any() else group
+
+
+def _refine(
+    group: Array,
+    log_time: Array,
+    feature: Array,
+    explains: float,
+    known: Array | slice = slice(None),
+) -> Array:
+    size = int(group.max()) + 1
+    return _split(
+        group, feature, _explained(group[known], log_time[known], feature[known], explains, size)
+    )
+
+
+def _by_size(group: Array, rank: Array, log_time: Array, amount: Array, known: Array) -> Array:
+    size = _bucket(amount, thresholds.SIZE_STEP)
+    own = _centred(label(group, rank), log_time)
+    x, y = _centred(label(group, rank), size) * known, own * known
+    fit = ratio(group_sum(group, x * y), np.sqrt(group_sum(group, x * x) * group_sum(group, y * y)))
+    rises = group_sum(group, _centred(group, size) * log_time) > 0
+    time = np.where(rises[group], log_time, own)
+    adopt = _explained(group[known], time[known], size[known], thresholds.SIZE_EXPLAINS, len(fit))
+    spread = np.sqrt(group_sum(group, x * x) / np.bincount(group))
+    return _split(group, size, adopt | ((fit > thresholds.FOLLOWS_SIZE) & (spread > 2)))
 
 
 def _instructions(absence: Absence) -> Array:
@@ -163,12 +191,10 @@ def find_workloads(
         # is a reason for it to be slow.
         own = _centred(label(group, rank[heavy]), log_time)
         contexts, sizes = _evidence(timeline, waiting, piece[heavy] // 2)
-        for context in contexts:
-            group = _refine(group, own, context, thresholds.CONTEXT_EXPLAINS)
-        for size in sizes:
-            rises = group_sum(group, _centred(group, size) * log_time)[group] > 0
-            time_of = np.where(rises, log_time, _centred(label(group, rank[heavy]), log_time))
-            group = _refine(group, time_of, size, thresholds.SIZE_EXPLAINS)
+        for context, known in contexts:
+            group = _refine(group, own, context, thresholds.CONTEXT_EXPLAINS, known)
+        for amount_moved, known in sizes:
+            group = _by_size(group, rank[heavy], log_time, amount_moved, known)
         mode = np.zeros(len(heavy), np.int64)
         for _, rows in each_group(group):
             costly = time[heavy[rows]].sum() > thresholds.MIN_COST * totals.sum()

@@ -46,21 +46,27 @@ def _next_start(lane: Array, start: Array) -> Array:
     return np.where(np.roll(run_starts(lane), -1), np.inf, np.roll(start, -1))
 
 
-def _outside(lane: Array, time: Array, solid: tuple[Array, Array, Array], slack: float) -> Array:
-    """Times that fall inside a solid row move to its end."""
+def _outside(
+    lane: Array, time: Array, solid: tuple[Array, Array, Array], slack: float | None
+) -> Array:
+    """Times inside a solid row move to its end, or within `slack` (by default half) to its start."""
     lanes, starts, ends = solid
     at = np.searchsorted(lanes + 1j * starts, lane + 1j * time, "right") - 1
     lanes, starts, ends = np.append(lanes, -1)[at], np.append(starts, 0)[at], np.append(ends, 0)[at]
+    slack_of = (ends - starts) / 2 if slack is None else slack
     inside = (lanes == lane) & (time < ends)
-    return np.where(inside, np.where(time - starts <= slack, starts, ends), time)
+    return np.where(inside, np.where(time - starts <= slack_of, starts, ends), time)
 
 
-def lay_out(lane: Array, start: Array, end: Array, talks: Array) -> Layout:
-    """The rows are sorted by lane and start, the longer first. `talks` marks communication."""
+def lay_out(lane: Array, start: Array, end: Array, talks: Array, nested: bool) -> Layout:
+    """The rows are sorted by lane and start, the longer first. `talks` marks communication.
+
+    Unless rows may be `nested`, one within another runs beside it.
+    """
     length, index = end - start, np.arange(len(lane))
     slack = ROUNDING * float(length.mean())
     encloses = (_next_start(lane, end) <= end + slack) & (_next_start(lane, start) < end - slack)
-    kept = np.flatnonzero(talks | ~encloses | (np.roll(length, -1) <= 0))
+    kept = np.flatnonzero(talks | ~(encloses & nested) | (np.roll(length, -1) <= 0))
     reach, following = _reach(lane[kept], end[kept]), _next_start(lane[kept], start[kept])
     beside = talks[kept] & ((start[kept] < reach - slack) | (following < end[kept] - slack))
     solid, loose = kept[~beside], kept[beside]
@@ -70,7 +76,7 @@ def lay_out(lane: Array, start: Array, end: Array, talks: Array) -> Layout:
     before = _reach(lane[solid], ends)
     starts = np.where(starts - before <= 4 * np.spacing(np.abs(starts)), before, starts)
     taken = lane[solid], starts, ends
-    posted = _outside(lane[loose], start[loose], taken, slack)
+    posted = _outside(lane[loose], start[loose], taken, None)
     awaited = np.maximum(_outside(lane[loose], end[loose], taken, slack), posted)
 
     row = np.concatenate([solid, loose, loose])

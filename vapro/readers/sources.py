@@ -1,40 +1,168 @@
-"""Tells what the given paths hold, and reads it."""
+"""Tells from their content what the given paths hold, and reads it."""
 
 from __future__ import annotations
 
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
+
+import pandas as pd
 
 from vapro_analysis.job import Job
 
 from ..errors import InputError
 from ..launch.run import UNRECORDED
-from .chunks import is_rank_file
+from .chunks import MAGIC
+from .exported import is_exported, read_exported
+from .flight import read_dumps
+from .isolation import read_isolated
+from .kineto import read_profiles
+from .logs import format_of, read_logs, read_matches
+from .progress import each_file
 from .recording import read_recording
 from .table import read_table
-from .table_files import read_table_files
+from .table_columns import Cells, renamed, tidy
+from .table_files import PARQUET, find_header, join_tables, read_frame
+from .text import HEAD_BYTES, decode, read_bytes
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"}
+RECORDING, TABLE, PROFILE, DUMP = "a recording", "an event table", "a profiler trace", "a dump"
+OTF2, DARSHAN, LOG = "an OTF2 trace", "a Darshan log", "a text log"
+DARSHAN_MAGIC = (struct.pack("<q", 6567223), struct.pack(">q", 6567223))
+# Lines with step times can come after megabytes of a program's settings.
+LOG_HEAD_BYTES = 64 << 20
 
 
-def _is_recording(path: Path) -> bool:
-    if path.is_dir():
-        return (path / UNRECORDED).exists() or any(path.rglob("*.vapro")) or not _tables_in(path)
-    return not path.is_file() or not path.stat().st_size or is_rank_file(path)
+def _binary_format(head: bytes) -> str | None:
+    signs = {
+        RECORDING: head.startswith(MAGIC),
+        TABLE: head.startswith(PARQUET),
+        DARSHAN: head[8:16] in DARSHAN_MAGIC,
+        OTF2: head[2:7] == b"OTF2\0",
+        DUMP: head[:1] == b"\x80" and bool(re.search(b"entries|pg_config", head)),
+    }
+    return next((name for name, found in signs.items() if found), None)
 
 
-def _tables_in(path: Path) -> list[Path]:
+def _format(path: Path, columns: Mapping[str, str]) -> str | None:
+    head = read_bytes(path, [], HEAD_BYTES)
+    if found := _binary_format(head):
+        return found
+    text = decode(head)
+    if re.match(r"\s*(\[\s*)?\{", text):
+        if re.search(r'"(traceEvents|deviceProperties)"|"ph" *: *"', text):
+            return PROFILE
+        if re.search(r'"(pg_config|pg_status|profiling_name)"', text):
+            return DUMP
+        keys = ",".join(dict.fromkeys(re.findall(r'"([^",\n]{1,40})"\s*:', text[:4000])))
+        if find_header(keys, columns) and '"schema"' not in text[:40]:
+            return TABLE
+    header = find_header(text, columns)
+    # A thermo table has a header too, with spaces between its words.
+    if header and header.separator != " " and header.line < 10:
+        return TABLE
+    if "\0" not in text and (
+        format_of(text)
+        or (len(head) >= HEAD_BYTES and format_of(decode(read_bytes(path, [], LOG_HEAD_BYTES))))
+    ):
+        return LOG
+    return TABLE if header else None
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; check the path")
     if not path.is_dir():
+        if not path.is_file():
+            raise InputError(f"{path}: not a regular file; save its content to one")
         return [path]
-    return sorted(each for each in path.rglob("*") if TABLE_SUFFIXES & set(each.suffixes))
+    files = sorted(each for each in path.rglob("*") if each.is_file())
+    return [
+        each for each in files if not any(p.startswith(".") for p in each.relative_to(path).parts)
+    ]
 
 
-def read_paths(paths: list[Path], launch: int | None) -> Job:
-    if not paths or any(map(_is_recording, paths)):
-        return read_recording(paths, launch)
+def _unknown(path: Path) -> InputError:
+    if path.is_dir():
+        return InputError(f"{path}: no recording, trace, log or table in it; check the path")
+    if not path.stat().st_size:
+        return InputError(f"{path}: empty; check the job that should have written it")
+    return InputError(
+        f"{path}: not a vapro recording, nor a trace, log or table that vapro knows; for a log give "
+        "--pattern, and for a table name a column `duration` or give --column"
+    )
+
+
+def _sorted_by_format(
+    paths: list[Path], columns: Mapping[str, str], warnings: list[str]
+) -> tuple[str, list[Path]]:
+    found: dict[str | None, list[Path]] = defaultdict(list)
+    for path in paths:
+        files = _files(path)
+        anchors = [each for each in files if each.suffix == ".otf2"]
+        own = [(_format(each, columns), each) for each in each_file(anchors or files)]
+        if not any(name for name, _ in own):
+            raise _unknown(path)
+        for name, each in own:
+            found[name].append(each)
+    # A job's own output often lies beside its traces.
+    skipped = found.pop(None, []) + (found.pop(LOG, []) if len(found) > 1 else [])
+    if len(found) > 1:
+        (one, first), (other, second), *_ = found.items()
+        raise InputError(f"{first[0]} is {one} and {second[0]} is {other}; give files of one kind")
+    if skipped:
+        names = ", ".join(each.name for each in skipped[:3]) + ", ..." * bool(skipped[3:])
+        warnings.append(f"{len(skipped):,} other files were left out ({names}).")
+    ((name, files),) = found.items()
+    return str(name), list({each.resolve(): each for each in files}.values())
+
+
+def read_frames(
+    frames: list[tuple[pd.DataFrame, Cells]], paths: list[Path], columns: Mapping[str, str]
+) -> Job:
+    frames = [(renamed(frame, columns, cells), cells) for frame, cells in frames]
+    if len(frames) == 1 and is_exported(frames[0][0]):
+        return read_exported(*frames[0])
+    return read_table(join_tables([tidy(*each) for each in frames], paths), frames[0][1].source)
+
+
+def _read(
+    paths: list[Path], launch: int | None, columns: Mapping[str, str], warnings: list[str]
+) -> Job:
+    name, files = _sorted_by_format(paths, columns, warnings)
+    if name == RECORDING:
+        return read_recording(files, launch)
+    if name == LOG:
+        return read_logs(files, launch, warnings)
     if launch is not None:
-        raise InputError("only a recording has launches; leave the launch out")
+        raise InputError(f"{files[0]}: {name} has no launches; leave the launch out")
+    if name in (OTF2, DARSHAN):
+        if files[1:]:
+            raise InputError(f"{files[0]} and {files[1]} are different jobs; give one of them")
+        return read_isolated("otf2" if name == OTF2 else "darshan", files[0], warnings)
+    if name == TABLE:
+        return read_frames(
+            [read_frame(f, columns, warnings) for f in each_file(files)], files, columns
+        )
+    return (read_profiles if name == PROFILE else read_dumps)(files, warnings)
+
+
+def read_paths(
+    paths: list[Path], launch: int | None, pattern: str | None, columns: Mapping[str, str]
+) -> Job:
     warnings: list[str] = []
-    files = list(dict.fromkeys(file for path in paths for file in _tables_in(path)))
-    job = read_table(read_table_files(files, warnings), str(files[0]))
+    if paths and pattern is not None:
+        job = read_matches(
+            [file for path in paths for file in _files(path) or [path]], pattern, warnings
+        )
+    elif not paths or any(
+        (path / UNRECORDED).exists() or any(path.rglob("*.vapro"))
+        for path in paths
+        if path.is_dir()
+    ):
+        job = read_recording(paths, launch)
+    else:
+        job = _read(paths, launch, columns, warnings)
     job.warnings[:0] = warnings
     return job

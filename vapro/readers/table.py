@@ -11,8 +11,6 @@ from vapro_analysis import thresholds
 from vapro_analysis.columns import Array, each_group, label, latest, run_starts
 from vapro_analysis.job import (
     CATEGORIES,
-    COMMUNICATION,
-    COMPUTE,
     Events,
     Job,
     Kind,
@@ -29,6 +27,7 @@ from .table_links import table_links
 
 # What ranks that are in step do between one step's rows and the next's.
 STEP_WAIT = "(end of step)"
+KINDS = {"compute": Kind.WORK, "communication": Kind.BLOCKING, "io": Kind.FILE, "input": Kind.INPUT}
 KIND_ALIASES = {"": "compute", "computation": "compute", "comm": "communication", "i/o": "io"}
 
 
@@ -37,16 +36,18 @@ def _texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[st
     if name not in table:
         return np.zeros(len(table), np.int64), [default]
     codes, values = pd.factorize(table[name])
-    again, names = pd.factorize(np.array([*(each or default for each in values), default], object))
+    again, names = pd.factorize(
+        np.array([*(str(each) or default for each in values), default], object)
+    )
     return again[codes], list(names)
 
 
-def _categories(table: pd.DataFrame, source: str) -> Array:
+def _kinds(table: pd.DataFrame, source: str) -> Array:
     codes, kinds = _texts(table, "kind", "compute")
     kinds = [KIND_ALIASES.get(kind.lower(), kind.lower()) for kind in kinds]
-    if unknown := set(kinds) - set(CATEGORIES):
+    if unknown := set(kinds) - set(KINDS):
         raise InputError(f"{source}: kind {min(unknown)!r} is not one of {', '.join(CATEGORIES)}")
-    return np.array([CATEGORIES.index(kind) for kind in kinds])[codes]
+    return np.array([KINDS[kind] for kind in kinds], np.int8)[codes]
 
 
 def _with_step_waits(table: pd.DataFrame) -> pd.DataFrame:
@@ -112,24 +113,23 @@ def _numbers(table: pd.DataFrame, name: str, default: float) -> Array:
     return np.where(np.isnan(values), default, values.clip(-(2.0**62), 2.0**62))
 
 
-def _events(table: pd.DataFrame, lane: Array, category: Array, job: Job) -> Events:
+def _events(table: pd.DataFrame, lane: Array, kind: Array, job: Job) -> Events:
     """One for each row, which may still overlap."""
     if "start" in table:
         start, end = table.start.to_numpy(), (table.start + table.duration).to_numpy()
     else:
         start, end = in_sequence(lane, table.duration.to_numpy())
     name, names = _texts(table, "name", "step")
-    site = label(name, category)
+    site = label(name, kind)
     examples = np.flatnonzero(site > np.append(-1, np.maximum.accumulate(site)[:-1]))
     job.sites = [Site(names[each]) for each in name[examples]]
     path, job.paths = _texts(table, "path", "")
-    kinds = np.array([Kind.WORK, Kind.BLOCKING, Kind.FILE], np.int8)
     return Events(
         _texts(table, "thread", "")[0],
         start,
         end,
         site,
-        kinds[category],
+        kind.copy(),
         _numbers(table, "work", 0).clip(min=0),
         _numbers(table, "count", 1).clip(min=1).astype(np.int64),
         np.where(path == job.paths.index(""), -1, path),
@@ -142,7 +142,10 @@ def _events(table: pd.DataFrame, lane: Array, category: Array, job: Job) -> Even
 def _links(table: pd.DataFrame, events: Events) -> Links:
     (op, ops), (name, names) = _texts(table, "op", ""), _texts(table, "name", "step")
     request, requests = _texts(table, "request", "")
-    columns = {key: _numbers(table, key, -1).astype(np.int64) for key in ("rank", "peer", "root")}
+    columns = {
+        key: _numbers(table, key, -1).astype(np.int64)
+        for key in ("rank", "peer", "root", "group_size")
+    }
     columns |= {key: _texts(table, key, "")[0] for key in ("group", "tag")}
     columns["request"] = np.where(request == requests.index(""), -1, request)
     columns["op"] = np.where(op == ops.index(""), name + len(ops), op)
@@ -167,7 +170,7 @@ def _add_ranks(table: pd.DataFrame, row: Array, events: Events, links: Links, jo
     job.missing_ranks = sorted(set(range(min(rank.max(), 1 << 20))) - {r.number for r in job.ranks})
 
 
-def read_table(table: pd.DataFrame, source: str) -> Job:
+def read_table(table: pd.DataFrame, source: str, *, nested: bool = True) -> Job:
     """The table is one that `tidy` gave."""
     if table.empty:
         raise InputError(f"{source}: it has no rows; add one for each timed piece of code")
@@ -175,27 +178,30 @@ def read_table(table: pd.DataFrame, source: str) -> Job:
     if "start" in table and table.start.dtype.kind == "M":
         job.epoch = table.start.min().timestamp()
         table = table.assign(start=(table.start - table.start.min()) / pd.Timedelta(seconds=1))
-    if table["rank"].nunique() > 1 and not np.any(_categories(table, source) == COMMUNICATION):
+    if table["rank"].nunique() > 1 and not np.any(_kinds(table, source) == Kind.BLOCKING):
         table, job.gaps_are_waits = _with_step_waits(table), True
     table, lane = _in_order(table)
-    category = _categories(table, source)
-    rows = _events(table, lane, category, job)
+    kind = _kinds(table, source)
+    rows = _events(table, lane, kind, job)
     links = _links(table, rows)
     for site, total in zip(
-        job.sites, np.bincount(rows.site, rows.count * (category != COMPUTE)), strict=True
+        job.sites,
+        np.bincount(rows.site, rows.count * np.isin(kind, (Kind.BLOCKING, Kind.FILE))),
+        strict=True,
     ):
         if total and site.operation != STEP_WAIT:
             job.calls[site.operation] = job.calls.get(site.operation, 0) + int(total)
 
-    layout = lay_out(lane, rows.start, rows.end, category == COMMUNICATION)
+    layout = lay_out(lane, rows.start, rows.end, kind == Kind.BLOCKING, nested)
     if outer := int(np.sum(layout.post < 0)):
         job.warnings.append(f"{outer:,} rows enclose others, and were left out in their favour.")
     events = replace(rows.take(layout.row), start=layout.start, end=layout.end)
     events.kind[layout.is_post] = Kind.LOCAL
     links = replace(links, post=layout.post[links.post], done=layout.done[links.done])
-    if table["rank"].nunique() > 1:
+    if table["rank"].nunique() > 1 and not outer:
         # A source that times its computation has more likely left out waiting than work.
         gaps = (events.start - np.roll(events.end, 1))[~run_starts(lane[layout.row])]
-        job.gaps_are_waits |= gaps.sum() < (events.end - events.start) @ (events.kind == Kind.WORK)
+        timed = (events.end - events.start) @ (events.kind == Kind.WORK)
+        job.gaps_are_waits |= bool(gaps.sum() < timed)
     _add_ranks(table, layout.row, events, links, job)
     return job

@@ -6,6 +6,7 @@ import contextlib
 import re
 import unicodedata
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ SPENT = ("cpu", "runqueue", "system", "throttled", "steal", "gc")
 TIMED = re.compile(rf"(duration|time|start|end|{'|'.join(SPENT)})(?:_?time)?(?:_in)?_?(\w*)")
 COUNTS = (*FACTORS, "instructions", "cycles", "frontend_stalls", "backend_stalls")
 COUNTS += ("voluntary_switches", "involuntary_switches")
-NUMBERS = ("rank", "step", "work", "count", "peer", "root", *COUNTS)
+NUMBERS = ("rank", "step", "work", "count", "peer", "root", "group_size", *COUNTS)
 TEXTS = ("name", "kind", "host", "role", "group", "op", "tag", "request", "thread", "path")
 ALIASES = {"page_faults": "minor_faults", "llc_misses": "cache_misses", "file": "path"}
 MAX_RANKS = 1 << 24
@@ -49,6 +50,33 @@ def meaning(header: object) -> tuple[str, float] | None:
     return (
         (match[1], UNITS[match[2]]) if match and match[2] in UNITS and name not in SPENT else None
     )
+
+
+def _pairs(columns: Mapping[str, str]) -> dict[str, str]:
+    """Our name for each of the user's headers, whichever way round the pair was given."""
+    pairs = {}
+    for name, header in columns.items():
+        if not meaning(name) and not meaning(header):
+            raise InputError(
+                f"{name!r} is no column of an event table; use one such as duration_ms"
+            )
+        name, header = (name, header) if meaning(name) else (header, name)
+        pairs[str(header).strip().lower()] = name
+    return pairs
+
+
+def mapped(header: object, columns: Mapping[str, str]) -> str:
+    return _pairs(columns).get(str(header).strip().lower(), str(header))
+
+
+def renamed(frame: pd.DataFrame, columns: Mapping[str, str], cells: Cells) -> pd.DataFrame:
+    pairs, headers = _pairs(columns), [str(each).strip().lower() for each in frame.columns]
+    if absent := set(pairs) - set(headers):
+        raise InputError(f"{cells.source}: it has no column {min(absent)!r}; check its header")
+    # A mapped column takes the place of one that has the name already.
+    taken = {known[0] for name in pairs.values() if (known := meaning(name))}
+    kept = [n for n, h in enumerate(headers) if h in pairs or (meaning(h) or ("",))[0] not in taken]
+    return frame.iloc[:, kept].rename(columns=lambda header: mapped(header, columns))
 
 
 def has_times(names: set[str]) -> bool:

@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from .table_columns import Cells, has_times, meaning, tidy
+from .table_columns import Cells, has_times, mapped, meaning
 from .text import decode, read_bytes
 
 PARQUET = b"PAR1"
@@ -28,11 +29,11 @@ class Header:
     cells: list[str]
 
 
-def _known(headers: Any) -> set[str]:
-    return {known[0] for each in headers if (known := meaning(each))}
+def _known(headers: Any, columns: Mapping[str, str]) -> set[str]:
+    return {known[0] for each in headers if (known := meaning(mapped(each, columns)))}
 
 
-def find_header(text: str) -> Header | None:
+def find_header(text: str, columns: Mapping[str, str]) -> Header | None:
     """The line that names the most columns, a time among them. A title may come before it."""
     best, most = None, 0
     lines = re.split(r"\r\n?|\n", text[:200_000])[:MAX_TITLE_LINES]
@@ -42,7 +43,7 @@ def find_header(text: str) -> Header | None:
                 [line[:50_000].replace("\0", "")], delimiter=separator, skipinitialspace=True
             )
             cells = next(split, [])
-            known = _known(cells)
+            known = _known(cells, columns)
             # Prose has words such as "time" in it too.
             needed = 0.6 * len(cells) if separator == " " else 0
             if has_times(known) and len(known) > most and len(known) >= needed:
@@ -50,8 +51,9 @@ def find_header(text: str) -> Header | None:
     return best
 
 
-def _delimited(path: Path, text: str, warnings: list[str]) -> tuple[pd.DataFrame, Cells]:
-    header = find_header(text)
+def _delimited(
+    path: Path, text: str, header: Header | None, warnings: list[str]
+) -> tuple[pd.DataFrame, Cells]:
     if header is None:
         first = text.lstrip()[:80].splitlines()[0] if text.strip() else ""
         raise InputError(
@@ -85,8 +87,7 @@ def _delimited(path: Path, text: str, warnings: list[str]) -> tuple[pd.DataFrame
         )
     frame = frame.iloc[:, :-1].set_axis(header.cells, axis=1).dropna(how="all")
     # Files that were joined end to end repeat their header.
-    column = next(n for n, cell in enumerate(header.cells) if meaning(cell))
-    frame = frame[frame.iloc[:, column] != header.cells[column]]
+    frame = frame[(frame.iloc[:, [0, -1]] != [header.cells[0], header.cells[-1]]).any(axis=1)]
     last = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
     if last and len(frame) > 1 and last.count(header.separator) < width - 1:
         warnings.append(f"{path.name} ends in the middle of a row, which was left out.")
@@ -123,22 +124,23 @@ def _parquet(path: Path, data: bytes) -> tuple[pd.DataFrame, Cells]:
 
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
-        names = file.schema_arrow.names
-        wanted = [name for name in names if meaning(name)] if has_times(_known(names)) else None
-        frame = file.read(wanted).to_pandas(ignore_metadata=True)
+        frame = file.read().to_pandas(ignore_metadata=True)
     except (pa.ArrowException, OSError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{path}: a damaged Parquet file ({reason}); write it again") from None
     return frame, Cells(str(path), "row")
 
 
-def read_table_file(path: Path, warnings: list[str]) -> pd.DataFrame:
+def read_frame(
+    path: Path, columns: Mapping[str, str], warnings: list[str]
+) -> tuple[pd.DataFrame, Cells]:
     data = read_bytes(path, warnings)
     if data.startswith(PARQUET):
-        return tidy(*_parquet(path, data))
+        return _parquet(path, data)
     text = decode(data)
-    is_json = re.match(r"\s*(\[\s*)?\{", text[:1000])
-    return tidy(*(_json_lines if is_json else _delimited)(path, text, warnings))
+    if re.match(r"\s*(\[\s*)?\{", text[:1000]):
+        return _json_lines(path, text, warnings)
+    return _delimited(path, text, find_header(text, columns), warnings)
 
 
 def ranks_from_names(paths: list[Path]) -> list[int] | None:
@@ -159,8 +161,7 @@ def ranks_from_names(paths: list[Path]) -> list[int] | None:
     return numbers if max(numbers) < 2 * len(numbers) + 2 else None
 
 
-def read_table_files(paths: list[Path], warnings: list[str]) -> pd.DataFrame:
-    tables = [read_table_file(path, warnings) for path in paths]
+def join_tables(tables: list[pd.DataFrame], paths: list[Path]) -> pd.DataFrame:
     unranked = [index for index, table in enumerate(tables) if "rank" not in table]
     ranks = ranks_from_names([paths[index] for index in unranked]) if unranked else []
     if ranks is None and len(tables) > 1:

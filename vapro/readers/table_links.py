@@ -22,7 +22,7 @@ OPERATIONS = (
 )
 
 
-def _pattern(name: str) -> int:
+def pattern_of(name: str) -> int:
     letters = re.sub(r"[^a-z]", "", name.lower())
     return next((int(kind) for words, kind in OPERATIONS if re.search(words, letters)), Pattern.ALL)
 
@@ -43,7 +43,7 @@ def table_links(events: Events, columns: dict[str, Array], operations: list[str]
     """Also marks the events that only post a request."""
     rank, peer, root, request = (columns[name] for name in ("rank", "peer", "root", "request"))
     talks = events.kind == Kind.BLOCKING
-    pattern = np.array([_pattern(name) for name in operations])[columns["op"]]
+    pattern = np.array([pattern_of(name) for name in operations])[columns["op"]]
     waits = talks & (pattern == WAIT)
     posts = talks & ~waits & (request >= 0)
     done = np.where(posts, _completions(rank, request, waits), np.arange(len(rank)))
@@ -63,14 +63,15 @@ def table_links(events: Events, columns: dict[str, Array], operations: list[str]
     rows = np.append(rows, both)
     group, collective = columns["group"][rows], pattern >= Pattern.ALL
     member = np.unique(group[collective] << 32 | rank[rows][collective])
+    present = np.bincount(member >> 32, minlength=group.max(initial=0) + 1)[group]
     return Links(
         pattern.astype(np.int8),
         rows,
         done[rows],
         group,
-        np.bincount(member >> 32, minlength=group.max(initial=0) + 1)[group],
+        np.maximum(present, columns["group_size"][rows]),
         rank[rows],
         np.where(collective, root[rows], peer[rows]),
-        np.where(collective, 0, columns["tag"][rows]),
+        columns["tag"][rows],
         events.work[rows],
     )

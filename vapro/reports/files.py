@@ -3,11 +3,33 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """Replace a file only once its new content is complete."""
+    if path.suffix == ".vapro":
+        raise InputError(f"{path}: that name is for recordings; choose another")
+    # A pipe or a device cannot be replaced.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if in_place else path.with_name(f".{path.name[:100]}.{os.getpid()}")
+    try:
+        try:
+            write(draft)
+            if not in_place:
+                draft.replace(path)
+        finally:
+            if not in_place:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        reason = error.strerror or error
+        raise InputError(f"{path}: cannot write ({reason}); choose another file") from None
 
 
 def write_json(report: dict[str, Any], path: Path) -> None:
@@ -15,10 +37,5 @@ def write_json(report: dict[str, Any], path: Path) -> None:
     text = json.dumps(report, indent=2, allow_nan=False) + "\n"
     if str(path) == "-":
         sys.stdout.write(text)
-        return
-    if path.suffix == ".vapro":
-        raise InputError(f"{path}: that name is for recordings; choose another for the report")
-    try:
-        path.write_text(text)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write ({error.strerror}); choose another file") from None
+    else:
+        write_whole(path, lambda draft: draft.write_text(text))

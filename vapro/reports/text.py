@@ -16,7 +16,7 @@ from vapro_analysis.findings import Finding
 from vapro_analysis.job import Job
 
 from ..errors import printable
-from .words import duration, rank_list
+from .words import duration, rank_list, step_summary
 
 SCREEN_LINES = 24
 MAP_ROWS = 4
@@ -41,9 +41,22 @@ def _wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[L
     return [(line, style) for line in lines]
 
 
+def _factor(slowdown: float) -> str:
+    return f"{slowdown:.2f}" if slowdown < 1.2 else f"{slowdown:.1f}"
+
+
+def _steps(job: Job) -> list[Line]:
+    if not (steps := step_summary(job)):
+        return []
+    middle, low, high = (duration(steps[name]) for name in ("median_s", "min_s", "max_s"))
+    return [(f"{steps['count']:,} timed steps: median {middle}, from {low} to {high}.", "dim")]
+
+
 def _verdict(job: Job, result: Result, width: int) -> list[Line]:
+    if result.findings and result.findings[0].kind == "hang":
+        return [(f"vapro: variance. The job of {job.rank_count} ranks hung.", "bold red")]
     if result.wall_s is None or result.lost_s is None:
-        return [("vapro: insufficient data to judge this job.", "bold yellow")]
+        return [("vapro: insufficient data to judge this job.", "bold yellow"), *_steps(job)]
     wall, lost = result.wall_s, result.lost_s
     if result.findings:
         cost = f"{duration(lost)} of {duration(wall)} lost ({lost / wall:.0%})"
@@ -55,11 +68,12 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
         lines = _wrapped(
             f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green"
         )
-    ranks = f"{len(job.ranks)} rank{'s' * (len(job.ranks) > 1)}"
+    count = job.size or len(job.ranks)
+    ranks = "One series" if job.is_whole_job else f"{count:,} rank{'s' * (count > 1)}"
     facts = f"{ranks}, {result.coverage:.0%} of the time judged"
     if job.overhead_s is not None:
         facts += f", recording cost about {job.overhead_s / wall:.2%}"
-    lines.append((facts + ".", "dim"))
+    lines += [(facts + ".", "dim"), *_steps(job)]
     if job.phases:
         ordered = sorted(job.phases.items(), key=lambda item: -item[1])
         shares = ", ".join(f"{name} {s / wall:.0%}" for name, s in ordered if s >= wall / 200)
@@ -67,8 +81,9 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     return lines
 
 
-def _finding(number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
-    who = rank_list(finding.ranks)
+def _finding(job: Job, number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
+    who = "the job" if job.is_whole_job else rank_list(finding.ranks)
+    who = who if finding.ranks else "culprit not traced"
     if len(finding.devices) == 1:
         who += f" on {finding.devices[0]}"
     elif finding.hosts:
@@ -82,13 +97,21 @@ def _finding(number: int, finding: Finding, width: int, detailed: bool) -> list[
         when += f" (steps {finding.start_step} to {finding.end_step})"
     if finding.period_s:
         when += f", every {duration(finding.period_s)}"
-    category = "IO" if finding.category == "io" else finding.category.capitalize()
+    category = (
+        "Step time"
+        if job.is_whole_job
+        else "IO"
+        if finding.category == "io"
+        else finding.category.capitalize()
+    )
     cause = CAUSES.get(finding.cause, finding.cause.replace("_", " "))
     doubt = " (low confidence)" * (finding.confidence == "low" and finding.cause != "unknown")
     headline = (
-        f"{number}. {category} {finding.kind}, {who}: {finding.slowdown:.1f}x slower {when}, "
-        f"{cause}{doubt}. Cost {duration(finding.lost_s)}."
+        f"{number}. {category} {finding.kind}, {who}: {_factor(finding.slowdown or 1)}x slower {when}, "
+        f"{cause}{doubt}. Cost {duration(finding.lost_s or 0)}."
     )
+    if finding.kind == "hang":
+        headline = f"{number}. Hang, caused by {who}."
     lines = _wrapped(headline, width, "bold")
     if detailed:
         evidence = "; ".join([f"In {finding.site}", *finding.evidence])
@@ -107,7 +130,7 @@ def _cells(performance: Array, shades: str) -> str:
 
 def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
     """The culprits and the slowest of the other ranks, in the top finding's category."""
-    if not result.maps or result.wall_s is None or result.lost_s is None:
+    if job.totals is not None or not result.maps or result.wall_s is None or result.lost_s is None:
         return
     category = result.findings[0].category if result.findings else "compute"
     performance = result.maps[category]
@@ -131,10 +154,10 @@ def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) 
     # One line is kept for the findings that do not fit, and one for the path of the report.
     room = SCREEN_LINES - len(head) - len(tail) - 2
     for number, finding in enumerate(result.findings, 1):
-        lines = _finding(number, finding, width, detailed=True)
+        lines = _finding(job, number, finding, width, detailed=True)
         later = min(len(result.findings) - number, 2)
         if number > 1 and len(body) + len(lines) + 2 * later > room:
-            lines = _finding(number, finding, width, detailed=False)
+            lines = _finding(job, number, finding, width, detailed=False)
             if len(body) + len(lines) > room:
                 body.append(
                     (f"{len(result.findings) - number + 1} more in the JSON report.", "dim")

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from vapro_analysis.job import Job
+
 
 def rank_list(ranks: Sequence[int], most: int = 6) -> str:
     """For example "rank 3" or "ranks 0-7, 12"."""
@@ -26,3 +30,11 @@ def duration(seconds: float) -> str:
     if seconds >= 1 or seconds == 0:
         return f"{seconds:.1f} s"
     return f"{seconds * 1e3:.0f} ms" if seconds >= 0.01 else f"{seconds * 1e3:.2g} ms"
+
+
+def step_summary(job: Job) -> dict[str, float] | None:
+    times = job.step_times
+    if not len(times):
+        return None
+    spread = {"median_s": np.median(times), "min_s": times.min(), "max_s": times.max()}
+    return {"count": len(times)} | {name: float(value) for name, value in spread.items()}

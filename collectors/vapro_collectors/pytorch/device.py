@@ -86,7 +86,7 @@ class Device:
 
 
 def adopt() -> Device | None:
-    """Start timing the GPU that holds most of the program's memory. Never opens a context on one."""
+    """Start timing the GPU that holds most of the program's memory. Opens no context."""
     global _broken
     if _broken or not torch.cuda.is_initialized():
         return None

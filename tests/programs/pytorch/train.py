@@ -18,6 +18,7 @@ parser.add_argument("--steps", type=int, default=90)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--save-every", type=int, default=0)
 parser.add_argument("--save-with", default="torch")
+parser.add_argument("--profile", action="store_true")
 parser.add_argument("--vary", action="store_true")
 args = parser.parse_args()
 BATCH, WIDTH, LENGTH = 4, 32, 16
@@ -132,6 +133,9 @@ def save():
 
 
 pending, savers = None, dist.new_group()
+if args.profile:
+    profiler = torch.profiler.profile(schedule=lambda _: torch.profiler.ProfilerAction.RECORD)
+    profiler.start()
 for step, batch in enumerate(loader):
     (data_parallel if args.parallel in ("ddp", "fsdp") else pipeline)(batch)
     optimizer.step()
@@ -140,6 +144,12 @@ for step, batch in enumerate(loader):
         gc.collect()
     if args.save_every and step % args.save_every == 0:
         save()
+    if args.profile:
+        profiler.step()
+if args.profile:
+    profiler.stop()
+    profiler.export_chrome_trace(f"traces/{'ab'[rank]}.json{'.gz' * rank}")
 if pending:
     pending.result()
 dist.destroy_process_group()
+time.sleep(0.1)  # torch aborts if Gloo's threads still hold tensors when Python ends

@@ -1,0 +1,127 @@
+"""Judges IO from one total for each rank and file, by comparing ranks that moved about as much."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from . import thresholds
+from .advice import ADVICE
+from .columns import Array
+from .findings import Finding
+from .job import IO
+
+
+@dataclass
+class Verdict:
+    findings: list[Finding]
+    lost_s: float
+    coverage: float
+
+
+def _usual(ranks: pd.DataFrame) -> tuple[Array, Array]:
+    """The median time of the ranks within a factor of two in bytes, and how far is too far."""
+    size, time = (
+        np.log2(ranks["bytes"].to_numpy() + thresholds.LATENCY_BYTES),
+        ranks.seconds.to_numpy(),
+    )
+    usual, bar = np.full((2, len(ranks)), np.nan)
+    sigmas = -ndtri(thresholds.FALSE_ALARM / len(ranks))
+    for centre in np.unique(np.round(size * 4)):
+        peers = time[np.abs(size - centre / 4) <= 1]
+        if len(peers) >= thresholds.FEW_LANES:
+            middle, upper = np.quantile(peers, [0.5, 0.75], method="lower")
+            own = np.round(size * 4) == centre
+            usual[own] = middle
+            bar[own] = max(
+                (1 + thresholds.STEADY_EFFECT[IO]) * middle,
+                middle + sigmas * (upper - middle) / 0.674,
+            )
+    return usual, bar
+
+
+def _common(totals: pd.DataFrame, slow: pd.Index[int], column: str) -> tuple[object, float] | None:
+    """The target, file or host that the slow ranks have in common, and the others mostly lack."""
+    heavy = totals[totals.seconds >= totals.groupby("rank").seconds.transform("max") / 2]
+    uses = heavy[["rank", column]].explode(column).dropna().drop_duplicates()
+    if uses.empty or len(slow) < 2:
+        return None
+    is_slow = uses["rank"].isin(slow).groupby(uses[column])
+    count, share = is_slow.sum(), is_slow.mean()
+    best = int(np.argmax(count * share))
+    fits = count.iloc[best] >= thresholds.COMMON_END * len(slow) and share.iloc[best] >= 0.5
+    return (count.index[best], float(share.iloc[best])) if fits else None
+
+
+def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) -> Finding:
+    rows = totals[totals["rank"].isin(own.index)]
+    worst = rows.iloc[int(np.argmax(rows.seconds.to_numpy()))]
+    time, usual, size = own.seconds.median(), own.usual.median(), own["bytes"].median() / 2**20
+    evidence = [f"a median {time:,.3g} s for {size:,.2f} MiB, where its peers take {usual:,.3g} s"]
+    advice = ADVICE["storage" if kind == "degradation" else "more_work"]
+    for column, title in (
+        ("targets", "storage target"),
+        ("path", "the file"),
+        ("host", "the host"),
+    ):
+        if kind == "degradation" and (common := _common(totals, own.index, column)):
+            evidence.append(
+                f"they share {title} {common[0]}, and {common[1]:.0%} of its ranks are slow"
+            )
+            if column == "targets":
+                advice = (
+                    f"Ask the administrators to check OST {common[0]}. Meanwhile keep new files off "
+                    "it: `lfs setstripe -o` names the targets to use."
+                )
+            break
+    return Finding(
+        kind=kind,
+        category="io",
+        cause="storage" if kind == "degradation" else "more_work",
+        confidence="high" if evidence[1:] else "medium",
+        ranks=own.index.tolist(),
+        hosts=sorted(set(rows.host.dropna())),
+        devices=[],
+        start_s=float(rows.start[rows.seconds >= worst.seconds / 10].min()),
+        end_s=float(rows.end[rows.seconds >= worst.seconds / 10].max()),
+        start_step=None,
+        end_step=None,
+        slowdown=float(own.seconds.sum() / own.usual.sum()),
+        lost_s=lost,
+        period_s=None,
+        period_steps=None,
+        site=str(worst.path),
+        evidence=evidence,
+        advice=advice,
+    )
+
+
+def judge_totals(totals: pd.DataFrame, wall: float) -> Verdict:
+    """The job is taken to wait for the rank whose IO takes longest."""
+    ranks = totals.groupby("rank")[["bytes", "seconds"]].sum()
+    ranks = ranks[ranks.seconds > 0]
+    if len(ranks) < thresholds.FEW_LANES:
+        return Verdict([], 0.0, 0.0)
+    usual, bar = _usual(ranks)
+    slow, alone = ranks.seconds > bar, np.isnan(usual)
+    coverage = float(ranks.seconds[~alone].sum() / ranks.seconds.sum())
+    if alone.all():
+        return Verdict([], 0.0, 0.0)
+    heavy = (
+        alone & (ranks.seconds > np.nanmax(bar)) & (ranks["bytes"] > ranks["bytes"][~alone].max())
+    )
+    ranks = ranks.assign(usual=np.where(alone, np.nanmax(usual), usual))
+    # Those just past the bar, beside others far past it, are the tail and not the fault.
+    excess = ranks.seconds - ranks.usual
+    slow &= excess >= excess[slow].max() / 6
+    normal = ranks.seconds <= (1 + thresholds.STEADY_EFFECT[IO]) * ranks.usual
+    rest = ranks.seconds.where(normal | (alone & ~heavy), ranks.usual).max()
+    findings = []
+    for kind, own in (("degradation", ranks[slow]), ("imbalance", ranks[heavy])):
+        lost = min(float(own.seconds.max() - rest), wall) if len(own) else 0.0
+        if lost >= thresholds.MIN_COST * wall:
+            findings.append(_finding(totals, own, kind, lost))
+    return Verdict(findings, max((each.lost_s or 0 for each in findings), default=0.0), coverage)

@@ -1,0 +1,1 @@
+"""Writes a job's timeline for other tools."""
