@@ -104,9 +104,12 @@ def _last_to_arrive(timeline: Timeline, collectives: Collectives) -> list[str]:
     lead = (arrival[last] - arrival[group_argmax(instance, -arrival, collectives.count)])[shared]
     rank = timeline.lane_rank[timeline.lane[post[last]]][shared]
     worst = int(np.argmax(group_sum(rank, lead)))
+    late, number = lead[(rank == worst) & (lead > 0)], timeline.job.ranks[worst].number
+    if not len(late):
+        return []
     return [
-        f"Rank {timeline.job.ranks[worst].number} came last to {np.sum(rank == worst):,} of "
-        f"{len(rank):,} collectives, up to {lead[rank == worst].max() * 1e3:,.1f} ms after the first."
+        f"Rank {number} came last to {len(late):,} of {len(rank):,} collectives, up to "
+        f"{late.max() * 1e3:,.1f} ms after the first."
     ]
 
 

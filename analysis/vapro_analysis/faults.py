@@ -103,7 +103,12 @@ def _merged(faults: list[Fault]) -> list[Fault]:
                 continue
             # Transfers differ widely in how much of a slow link they meet.
             spread = 4 if fault.channel.category == COMPUTE else 50
-            if _overlap(window, seed_window) >= 0.5 and 1 / spread < size / seed_size < spread:
+            # With no cause in common, only their windows say that two slowdowns are one.
+            vague = (fault.kind, fault.diagnosis.cause) == ("degradation", "unknown")
+            if (
+                _overlap(window, seed_window) >= (0.7 if vague else 0.5)
+                and 1 / spread < size / seed_size < spread
+            ):
                 seed.regions += fault.regions
                 break
         else:
@@ -157,6 +162,7 @@ def _follows_from(effect: Fault, cause: Fault) -> bool:
         nearby = coincides and len(effect.lanes) <= 3 * len(cause.lanes) + 1
         most = np.inf if cause.channel == Channel.PAGING else 3  # buffers fault too
         return effect.size < (most if nearby else 1) and cause.kind in (effect.kind, "degradation")
+    coincides &= cause.channel != effect.channel or cause.kind == effect.kind
     return coincides and effect.lanes <= cause.lanes and cause.channel.category != IO
 
 

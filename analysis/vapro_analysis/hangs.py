@@ -8,7 +8,7 @@ from .findings import Finding
 from .job import Issued, Job
 
 ADVICE = {
-    "absent": "Take a stack dump of the culprits (py-spy dump --native), and read their last output.",
+    "absent": "Dump the culprits' stacks (py-spy dump --native), and read their last output.",
     "silent": "Look for a crash or a kill in the culprits' output and their hosts' logs.",
     "mismatch": "Make every rank of the group call the same collectives, in the same order.",
 }

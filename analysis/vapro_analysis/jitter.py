@@ -57,7 +57,7 @@ def period_of(times: Array, resolution: float = 0.0) -> float | None:
 
 
 def period_in(spikes: Region) -> float | None:
-    """In seconds. Spikes may keep time with the clock, or with the steps however long those take."""
+    """In seconds. Spikes may keep time with the clock, or with steps of any length."""
     series = spikes.series
     if blocks := _period_of_trains(spikes.first.astype(float), 0.5):
         return blocks * float((spikes.starts[-1] - spikes.starts[0]) / np.ptp(spikes.first))
@@ -151,14 +151,22 @@ def _lone_stalls(spikes: list[Region], wall: float) -> list[Region]:
 
 def _quiet_blocks(series: list[Series], spikes: list[Region]) -> Array:
     taken = {id(each.series): each.blocks for each in spikes}
+    # Against their neighbours, or a lane's lasting slowdown would pass for a crowd of spikes.
+    heights = (s.excess - s.expected * median_filter(s.size, 9, mode="mirror") for s in series)
     return np.concatenate(
-        [np.delete(s.excess, taken.get(id(s), [])) / np.median(s.expected) for s in series]
+        [
+            np.delete(height, taken.get(id(s), [])) / np.median(s.expected)
+            for s, height in zip(series, heights, strict=True)
+        ]
     )
 
 
 def _costly(spikes: list[Region]) -> list[Region]:
-    worst = max(each.excess for each in spikes)
-    return [_without_strays(each) for each in spikes if each.excess >= worst / 6]
+    """Leave out the lanes with next to nothing, unless together they have much."""
+    excess = np.array([each.excess for each in spikes])
+    minor = excess < excess.max() / 6
+    minor &= excess[minor].sum() < excess.sum() / 4
+    return [_without_strays(each) for each, small in zip(spikes, minor, strict=True) if not small]
 
 
 def find_jitter(

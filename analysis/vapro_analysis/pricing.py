@@ -9,7 +9,7 @@ from .excess import Channel, Excess
 from .pools import find_pool
 from .regions import Region
 from .replay import Replay
-from .timeline import Timeline
+from .timeline import Timeline, interleave
 from .waiting import Waiting
 
 
@@ -28,9 +28,12 @@ class Pricer:
         """How much sooner the job would have ended with each piece shorter by `saved`."""
         gain = self._replay.gain(saved)
         if self._pool.any():
-            freed = (
-                saved * np.repeat(self.timeline.weight, 2) @ self._pool[self.timeline.piece_lane]
+            # A slow message holds its worker up, whichever end it shows at.
+            timeline, peer = self.timeline, self.waiting.peer
+            theirs = self._pool[timeline.piece_lane] | interleave(
+                False, (peer >= 0) & self._pool[peer]
             )
+            freed = saved * np.repeat(timeline.weight, 2) @ theirs
             gain = max(gain, float(freed / self._pool.sum()))
         return gain
 

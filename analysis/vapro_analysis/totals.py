@@ -69,7 +69,7 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
     ):
         if kind == "degradation" and (common := _common(totals, own.index, column)):
             evidence.append(
-                f"they share {title} {common[0]}, and {common[1]:.0%} of its ranks are slow"
+                f"they share {title} {common[0]}, where {common[1]:.0%} of ranks are slow"
             )
             if column == "targets":
                 advice = (

@@ -31,7 +31,7 @@ def mllog(key, seconds, **details):
 
 LOGS = {
     "Megatron": lambda n, t, total: (
-        f" [2026-05-01 10:00:00] iteration {n:8}/ 900 | elapsed time per iteration (ms): {t * 1e3:.1f} |"
+        f" [10:00:00] iteration {n:8}/ 900 | elapsed time per iteration (ms): {t * 1e3:.1f} |"
     ),
     "torchtitan": lambda n, t, total: (
         f"[titan] {clock(total).replace('.', ',')} - root - INFO - \x1b[31mstep: {n:2}  "

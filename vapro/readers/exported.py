@@ -155,6 +155,6 @@ def read_exported(frame: pd.DataFrame, cells: Cells) -> Job:
         raise
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InputError(
-            f"{cells.source}: an exported table that has lost some of its parts ({error!r}); export "
+            f"{cells.source}: an exported table that has lost some parts ({error!r}); export "
             "it again, or drop its `event` column to read it as a plain table"
         ) from None

@@ -1,4 +1,4 @@
-"""Runs a reader in a process of its own, because other tools' C libraries crash on damaged files."""
+"""Runs a reader in a process of its own, since other tools' C libraries crash on damaged files."""
 
 from __future__ import annotations
 

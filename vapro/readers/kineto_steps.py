@@ -200,9 +200,8 @@ def fragments(events: list[Event]) -> tuple[pd.DataFrame, Array]:
         kind = "input" if title == "input" else "compute"
         rows.append({"name": name, "kind": kind, "start": end - length, "duration": length})
         rows[-1]["step"] = numbers[at]
-    table = pd.DataFrame(rows, columns=COLUMNS).fillna(
-        dict.fromkeys(("op", "group", "tag", "stream"), "")
-    )
+    blank = dict.fromkeys(("op", "group", "tag", "stream"), "")
+    table = pd.DataFrame([blank | row for row in rows], columns=COLUMNS)
     table = table.astype({"group_size": float, "work": float})
     table = table.assign(start=table.start / 1e6, duration=table.duration / 1e6)
     return table, np.column_stack([numbers, (ends - begins) / 1e6])

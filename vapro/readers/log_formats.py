@@ -200,6 +200,7 @@ FORMATS = (
         r"(LAMMPS|SPARTA) \(\d|Loop time of |Per MPI rank memory| Step +\d+ -+ CPU ="
         r"|\bStep +(\S+ +){0,30}(S/)?CPU\b",
         thermo,
-        "Its thermo table has no step times. Add the `cpu` keyword to thermo_style (stats_style in SPARTA).",
+        "Its thermo table has no step times. Add the `cpu` keyword to thermo_style "
+        "(stats_style in SPARTA).",
     ),
 )

@@ -64,7 +64,7 @@ class Definitions:
                     r"(?i)(?:Rank|P#|Process)\D{0,2}(\d+)", self.name("LocationGroup", group)
                 )
                 node = self.of["LocationGroup"].get(group, (0, 0, None))[2]
-                # EZTrace has one node, and gives the program's name as its name and its class.
+                # EZTrace has one node, whose name and class are both the program's name.
                 name, node_class = self.of["SystemTreeNode"].get(node, (0, 0))[:2]
                 strings = self.of["String"]
                 host = (

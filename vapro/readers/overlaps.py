@@ -49,7 +49,7 @@ def _next_start(lane: Array, start: Array) -> Array:
 def _outside(
     lane: Array, time: Array, solid: tuple[Array, Array, Array], slack: float | None
 ) -> Array:
-    """Times inside a solid row move to its end, or within `slack` (by default half) to its start."""
+    """A time in a solid row moves to its end, or within `slack` (else half) to its start."""
     lanes, starts, ends = solid
     at = np.searchsorted(lanes + 1j * starts, lane + 1j * time, "right") - 1
     lanes, starts, ends = np.append(lanes, -1)[at], np.append(starts, 0)[at], np.append(ends, 0)[at]

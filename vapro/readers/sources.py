@@ -89,8 +89,8 @@ def _unknown(path: Path) -> InputError:
     if not path.stat().st_size:
         return InputError(f"{path}: empty; check the job that should have written it")
     return InputError(
-        f"{path}: not a vapro recording, nor a trace, log or table that vapro knows; for a log give "
-        "--pattern, and for a table name a column `duration` or give --column"
+        f"{path}: not a vapro recording, nor a trace, log or table that vapro knows; for a log "
+        "give --pattern, and for a table name a column `duration` or give --column"
     )
 
 

@@ -107,8 +107,8 @@ def _finding(job: Job, number: int, finding: Finding, width: int, detailed: bool
     cause = CAUSES.get(finding.cause, finding.cause.replace("_", " "))
     doubt = " (low confidence)" * (finding.confidence == "low" and finding.cause != "unknown")
     headline = (
-        f"{number}. {category} {finding.kind}, {who}: {_factor(finding.slowdown or 1)}x slower {when}, "
-        f"{cause}{doubt}. Cost {duration(finding.lost_s or 0)}."
+        f"{number}. {category} {finding.kind}, {who}: {_factor(finding.slowdown or 1)}x slower "
+        f"{when}, {cause}{doubt}. Cost {duration(finding.lost_s or 0)}."
     )
     if finding.kind == "hang":
         headline = f"{number}. Hang, caused by {who}."
