@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+BENCHMARK ?= overhead
 PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
@@ -33,7 +34,7 @@ gpu-check: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch
 	$(VENV)/bin/pytest tests/pytorch/test_gpu.py $(PYTEST_ARGS)
 
 benchmark: $(VENV)/installed
-	$(VENV)/bin/python benchmarks/overhead.py $(BENCHMARK_ARGS)
+	$(VENV)/bin/python benchmarks/$(BENCHMARK).py $(BENCHMARK_ARGS)
 
 clean:
 	rm -rf $(VENV) build

@@ -73,8 +73,8 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
             )
             if column == "targets":
                 advice = (
-                    f"Ask the administrators to check OST {common[0]}. Meanwhile keep new files off "
-                    "it: `lfs setstripe -o` names the targets to use."
+                    f"Ask the administrators to check OST {common[0]}. Meanwhile keep new files "
+                    "off it: `lfs setstripe -o` names the targets to use."
                 )
             break
     return Finding(

@@ -34,7 +34,8 @@ ONLY_STEP_TIMES = (
 
 
 def _plain(text: str) -> str:
-    return COLOURS.sub("", text).replace("\u00a0", " ")
+    # Ranks that write one file over NFS leave runs of zeros in it.
+    return COLOURS.sub("", text).replace("\u00a0", " ").replace("\0", "")
 
 
 def _lines(path: Path, warnings: list[str]) -> Lines:

@@ -62,10 +62,8 @@ def _format(path: Path, columns: Mapping[str, str]) -> str | None:
     # A thermo table has a header too, with spaces between its words.
     if header and header.separator != " " and header.line < 10:
         return TABLE
-    if "\0" not in text and (
-        format_of(text)
-        or (len(head) >= HEAD_BYTES and format_of(decode(read_bytes(path, [], LOG_HEAD_BYTES))))
-    ):
+    is_text = len(head) >= HEAD_BYTES and text[:1000].count("\0") < 10
+    if format_of(text) or (is_text and format_of(decode(read_bytes(path, [], LOG_HEAD_BYTES)))):
         return LOG
     return TABLE if header else None
 

@@ -120,7 +120,7 @@ class Cells:
             problem = "the comma may mark decimals or thousands, so save it with decimal points"
             raise self.refuse(text, doubt.fillna(False).to_numpy(bool), problem)
         groups = "." if self.decimal == "," else ","
-        text = text.str.replace("\u2212", "-")
+        text = text.str.normalize("NFKC").str.replace("\u2212", "-")
         grouped = text.str.match(rf"[-+]?[1-9]\d{{0,2}}([{groups} '\u00a0\u202f]\d{{3}})+(\D|$)")
         text = text.mask(
             grouped.fillna(False), text.str.replace(f"[{groups} '\u00a0\u202f]", "", regex=True)
@@ -149,7 +149,7 @@ class Cells:
             if not len(text) or not re.search(r"\d:\d\d|\d{4}-\d\d-|\d ?[mnuµ]?s$", text.iloc[0]):
                 return self.numbers(column, required=required) * unit
             text = self._plain(column).str.replace(r"(:\d\d),", r"\1.", regex=True)
-            if re.search(r"\d[-/.]\d+[-/.]\d", text.dropna().iloc[0]):
+            if re.search(r"\d[-/.]\d+[-/.]\d|[A-Za-z]{3}.* \d{4}\b", text.dropna().iloc[0]):
                 parsed: pd.Series[Any] = _dates(text)
             else:
                 parsed = pd.to_timedelta(text.astype(object), errors="coerce")

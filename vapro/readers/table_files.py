@@ -138,6 +138,8 @@ def read_frame(
     if data.startswith(PARQUET):
         return _parquet(path, data)
     text = decode(data)
+    if text.startswith("```"):  # pasted from a chat or a notebook
+        text = re.sub(r"(?m)^```.*", "", text)
     if re.match(r"\s*(\[\s*)?\{", text[:1000]):
         return _json_lines(path, text, warnings)
     return _delimited(path, text, find_header(text, columns), warnings)
