@@ -103,6 +103,16 @@ def ranges(starts: Array, stops: Array) -> Array:
     return np.asarray(np.arange(len(offsets)) + offsets, np.int64)
 
 
+def covered(start: Array, end: Array, times: Array) -> Array:
+    """How much time the intervals cover, up to each of the times."""
+    if not len(start):
+        return np.zeros(len(times))
+    order = np.argsort(start)
+    knots = np.maximum.accumulate(np.column_stack([start[order], end[order]]).ravel())
+    total = np.cumsum(np.diff(knots, prepend=knots[0]) * (np.arange(len(knots)) % 2))
+    return np.asarray(np.interp(times, knots, total))
+
+
 def scatter(values: Array, lag: int = 1) -> float:
     """A series' standard deviation, from neighbours' differences so that shifts do not count."""
     if len(values) <= lag + 1:

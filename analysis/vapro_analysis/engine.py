@@ -13,7 +13,6 @@ from .blocks import find_series
 from .clocks import Alignment, align
 from .columns import Array, group_argmax, group_sum
 from .excess import Excess, find_excess
-from .faults import find_faults
 from .findings import Finding, price_faults, site_name
 from .hangs import find_hang
 from .job import CATEGORIES, Job, Kind
@@ -22,6 +21,7 @@ from .matching import Collectives, Messages, match_collectives, match_messages
 from .pricing import Pricer
 from .probes import Probes
 from .regions import Region
+from .search import find_faults
 from .steps import as_series, of_other_ranks, uneven_steps
 from .timeline import Timeline
 from .totals import judge_totals

@@ -98,6 +98,11 @@ SETTLING_SHARE = 0.2
 
 # Findings
 
+# How far two windows overlap if they are one fault's: with a cause in common, and with none.
+SAME_WINDOW = (0.5, 0.7)
+# How much one fault's size may differ between lanes, for compute, communication and IO. Calls
+# differ widely in how much of a slow link or disk they meet.
+MERGED_SPREAD = (4, 50, 50)
 # A finding must have cost this share of the run.
 MIN_COST = 0.01
 # Any system takes this much from a process now and then, which in a short run exceeds MIN_COST.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .columns import Array
+from .columns import Array, covered
 from .job import COMMUNICATION, IO
 from .timeline import Timeline
 from .waiting import Waiting
@@ -17,11 +17,8 @@ from .waiting import Waiting
 def _overlap(timeline: Timeline, lane: Array, start: Array, end: Array) -> Array:
     """How much of each piece lies in any of its lane's windows."""
     start, end = timeline.on_axis(lane, start), timeline.on_axis(lane, np.maximum(end, start))
-    order = np.argsort(start)
-    knots = np.maximum.accumulate(np.column_stack([start[order], end[order]]).ravel())
-    total = np.cumsum(np.diff(knots, prepend=knots[0]) * (np.arange(len(knots)) % 2))
     low, high = (
-        np.interp(timeline.on_axis(timeline.piece_lane, edge), knots, total)
+        covered(start, end, timeline.on_axis(timeline.piece_lane, edge))
         for edge in (timeline.piece_start, timeline.piece_end)
     )
     return np.asarray(high - low)

@@ -67,9 +67,9 @@ def test_a_torch_with_other_internals_warns_once():
     done, report = recorded([sys.executable, "-c", broken + LOOP + "print('done')"])
     assert done.stdout == "done\n"
     assert done.stderr.count("vapro: collectives are not fully recorded") == 1
-    assert "vapro: phases" not in done.stderr
-    assert any("phases are not fully recorded" in each for each in report["warnings"])
-    assert phases_in("run") == {"backward"}
+    assert "vapro: workloads" not in done.stderr
+    assert any("workloads are not fully recorded" in each for each in report["warnings"])
+    assert phases_in("run") == {"forward Linear", "backward"}
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.columns import Array
+from vapro_analysis.columns import Array, covered
 
 from .operations import torch_name
 
@@ -89,16 +89,6 @@ def _sort(events: list[Event]) -> Sorted:
 def _spans(events: list[Event]) -> tuple[Array, Array]:
     start = np.array([event.ts for event in events], float)
     return start, start + np.array([event.dur for event in events], float)
-
-
-def _covered(start: Array, end: Array, times: Array) -> Array:
-    """How much time the intervals cover, up to each of the times."""
-    if not len(start):
-        return np.zeros(len(times))
-    order = np.argsort(start)
-    knots = np.maximum.accumulate(np.column_stack([start[order], end[order]]).ravel())
-    total = np.cumsum(np.diff(knots, prepend=knots[0]) * (np.arange(len(knots)) % 2))
-    return np.asarray(np.interp(times, knots, total))
 
 
 def _launched(events: list[Event], launches: dict[Any, float | None]) -> Array:
@@ -185,8 +175,8 @@ def fragments(events: list[Event]) -> tuple[pd.DataFrame, Array]:
         order = np.argsort(sent)
         done = np.append(-np.inf, np.maximum.accumulate(work[1][order]))
         times = np.maximum(host, done[np.searchsorted(sent[order], host)])
-    either = _covered(np.append(work[0], talk[0]), np.append(work[1], talk[1]), times)
-    own = (np.diff(times) - np.diff(either - _covered(*work, times))).clip(min=0)
+    either = covered(np.append(work[0], talk[0]), np.append(work[1], talk[1]), times)
+    own = (np.diff(times) - np.diff(either - covered(*work, times))).clip(min=0)
 
     step = np.searchsorted(ends, host[1:]).clip(max=len(ends) - 1)
     seen: Counter[tuple[Any, ...]] = Counter()

@@ -1,6 +1,6 @@
 """Records torch jobs. The native library loads this while the program is importing torch.
 
-It runs in the job's own interpreter, so it keeps to Python 3.8 and the standard library.
+It runs in the job's own interpreter, so it keeps to Python 3.9 and the standard library.
 """
 
 from __future__ import annotations

@@ -67,7 +67,10 @@ def begin(kind: str, prepare: Callable[..., None] | None = None, *details: Any) 
             return None
         phase = Phase(kind, kind, caller(), thread.phase)
         if prepare:
-            prepare(phase, *details)
+            try:
+                prepare(phase, *details)
+            except Exception as error:
+                give_up("workloads", error)
         phase.mark("phase_begin")
     except Exception as error:
         give_up("phases", error)
@@ -108,7 +111,11 @@ def timed(kind: str, function: Any, prepare: Callable[..., None] | None = None) 
 
 
 def _is_serving() -> bool:
-    return state.backward is not None and state.current_phase() is not None
+    try:
+        return state.backward is not None and state.current_phase() is not None
+    except Exception as error:
+        give_up("phases", error)
+        return True
 
 
 def _forward(phase: Phase, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -139,12 +146,12 @@ def patch_graphs(module: Any) -> None:
 
 def _backward(phase: Phase, roots: Any) -> None:
     """Its work is that of the forward passes up to its roots: a pipeline has begun later ones."""
+    phase.thread, phase.waits = native.thread(), waits.Scope()
     nodes = [getattr(root, "grad_fn", None) for root in roots]
     newest = max((node._sequence_nr() for node in nodes if node is not None), default=1 << 63)
     while _unwound and (_unwound[0][0] <= newest or newest > 1 << 62):
         _, work, shape = _unwound.popleft()
         phase.work, phase.shape = phase.work + work, (phase.shape * 31 + shape) & 0xFFFFFFFF
-    phase.thread, phase.waits = native.thread(), waits.Scope()
 
 
 def patch_backward(module: Any) -> None:

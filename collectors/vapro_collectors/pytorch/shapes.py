@@ -31,7 +31,13 @@ def build_of(model: Any) -> int:
 
 
 def measure(value: Any) -> tuple[int, int]:
-    """The number of elements, and a 32-bit digest of the shapes. Runs none of the user's code."""
+    """The number of elements, and a 32-bit digest of the shapes."""
+    # Or a tensor subclass would run its own code for each question.
+    with torch._C.DisableTorchFunction():
+        return _measure(value)
+
+
+def _measure(value: Any) -> tuple[int, int]:
     elements = digest = 0
     found = [value]
     for item in found:

@@ -13,7 +13,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, List
+from typing import Any
 
 import torch
 
@@ -26,7 +26,7 @@ MAX_PENDING = 4096
 ANYBODY, FIRST_PEER = 1, 2
 
 # The site of its wait, its group, peer and tag, and its number, which is 0 once it is done.
-Request = List[int]
+Request = list[int]
 PEER, NUMBER = 2, 4
 
 numbers = itertools.cycle(range(1, 4 * MAX_PENDING))
