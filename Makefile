@@ -14,7 +14,8 @@ demo: $(VENV)/installed
 	$(VENV)/bin/vapro demo
 
 test: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch build/mpi/mpich build/mpi/openmpi
-	$(VENV)/bin/pytest $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m offline -n 2 $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m 'not offline' $(PYTEST_ARGS)
 
 lint: $(VENV)/lint-tools
 	$(VENV)/bin/ruff check .

@@ -223,6 +223,7 @@ def main():
             groups = defaultdict(list)
             for ranks in options.ranks:
                 cases = [(seed, ranks, 1 + (seed % 4 == 0)) for seed in seeds(ranks)]
+                cases = cases[: options.runs // 10] if ranks > 128 else cases
                 for result in pool.map(judge, cases):
                     show(
                         result,

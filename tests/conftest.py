@@ -5,6 +5,9 @@ import pytest
 from harness import MPIS, Mpi, Recorder
 
 
+OFFLINE = {"corpus", "diagnosis", "engine", "formats", "recording", "table", "table_files"}
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail tests that lack a package")
     parser.addoption("--sanitized", metavar="LIBRARY", help="record with this sanitized build")
@@ -12,6 +15,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in OFFLINE:
+            item.add_marker("offline")
 
 
 @pytest.hookimpl(wrapper=True)

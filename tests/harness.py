@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -183,3 +184,19 @@ class Recorder:
 
     def load(self):
         return vapro.load(self.folder)
+
+
+def assert_survives_damage(content, name, turns, seed=0):
+    """A file with a few bytes changed, and cut somewhere, gives a report or a message."""
+    rng = random.Random(seed)
+    odd = [b"", b"9" * 30, b"-", b"e999", b"\n", b'"', b",", b"0"]
+    for _ in range(turns):
+        damaged = content[: rng.choice([len(content), rng.randrange(len(content))]) + 1]
+        for _ in range(rng.randrange(4)):
+            at = rng.randrange(min(len(damaged) + 1, rng.choice([300, len(content)])))
+            damaged = damaged[:at] + rng.choice([*odd, rng.randbytes(1)]) + damaged[at + 1 :]
+        Path(name).write_bytes(damaged)
+        try:
+            json.dumps(vapro.analyze(name).to_dict(), allow_nan=False)
+        except vapro.InputError as error:
+            assert str(error).startswith(f"{name}: ")

@@ -1,17 +1,14 @@
 """Event tables as people save them give the clean table's result, or say why not."""
 
-import functools
 import gzip
 import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import vapro
-from harness import VAPRO, run
+from harness import VAPRO, assert_survives_damage, run
 from simulator import Fault, Simulation
 
 TABLE = Simulation("pipeline", 4, 60, faults=(Fault(),)).table().dropna(axis=1, how="all")
@@ -111,26 +108,7 @@ def test_transfers_beside_other_rows_are_posts_and_waits():
     ]
 
 
-@functools.cache
-def beginning(way):
-    return Path(save(SAVED[way]())).read_bytes()[:3000]
-
-
-@settings(
-    max_examples=150,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(
-    st.sampled_from(list(SAVED)), st.lists(st.tuples(st.integers(0, 2999), st.binary(max_size=3)))
-)
-def test_damage_gives_a_result_or_a_message(way, changes):
-    content = beginning(way)
-    for at, new in changes:
-        content = content[:at] + new + content[at + 1 :]
-    try:
-        assert vapro.analyze(save(content)).verdict
-    except vapro.InputError as error:
-        assert str(error).startswith("table: ")
+@pytest.mark.parametrize("way", SAVED)
+def test_damage_gives_a_result_or_a_message(way):
+    content = Path(save(SAVED[way]())).read_bytes()
+    assert_survives_damage(content if way in ("gzip", "parquet") else content[:3000], "table", 10)

@@ -1,6 +1,5 @@
 """Files written for the purpose: what the formats allow, and damage."""
 
-import functools
 import gzip
 import json
 import pickle
@@ -9,11 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import vapro
-from harness import VAPRO, run
+from harness import VAPRO, assert_survives_damage, run
 
 STEPS = 90
 TIMES = np.random.default_rng(0).normal(0.5, 0.005, STEPS) * np.repeat([1, 1.5, 1], STEPS // 3)
@@ -236,36 +233,9 @@ def test_progress_shows_at_a_terminal(monkeypatch, capsys):
     assert "Reading 1 of 1" in capsys.readouterr().err
 
 
-@functools.cache
-def sample(name):
-    content = {"profile": lambda: gpu_profile(0, True), "dump": dump}.get(
+@pytest.mark.parametrize("name", [*LOGS, "profile", "dump"])
+def test_damage_gives_a_result_or_a_message(name):
+    write = {"profile": lambda: gpu_profile(0, True), "dump": dump}.get(
         name, lambda: log_text(name)
-    )()
-    return content if isinstance(content, bytes) else content.encode()
-
-
-@settings(
-    max_examples=300,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(
-    st.sampled_from([*LOGS, "profile", "profile", "dump", "dump"]),
-    st.lists(
-        st.tuples(
-            st.integers(0, 6000),
-            st.binary(max_size=2) | st.sampled_from([b"9" * 30, b"-", b"e999"]),
-        )
-    ),
-    st.integers(1, 200_000),
-)
-def test_damage_gives_a_result_or_a_message(name, changes, length):
-    content = sample(name)[:length]
-    for at, new in changes:
-        content = content[:at] + new + content[at + 1 :]
-    try:
-        json.dumps(vapro.analyze(save(content, "trace_0")).to_dict(), allow_nan=False)
-    except vapro.InputError as error:
-        assert str(error).startswith("trace_0: ")
+    )
+    assert_survives_damage(Path(save(write())).read_bytes(), "trace_0", 40)

@@ -16,57 +16,12 @@ from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Job, Kind, Pattern,
 
 from ..readers.exported import JOB, RANK, SAME_CALL, WAIT
 
-TEXTS = [
-    "host",
-    "name",
-    "kind",
-    "function",
-    "location",
-    "path",
-    "role",
-    "op",
-    "group",
-    "event",
-    "details",
-]
-WHOLE = [
-    "rank",
-    "thread",
-    "count",
-    "step",
-    "peer",
-    "tag",
-    "request",
-    "group_size",
-    "group_rank",
-    "shape",
-]
-COLUMNS = [
-    "rank",
-    "host",
-    "thread",
-    "start",
-    "end",
-    "duration",
-    "name",
-    "kind",
-    "step",
-    "work",
-    "count",
-]
-COLUMNS += [
-    "function",
-    "location",
-    "path",
-    "role",
-    "op",
-    "group",
-    "peer",
-    "tag",
-    "request",
-    "bytes",
-]
-COLUMNS += ["group_size", "group_rank", "shape", "lag_s", "event", "details"]
+TEXTS = ["host", "name", "kind", "function", "location", "path", "role", "op", "group"]
+TEXTS += ["event", "details"]
+WHOLE = ["rank", "thread", "count", "step", "peer", "tag", "request", "group_size", "group_rank"]
+WHOLE += ["shape"]
+FIRST = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "step", "work"]
+COLUMNS = list(dict.fromkeys([*FIRST, *TEXTS, *WHOLE, "bytes", "lag_s"]))
 # What a spreadsheet would take for a formula, a number, a date or a truth value.
 NOT_TEXT = re.compile(r"[=+\-@'\s]|[\d.,:/ eE%-]+$|(?i:true|false)$|#")
 

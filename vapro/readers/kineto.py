@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.job import Job
+from vapro_analysis.job import Job, Kind
 
 from ..errors import InputError
 from ..reports.words import rank_list
@@ -124,7 +124,9 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
         job = read_table(table, str(paths[0]), nested=False)
         job.gaps_are_waits, (job.step_numbers, job.step_times) = True, longest.T
         for rank in job.ranks:
-            rank.drivers = tuple(np.unique(rank.events.thread[rank.events.kind == 0]).tolist())
+            rank.drivers = tuple(
+                np.unique(rank.events.thread[rank.events.kind == Kind.WORK]).tolist()
+            )
         # Without a base, times may count from the epoch or from the boot.
         job.epoch = epoch_ns / 1e9 if epoch_ns else 0.0 if table.start.min() > 1e9 else None
     job.missing_ranks = sorted(set(range(size)) - {rank.number for rank in job.ranks})

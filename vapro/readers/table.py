@@ -27,6 +27,7 @@ from .table_links import table_links
 
 # What ranks that are in step do between one step's rows and the next's.
 STEP_WAIT = "(end of step)"
+LONGEST_S = 1e10
 KINDS = {"compute": Kind.WORK, "communication": Kind.BLOCKING, "io": Kind.FILE, "input": Kind.INPUT}
 KIND_ALIASES = {"": "compute", "computation": "compute", "comm": "communication", "i/o": "io"}
 
@@ -178,6 +179,9 @@ def read_table(table: pd.DataFrame, source: str, *, nested: bool = True) -> Job:
     if "start" in table and table.start.dtype.kind == "M":
         job.epoch = table.start.min().timestamp()
         table = table.assign(start=(table.start - table.start.min()) / pd.Timedelta(seconds=1))
+    span = np.ptp(table.start) if "start" in table else 0
+    if not max(table.duration.max(), span) < LONGEST_S:
+        raise InputError(f"{source}: its times span centuries; check them and their unit")
     if table["rank"].nunique() > 1 and not np.any(_kinds(table, source) == Kind.BLOCKING):
         table, job.gaps_are_waits = _with_step_waits(table), True
     table, lane = _in_order(table)
