@@ -4,7 +4,6 @@ import pytest
 
 from harness import MPIS, Mpi, Recorder
 
-
 OFFLINE = {"corpus", "diagnosis", "engine", "formats", "recording", "table", "table_files"}
 
 

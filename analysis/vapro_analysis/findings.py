@@ -75,6 +75,13 @@ def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
     """Indices of ranks. Both ends of a slow message see it, so look for the end they all share."""
     timeline = pricer.timeline
     ranks = sorted({int(timeline.lane_rank[lane]) for lane in fault.lanes})
+    if fault.channel.category == IO and fault.kind == "degradation":
+        # A call that is normally instant looks many times slower for a trifle.
+        excess = group_sum(
+            np.array([r.series.lane for r in fault.regions]),
+            np.array([r.excess for r in fault.regions]),
+        )
+        return sorted(set(timeline.lane_rank[np.flatnonzero(excess >= excess.max() / 6)].tolist()))
     if fault.channel != Channel.TRANSFER:
         return ranks
     cost, peer = saved[1::2], pricer.waiting.peer

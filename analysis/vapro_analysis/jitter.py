@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.ndimage import median_filter
-from scipy.special import bdtrc
+from scipy.special import bdtrc, gammainc
 
 from . import thresholds
 from .blocks import Series
@@ -117,6 +117,20 @@ def episodes(spikes: list[Region]) -> Array:
     return np.asarray(starts[order][starts[order] >= covered - spikes[0].series.block_length / 2])
 
 
+def _beyond_tail(sizes: Array, count: int) -> bool:
+    """Whether the largest few lie further out than the tail below them would ever reach.
+
+    Among a hundred thousand blocks, a heavy tail makes a lone giant now and then.
+    """
+    ordered = np.sort(sizes)[::-1]
+    tail = ordered[count : count + thresholds.TAIL_SPIKES + 1]
+    if len(tail) <= thresholds.TAIL_SPIKES or tail[-1] <= 0:
+        return True
+    spread = max(float(np.mean(np.log(tail[:-1] / tail[-1]))), 1e-3)  # Hill's estimate
+    expected = len(tail) * (ordered[count - 1] / tail[-1]) ** (-1 / spread)
+    return bool(gammainc(count, expected) < thresholds.FALSE_ALARM)
+
+
 def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> float | None:
     """The size from which spikes form a cluster of their own, instead of thinning out."""
     each_sizes = [_sizes(each) for each in spikes]
@@ -134,6 +148,7 @@ def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> fl
         costly = sum(s.excess for s in cluster) / sharing >= thresholds.LONE_STALL_COST / 2 * wall
         # Among thousands of spikes, any tail departs significantly from a power law.
         bump = chance < thresholds.FALSE_ALARM and inside > thresholds.BUMP * below
+        costly = costly and _beyond_tail(sizes, int(np.sum(sizes >= low)))
         if bump or (inside >= thresholds.MIN_SPIKES and not below and costly):
             return float(low / np.sqrt(2))
     return None
@@ -144,7 +159,7 @@ def _lone_stalls(spikes: list[Region], wall: float) -> list[Region]:
     ordered = np.append(np.sort(np.concatenate(costs))[::-1], 0)
     apart = ordered[:-1] >= thresholds.LONE_STALL_FACTOR * ordered[1:]
     bars = ordered[:-1][apart & (ordered[:-1] >= thresholds.LONE_STALL_COST * wall)]
-    if not len(bars):
+    if not len(bars) or not _beyond_tail(ordered[:-1], int(np.sum(ordered >= bars[-1]))):
         return []
     return [each.only(cost >= bars[-1]) for each, cost in zip(spikes, costs, strict=True)]
 

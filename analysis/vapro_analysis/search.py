@@ -50,6 +50,13 @@ def _has_baseline(regions: list[Region], witness: Witness) -> bool:
     )
 
 
+def _lasts(region: Region, timeline: Timeline) -> bool:
+    """One long step is cut into several blocks, and is still one spike."""
+    first, last = timeline.events.step[region.pieces[[0, -1]] // 2]
+    steps = timeline.events.step[region.series.first[[0, -1]] // 2]
+    return not (first == last and np.ptp(steps) >= thresholds.MIN_BLOCKS_PER_RUN)
+
+
 def _lasting_fault(regions: list[Region], witness: Witness) -> Fault:
     diagnosis = diagnose(witness, regions)
     return Fault(
@@ -69,7 +76,10 @@ def find_faults(
         brief = []
         for each in own:
             regions, spiky = degradations(each, len(series))
-            lasting += [[region] for region in regions]
+            lasting += [[region] for region in regions if _lasts(region, timeline)]
+            for one in (region for region in regions if not _lasts(region, timeline)):
+                edges = np.append(spiky.first, one.first), np.append(spiky.stop, one.stop)
+                spiky = Region(spiky.series, *map(np.sort, edges))
             # Whatever happens in a lane's first block is its start-up.
             brief.append(spiky.only(spiky.stop > 1))
         faults += [

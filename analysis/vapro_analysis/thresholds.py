@@ -83,6 +83,8 @@ MIN_SPIKES = 3
 FEW_STEPS_EFFECT = 0.4
 # A low bar finds a period amid noise, and the period then shows that the spikes are real.
 PERIODIC_SIGMAS = 2.5
+# This many spikes show how heavy a tail is.
+TAIL_SPIKES = 30
 # One or two stalls prove nothing by their number, so they must be this costly and this far out.
 LONE_STALL_COST = 0.05
 LONE_STALL_FACTOR = 4.0
