@@ -31,8 +31,8 @@ SAMPLED_WINDOWS = 200
 # Folded polls are too brief to time in the job. benchmarks/overhead.py finds about this on a
 # quiet core.
 FOLDED_POLL_NS = 8
-# The Python collector does not time itself. benchmarks/pytorch.py finds about these; each
-# collective has one wait.
+# The Python collector does not time itself. benchmarks/pytorch.py finds about these with warm
+# caches, so they are a lower bound. Each collective has one wait.
 PYTHON_NS = {"wait": 20_000, "phase_end": 30_000}
 POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
 

@@ -83,7 +83,7 @@ def _files(path: Path) -> list[Path]:
 
 def _unknown(path: Path) -> InputError:
     if path.is_dir():
-        return InputError(f"{path}: no recording, trace, log or table in it; check the path")
+        return InputError(f"{path}: no recording in it, nor a trace, log or table; check the path")
     if not path.stat().st_size:
         return InputError(f"{path}: empty; check the job that should have written it")
     return InputError(
