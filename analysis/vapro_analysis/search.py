@@ -79,7 +79,7 @@ def find_faults(
             lasting += [[region] for region in regions if _lasts(region, timeline)]
             for one in (region for region in regions if not _lasts(region, timeline)):
                 edges = np.append(spiky.first, one.first), np.append(spiky.stop, one.stop)
-                spiky = Region(spiky.series, *map(np.sort, edges))
+                spiky = Region(spiky.series, np.sort(edges[0]), np.sort(edges[1]))
             # Whatever happens in a lane's first block is its start-up.
             brief.append(spiky.only(spiky.stop > 1))
         faults += [
