@@ -73,6 +73,11 @@ def test_logs(program, launcher):
     assert "cannot show which rank" in report["warnings"][0]
 
 
+def test_a_log_whose_lines_end_in_carriage_returns():
+    text = "a setting\n" * 1000 + log_text("Megatron")
+    assert_slow_middle(vapro.analyze(save(text.replace("\n", "\r"))).to_dict())
+
+
 def test_an_evaluation_between_steps_is_expected():
     lines, now = [], 0
     for step in range(100):

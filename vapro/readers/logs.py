@@ -38,13 +38,16 @@ def _plain(text: str) -> str:
     return COLOURS.sub("", text).replace("\u00a0", " ").replace("\0", "")
 
 
+def _split(text: str) -> Lines:
+    return [line[:MAX_LINE] for line in re.split(r"\r\n?|\n", _plain(text))]
+
+
 def _lines(path: Path, warnings: list[str]) -> Lines:
-    text = _plain(decode(read_bytes(path, warnings)))
-    return [line[:MAX_LINE] for line in re.split(r"\r\n?|\n", text)]
+    return _split(decode(read_bytes(path, warnings)))
 
 
 def format_of(text: str) -> Format | None:
-    text = "\n".join(line[:MAX_LINE] for line in _plain(text).split("\n"))
+    text = "\n".join(_split(text))
     return next((each for each in FORMATS if re.search(each.signature, text)), None)
 
 
