@@ -95,14 +95,14 @@ def cost(title, work, ranks, tools, rounds, turns):
         )
 
 
-def switched(turns):
+def switched(work, turns):
     """Two processes differ by more than vapro costs, so this compares one with itself."""
     orders = {"on": ("vapro", b"+"), "off": ("vapro", b"-")}
-    times = one_round("transformer", 2, ["vapro"], turns, orders)
+    times = one_round(work, 2, ["vapro"], turns, orders)
     ratios = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
     resampled = sorted(median(random.choices(ratios, k=turns)) for _ in range(1000))
     print(
-        f"the same step, {median(times['off']) * 1e3:.0f} ms, with vapro's hooks switched on: "
+        f"{work}, {median(times['off']) * 1e3:.0f} ms, with vapro's hooks switched on: "
         f"{median(ratios):+.2%} (95% interval {resampled[25]:+.2%} to {resampled[974]:+.2%})",
         flush=True,
     )
@@ -148,7 +148,8 @@ def main():
         if "transformer" in wanted:
             cost("transformer step, DDP on two ranks", "transformer", 2, tools, options.rounds, 30)
         if "switched" in wanted:
-            switched(400)
+            for work in ("transformer", "transformer with small buckets"):
+                switched(work, 500)
         if "faults" in wanted:
             diagnoses(tools)
 

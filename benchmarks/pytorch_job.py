@@ -12,13 +12,15 @@ from torch import nn
 address, work, tool = sys.argv[1:]
 step_scope = contextlib.nullcontext
 
-if work == "transformer":
+if work.startswith("transformer"):
     dist.init_process_group("gloo")
     layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
     model = nn.Sequential(
         nn.Embedding(512, 128), nn.TransformerEncoder(layer, 2), nn.Linear(128, 512)
     )
-    model = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.5)
+    model = nn.parallel.DistributedDataParallel(
+        model, bucket_cap_mb=0.5 if work.endswith("buckets") else None
+    )
     optimizer = torch.optim.AdamW(model.parameters())
     batches = iter(torch.utils.data.DataLoader(torch.randint(512, (100_000, 64)), 8))
     repeats = 2
@@ -72,6 +74,7 @@ with socket.socket(socket.AF_UNIX) as turns:
     while turn := turns.recv(1):
         if turn != b"!":
             switch(turn == b"+")
+            once()  # Python specialises its code anew
         start = time.perf_counter()
         for _ in range(repeats):
             once()

@@ -22,8 +22,8 @@ def flush() -> None:
     global _due
     _due = time.monotonic() + FLUSH_EVERY_S
     for name, rows in tables.items():
-        # Other threads may append meanwhile.
-        batch = sorted(rows.pop() for _ in range(len(rows)))
-        if batch:
+        if rows:
+            # Other threads may append meanwhile.
+            batch = sorted(rows.pop() for _ in range(len(rows)))
             values = array("Q", [value for row in batch for value in row])
             native.rows(name.encode(), values.tobytes(), len(values))

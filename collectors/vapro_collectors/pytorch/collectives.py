@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -81,6 +82,12 @@ def _bytes(value: Any) -> int | None:
     return int(value._values().nbytes if value.is_sparse else value.nbytes)
 
 
+def _is_from_engine() -> bool:
+    """Whether no Python code lies between the backward pass and the kernel that asks."""
+    issuer = sys._getframe(1).f_back
+    return issuer is None or issuer.f_code.co_name == "_engine_run_backward"
+
+
 def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[..., Any]:
     """The dispatcher's own trip through Python costs half of what a call may, so this is flat."""
     arguments = operator._schema.arguments
@@ -94,6 +101,7 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
     group_at, peer_at = names.index("process_group"), position("root_rank", "dst", "src")
     tag_at, async_at = position("tag"), position("async_op")
     any_peer, moves_data = ANYBODY * (name == "recv"), name != "barrier"
+    may_be_bucket = name == "all_reduce"
     redispatch = getattr(operator._handle, "redispatch_boxed", None) or operator.redispatch
     unbox, thread, begin = torch.distributed.ProcessGroup.unbox, state.thread, native.begin
     plain, end, numbers, waiter = torch.Tensor, native.end, waits.numbers, waits.thread
@@ -122,7 +130,11 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
             if size is not None and state.live and not (gpu and gpu.is_capturing()):
                 process_group = unbox(args[group_at])
                 group = _groups.get(process_group.group_name) or _find_group(process_group)
-                phase, place = thread.phase or (state.backward and state.current_phase()), caller()
+                phase = thread.phase or (state.backward and state.current_phase())
+                # Between two layers' gradients all of this runs with cold caches, at ten times
+                # its usual cost, so DDP's buckets take a short way.
+                scope = phase.waits if may_be_bucket and phase and _is_from_engine() else None
+                place = NOWHERE if scope else caller()
                 key = (name, phase.label) if phase else name
                 if phase and place is NOWHERE:
                     place = phase.place
@@ -148,7 +160,10 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
                 request = [wait_site, group[0], peer, tag, number]
                 # The dispatcher leaves out trailing arguments that have their default.
                 prompt = result is None or (0 < async_at < len(args) and not args[async_at])
-                if prompt and result is not None and not (gpu or waiter.scope):
+                if scope and not prompt and type(data) is plain and is_dense:
+                    end(site, group[0], peer, tag, number, start, size)
+                    scope.add_bucket(request, data)
+                elif prompt and result is not None and not (gpu or waiter.scope):
                     end(site, group[0], peer, tag, number, start, size)
                     waiter.prompt = request
                 else:

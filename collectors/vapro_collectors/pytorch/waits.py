@@ -90,6 +90,10 @@ class Scope:
             # Callbacks run in order once the gradients are done, and DDP queues its wait later.
             torch.autograd.Variable._execution_engine.queue_callback(self.begin)
 
+    def add_bucket(self, request: Request, output: Any) -> None:
+        _remember(_by_output, output.data_ptr(), request)
+        self.add_in_backward(request)
+
     def close(self) -> None:
         requests = [request for request in self.requests if request[NUMBER]]
         if requests and self.start:
