@@ -13,15 +13,18 @@ from .errors import InputError
 if TYPE_CHECKING:
     from vapro_collectors.sections import section
 
+    from .comparing import compare
     from .report import Report, analyze
     from .trace import Trace, load
 
-__all__ = ["InputError", "Report", "Trace", "analyze", "load", "section"]
+__all__ = ["InputError", "Report", "Trace", "analyze", "compare", "load", "section"]
 
 # Imported on first use: `vapro exec` and `vapro.section` run in every rank, and need no numpy.
 _HOMES = {
     "Report": "vapro.report",
     "analyze": "vapro.report",
+    "compare": "vapro.comparing",
+    "load_ipython_extension": "vapro.magic",
     "Trace": "vapro.trace",
     "load": "vapro.trace",
     "section": "vapro_collectors.sections",

@@ -12,9 +12,11 @@ import click
 from .errors import InputError, printable
 
 if TYPE_CHECKING:
-    from .trace import Trace
+    from .report import Report
 
 PATH = click.Path(path_type=Path, readable=False)
+# As a context's object, this asks for the report itself instead of its summary.
+NOTEBOOK = object()
 WRAPS_A_COMMAND = {"allow_interspersed_args": False}
 
 
@@ -54,7 +56,7 @@ def exec_(folder: Path, program: tuple[str, ...]) -> None:
     execute(list(program), folder)
 
 
-def _reads(command: Callable[..., None]) -> Callable[..., None]:
+def _reads(command: Callable[..., Any]) -> Callable[..., Any]:
     """The arguments that say what to read."""
     options = (
         click.argument("paths", nargs=-1, type=PATH, required=True),
@@ -75,50 +77,107 @@ def _reads(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _load(paths: tuple[Path, ...], columns: tuple[str, ...], **options: Any) -> Trace:
-    from .trace import load
+def _pairs(option: str, given: tuple[str, ...], example: str) -> dict[str, str]:
+    if bad := [each for each in given if "=" not in each]:
+        raise InputError(f"{option} {bad[0]}: no `=` in it; write it like {example}")
+    return dict(each.split("=", 1) for each in given)
 
-    if bad := [each for each in columns if "=" not in each]:
-        raise InputError(f"--column {bad[0]}: no `=` in it; write it like duration_ms=Latency")
-    return load(paths, columns=dict(each.split("=", 1) for each in columns), **options)
+
+def _refuse_input(file: Path, paths: tuple[Path, ...]) -> None:
+    if any(file.exists() and each.exists() and file.samefile(each) for each in paths):
+        raise InputError(f"{file}: it is also the input; choose another file to write")
 
 
 @cli.command()
 @_reads
 @click.option("--to", "target", type=click.Choice(["perfetto", "parquet", "csv"]), required=True)
 @click.option("-o", "file", type=PATH, metavar="OUT", required=True, help="The file to write.")
-def export(target: str, file: Path, **source: Any) -> None:
+def export(
+    target: str, file: Path, paths: tuple[Path, ...], columns: tuple[str, ...], **source: Any
+) -> None:
     """Write a job's timeline for other tools."""
     from .exports.perfetto import write_perfetto
     from .exports.table import write_csv, write_parquet
     from .reports.files import write_whole
+    from .trace import load
 
-    if any(file.exists() and each.exists() and file.samefile(each) for each in source["paths"]):
-        raise InputError(f"{file}: it is also the input; choose another file with -o")
-    job = _load(**source)._job
+    _refuse_input(file, paths)
+    job = load(paths, columns=_pairs("--column", columns, "duration_ms=Latency"), **source)._job
     write = {"perfetto": write_perfetto, "parquet": write_parquet, "csv": write_csv}[target]
     write_whole(file, lambda path: write(job, path))
     for warning in job.warnings:
         click.echo(printable(warning), err=True)
 
 
-@cli.command()
-@_reads
-@click.option("--json", "json_file", type=PATH, metavar="FILE", help="Write JSON; - for stdout.")
-@click.option("--check", is_flag=True, help="Exit with 1 unless the verdict is normal.")
-def analyze(json_file: Path | None, check: bool, **source: Any) -> None:
-    """Analyse a recording, or other tools' traces, logs or tables."""
-    from .report import analyze
-    from .reports.files import write_json
-    from .reports.text import print_summary
+def _reports(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that say how to judge, and where the report goes."""
+    options = (
+        click.option("--json", type=PATH, metavar="FILE", help="Write JSON; - for stdout."),
+        click.option("--html", type=PATH, metavar="FILE", help="Write the HTML report."),
+        click.option("--check", is_flag=True, help="Exit with 1 unless the verdict is normal."),
+        click.option(
+            "--threshold",
+            "thresholds",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="min_cost, min_slowdown, min_spike or false_alarm.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
 
-    report = analyze(_load(**source))
-    if json_file:
-        write_json(report.to_dict(), json_file)
-    if str(json_file) != "-":
-        print_summary(report._job, report._result, sys.stdout)
+
+def _deliver(
+    make: Callable[..., Report], json: Path | None, html: Path | None, check: bool, **source: Any
+) -> Report:
+    from .reports.files import write_json
+
+    if json and json == html:
+        raise InputError(f"{json}: both reports would go there; choose another file for one")
+    for file in filter(None, (json, html)):
+        _refuse_input(file, source["paths"])
+    source["columns"] = _pairs("--column", source["columns"], "duration_ms=Latency")
+    source["thresholds"] = _pairs("--threshold", source["thresholds"], "min_cost=0.05")
+    report = make(*source.pop("paths"), **source)
+    if json:
+        write_json(report.to_dict(), json)
+    if html:
+        report.to_html(html)
+    if click.get_current_context().obj is NOTEBOOK:
+        return report
+    if "-" not in (str(json), str(html)):
+        report._print(sys.stdout)
     if check and report.verdict != "normal":
         sys.exit(1)
+    return report
+
+
+@cli.command()
+@_reads
+@_reports
+@click.option("--ranks", metavar="LIST", help="Narrow the report to these, such as 0-7,12.")
+@click.option("--start", "start_s", type=float, metavar="SECONDS", help="Narrow it to after this.")
+@click.option("--end", "end_s", type=float, metavar="SECONDS", help="Narrow it to before this.")
+def analyze(ranks: str | None, **options: Any) -> Report:
+    """Analyse a recording, or other tools' traces, logs or tables."""
+    from .options import parse_ranks
+    from .report import analyze
+
+    return _deliver(analyze, ranks=None if ranks is None else parse_ranks(ranks), **options)
+
+
+@cli.command()
+@_reads
+@_reports
+def compare(**options: Any) -> Report:
+    """Say why runs of one job differ.
+
+    The first path is the baseline, and the last is judged against it.
+    """
+    from .comparing import compare
+
+    return _deliver(compare, **options)
 
 
 @cli.command()

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pandas as pd
 
 from vapro_analysis.engine import Result, analyse
 from vapro_analysis.findings import Finding
 from vapro_analysis.job import CATEGORIES, Job
+from vapro_analysis.study import COLUMNS
 
-from .reports.text import plain_summary
+from .errors import InputError
+from .options import checked_options, described
+from .reports.comparison import Comparison
+from .reports.files import write_json, write_text
+from .reports.text import plain_summary, print_summary
 from .reports.words import step_summary
 from .trace import PathLike, Source, load
+
+if TYPE_CHECKING:
+    from .reports.plots import Plots
 
 SCHEMA = 1
 
@@ -28,13 +37,18 @@ def _rounded(value: Any) -> Any:
 
 
 class Report:
-    """What `analyze` returns."""
+    """What `analyze` and `compare` return."""
 
-    def __init__(self, job: Job, result: Result) -> None:
-        self._job, self._result = job, result
+    def __init__(self, job: Job, result: Result, comparison: Comparison | None = None) -> None:
+        self._job, self._result, self._comparison = job, result, comparison
 
     def __repr__(self) -> str:
-        return plain_summary(self._job, self._result)
+        return plain_summary(self._job, self._result, self._comparison)
+
+    def _repr_html_(self) -> str:
+        from .reports.html import notebook_view
+
+        return notebook_view(self._job, self._result, self._comparison)
 
     @property
     def verdict(self) -> str:
@@ -47,10 +61,52 @@ class Report:
         rows = [asdict(finding) for finding in self._result.findings]
         return pd.DataFrame(rows, columns=[field.name for field in fields(Finding)])
 
+    def _table(self, name: str) -> pd.DataFrame:
+        study = self._result.study
+        return getattr(study, name)() if study else pd.DataFrame(columns=COLUMNS[name])
+
     @property
     def fragments(self) -> pd.DataFrame:
         """One row for each judged workload on each rank."""
-        return self._result.fragments.copy()
+        return self._table("fragments")
+
+    @property
+    def clusters(self) -> pd.DataFrame:
+        """One row for each workload: repeats of the same code on the same amount of work."""
+        return self._table("clusters")
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """One row for each rank, with its performance in each category. 1 is the baseline."""
+        return self._table("scores")
+
+    @property
+    def graph(self) -> pd.DataFrame:
+        """The state graph: one row for each pair of sites that follow each other."""
+        return self._table("graph")
+
+    @property
+    def plot(self) -> Plots:
+        """Figures: `heatmap`, `timeline`, `distribution`, `breakdown` and `graph`."""
+        from .reports.plots import Plots
+
+        return Plots(self._job, self._result)
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """The HTML report, which is also written to `path`."""
+        from .reports.html import page
+
+        text = page(self._job, self._result, self._comparison)
+        if path is not None:
+            write_text(text, Path(path))
+        return text
+
+    def _save(self, folder: Path) -> None:
+        write_json(self.to_dict(), folder / "report.json")
+        self.to_html(folder / "report.html")
+
+    def _print(self, file: TextIO) -> None:
+        print_summary(self._job, self._result, file, self._comparison)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
@@ -75,6 +131,7 @@ class Report:
                 "findings": [asdict(finding) for finding in result.findings],
                 "warnings": job.warnings + result.warnings,
             }
+            | (asdict(self._comparison) if self._comparison else {})
         )
         return report
 
@@ -85,7 +142,22 @@ def analyze(
     launch: int | None = None,
     pattern: str | None = None,
     columns: Mapping[str, str] | None = None,
+    ranks: Iterable[int] | None = None,
+    start_s: float | None = None,
+    end_s: float | None = None,
+    thresholds: Mapping[str, float] | None = None,
 ) -> Report:
-    """Analyse one job. The arguments are those of `load`."""
+    """Analyse one job. The first arguments are those of `load`.
+
+    `ranks`, `start_s` and `end_s` narrow the findings, costs and tables, while the whole run still
+    gives the baselines. `thresholds` may set `min_cost`, `min_slowdown`, `min_spike` and
+    `false_alarm`.
+    """
     job = load(source, *more, launch=launch, pattern=pattern, columns=columns)._job
-    return Report(job, analyse(job))
+    options = checked_options(job, ranks, start_s, end_s, thresholds)
+    result = analyse(job, options)
+    if start_s and result.wall_s is not None and start_s >= result.wall_s:
+        raise InputError(f"the run ends at {result.wall_s:.4g} s; choose an earlier start")
+    if ranks is not None or start_s is not None or end_s is not None:
+        result.warnings.append(f"Findings and costs are narrowed to {described(options)}.")
+    return Report(job, result)

@@ -39,6 +39,8 @@ class Baselines:
 
     steady: Array  # for each rank, why it does
     outliers: Array  # category by rank: slower than its peers for nearly the whole run
+    lowered: Array  # the same, against another run
+    matched: float = 1.0  # the share of the time for which that run has a baseline
 
 
 def _normal_batches(pair: Array, mean: Array, workload: Array) -> Array:
@@ -180,4 +182,5 @@ def find_baselines(
         extra[pair] * scale,
         steady,
         outliers,
+        np.zeros_like(outliers),
     )

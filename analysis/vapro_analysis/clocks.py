@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import median_filter
+from scipy.sparse import lil_matrix
+from scipy.sparse.linalg import lsqr
 
 from . import thresholds
 from .columns import Array, each_group, group_argmax, label, ratio
@@ -164,6 +166,8 @@ def _between(out: Delays, back: Delays | None) -> Offset:
         return Offset(ends, least + slope * (ends - ends[0]))
     received = back.time + back.delay
     slope = _drift([out, replace(back, time=received)])
+    # Noise and late partners suggest slight drifts too, which would add up from host to host.
+    slope *= abs(slope) * np.ptp(ends) > thresholds.LEAST_DRIFT * min(out.wait, back.wait)
     upper = np.min(out.delay - slope * (out.time - ends[0]))
     lower = np.max(-back.delay - slope * (received - ends[0]))
     if lower - upper > np.ptp(ends) / len(out.time):
@@ -214,6 +218,24 @@ def _spread(known: dict[int, Offset], pairs: Pairs) -> None:
                 queue.append(other)
 
 
+def _close_loops(known: dict[int, Offset], pairs: Pairs, fixed: set[int], span: Array) -> None:
+    """Errors add up along a chain of hosts. Where chains meet, share their difference out."""
+    free = {clock: n for n, clock in enumerate(sorted(set(known) - fixed))}
+    if len(pairs) <= len(free):
+        return
+    incidence, misses = lil_matrix((len(pairs), len(free))), np.zeros((len(pairs), 2))
+    for row, ((source, target), offset) in enumerate(pairs.items()):
+        time = known[source].inverse().apply(span)
+        misses[row] = known[target].apply(offset.apply(time)) - span
+        for clock, sign in ((source, 1), (target, -1)):
+            if clock in free:
+                incidence[row, free[clock]] = sign
+    if free and np.abs(misses).max() > 1e-9:
+        ends = np.column_stack([lsqr(incidence.tocsr(), each)[0] for each in misses.T])
+        for clock, column in free.items():
+            known[clock] = known[clock].then(Offset(span, ends[column]))
+
+
 def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> Alignment:
     """Rewrite the timeline's times as seconds since the job's first event."""
     events = timeline.events
@@ -226,10 +248,15 @@ def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> A
         if len(known) <= clocks:
             pairs = _from_messages(timeline, messages, clock) | pairs
             rough = any(offset.shift.any() for offset in pairs.values())
+        fixed = set(known)
         for island in range(clocks + 1):
             if len(known) <= clocks and (island == 0 or island not in known):
                 known.setdefault(island, UNCHANGED)
+                fixed.add(island)
                 _spread(known, pairs)
+        if rough:
+            first = events.take(np.flatnonzero(clock == 0))
+            _close_loops(known, pairs, fixed, np.array([first.start.min(), first.end.max()]))
     offsets = [known[int(clock)] for clock in rank_clock]
     for lane, rank in enumerate(timeline.lane_rank):
         if offsets[rank] is not UNCHANGED:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,26 +10,33 @@ import pandas as pd
 
 from . import thresholds
 from .absence import find_absence
-from .blocks import find_series
+from .blocks import Series, find_series
 from .clocks import Alignment, align
-from .columns import Array, group_argmax, group_sum
-from .excess import Excess, find_excess
-from .findings import Finding, price_faults, site_name
+from .columns import group_argmax, group_sum
+from .excess import Channel, Excess, find_excess
+from .findings import Finding, price_faults
 from .hangs import find_hang
 from .job import CATEGORIES, Job, Kind
-from .maps import performance_maps
 from .matching import Collectives, Messages, match_collectives, match_messages
 from .pricing import Pricer
 from .probes import Probes
+from .reference import Reference
 from .regions import Region
 from .search import find_faults
+from .selection import Selection
 from .steps import as_series, of_other_ranks, uneven_steps
+from .study import Study
 from .timeline import Timeline
 from .totals import judge_totals
 from .waiting import split_waiting
 from .witness import Witness
 
-FRAGMENT_COLUMNS = ["site", "category", "rank", "count", "baseline_s", "mean_s", "excess_s"]
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection = field(default_factory=Selection)
+    settings: Mapping[str, float] = field(default_factory=dict)  # see thresholds.SETTINGS
+    reference: Reference | None = None
 
 
 @dataclass
@@ -40,8 +48,8 @@ class Result:
     lost_by_category: dict[str, float] | None = None
     coverage: float = 0.0
     findings: list[Finding] = field(default_factory=list)
-    fragments: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FRAGMENT_COLUMNS))
-    maps: dict[str, Array] = field(default_factory=dict)
+    study: Study | None = None
+    probe_s: float = np.nan
     warnings: list[str] = field(default_factory=list)
 
 
@@ -53,34 +61,22 @@ def _coverage(timeline: Timeline, excess: Excess) -> tuple[float, float]:
     return (judged / total, judged / recorded) if recorded > 0 else (0.0, 0.0)
 
 
-def _fragments(timeline: Timeline, excess: Excess) -> pd.DataFrame:
-    piece, pair = excess.workloads.piece, excess.workloads.pair
-    count, example = np.bincount(pair), piece[excess.workloads.example]
-    baseline, over = group_sum(pair, excess.baseline[piece]), group_sum(pair, excess.total(piece))
-    numbers = np.array([rank.number for rank in timeline.job.ranks])
-    columns = (
-        [site_name(timeline, each) for each in example.tolist()],
-        np.array(CATEGORIES)[timeline.category[example]],
-        numbers[timeline.lane_rank[timeline.piece_lane[example]]],
-        count,
-        baseline / count,
-        (baseline + over) / count,
-        over,
-    )
-    table = pd.DataFrame(dict(zip(FRAGMENT_COLUMNS, columns, strict=True)))
-    return table[baseline > 0].sort_values("excess_s", ascending=False, ignore_index=True)
-
-
 def _losses(pricer: Pricer, regions: list[Region]) -> tuple[float, dict[str, float]]:
     saved = [
         pricer.savings([r for r in regions if r.series.channel.category == category])
         for category in range(len(CATEGORIES))
     ]
-    lost = pricer.gain(np.sum(saved, axis=0))
-    shares = np.array([each.sum() for each in saved])
-    if np.count_nonzero(shares) > 1:
-        alone = np.array([pricer.gain(each) for each in saved])
-        shares = alone if alone.any() else shares
+    everything = np.sum(saved, axis=0)
+    lost, shares = pricer.gain(everything), np.array([each.sum() for each in saved])
+    # Each replay is dear, and a category with next to nothing cannot be on the critical path long.
+    major = np.flatnonzero(shares > lost / 50)
+    if len(major) > 1 and lost > thresholds.MIN_COST * pricer.timeline.wall:
+        # One category's fault can hide another's, so each is priced as the first and last fixed.
+        both = np.zeros(len(saved))
+        both[major] = [pricer.gain(saved[n]) for n in major]
+        if both.sum() < 0.9 * lost or both.sum() > 1.1 * lost:
+            both[major] += [max(lost - pricer.gain(everything - saved[n]), 0) for n in major]
+        shares = both if both.any() else shares
     shares = lost * shares / max(shares.sum(), 1e-300)
     return lost, dict(zip(CATEGORIES, shares.tolist(), strict=True))
 
@@ -113,24 +109,38 @@ def _last_to_arrive(timeline: Timeline, collectives: Collectives) -> list[str]:
     ]
 
 
-def _judge_events(job: Job) -> Result:
-    result = Result()
+def _always_slow(timeline: Timeline, excess: Excess, series: list[Series]) -> list[Region]:
+    """What is slower than in the reference run is lost time, even if it is too little to report."""
+    lowered = excess.normal.lowered if excess.normal else excess.outliers
+    return [
+        Region(each, np.zeros(1, np.int64), np.array([len(each)]))
+        for each in series
+        if each.channel <= Channel.LOADING
+        and lowered[each.channel.category, timeline.lane_rank[each.lane]]
+    ]
+
+
+def _judge_events(job: Job, options: Options) -> Result:
+    result, selection, reference = Result(), options.selection, options.reference
     timeline, collectives, messages, alignment = aligned(job)
     absence = find_absence(timeline, alignment)
     waiting = split_waiting(timeline, messages, collectives, absence, alignment)
-    probes = Probes(absence)
-    excess = find_excess(timeline, waiting, absence, probes)
+    probes = Probes(absence, reference.probe_s if reference else np.nan)
+    excess = find_excess(timeline, waiting, absence, probes, reference)
 
-    result.wall_s = timeline.wall
+    result.wall_s, result.probe_s = timeline.wall, probes.usual_s
     result.start_unix = None if job.epoch is None else job.epoch + alignment.origin
     result.coverage, judged = _coverage(timeline, excess)
     if excess.baseline.any():
         witness = Witness(timeline, absence, alignment, excess, probes)
-        faults, noise = find_faults(timeline, find_series(timeline, excess), witness)
+        series = find_series(timeline, excess)
+        faults, noise = find_faults(timeline, series, witness)
+        faults = selection.faults(faults, timeline)
+        noise = selection.regions(noise + _always_slow(timeline, excess, series), timeline)
         pricer = Pricer(timeline, waiting, excess)
-        result.findings = price_faults(faults, pricer, witness)
-        result.fragments = _fragments(timeline, excess)
-        result.maps = performance_maps(timeline, excess)
+        result.findings = price_faults(faults, pricer, witness, selection.seconds(timeline.wall))
+        overloaded = {r for each in result.findings if each.kind == "imbalance" for r in each.ranks}
+        result.study = Study(timeline, waiting, excess, selection, overloaded)
         if result.findings or judged >= thresholds.MIN_COVERAGE:
             result.verdict = "variance" if result.findings else "normal"
             slow = [region for fault in faults for region in fault.regions + fault.side_effects]
@@ -168,7 +178,7 @@ def _with_totals(job: Job, totals: pd.DataFrame, result: Result) -> None:
         result.warnings.append("Too few ranks did comparable IO to judge one against the others.")
 
 
-def _with_steps(job: Job, result: Result) -> None:
+def _with_steps(job: Job, result: Result, options: Options) -> None:
     if len(job.step_times) < thresholds.MIN_BLOCKS_PER_RUN and job.is_whole_job:
         times = job.ranks[0].events
         alike = times.site == np.bincount(times.site).argmax()
@@ -179,7 +189,9 @@ def _with_steps(job: Job, result: Result) -> None:
     elif len(job.step_times) < thresholds.MIN_BLOCKS_PER_RUN:
         found = uneven_steps(job.step_times, job.step_numbers)
     else:
-        found = _judge_events(as_series(job)).findings
+        found = _judge_events(
+            as_series(job), Options(replace(options.selection, ranks=None))
+        ).findings
     if found:
         result.verdict, result.warnings = "variance", []
         result.findings = found if job.is_whole_job else list(map(of_other_ranks, found))
@@ -188,10 +200,12 @@ def _with_steps(job: Job, result: Result) -> None:
         result.lost_by_category = dict.fromkeys(CATEGORIES, 0.0) | shares
 
 
-def analyse(job: Job) -> Result:
-    result = _judge_events(job) if any(len(rank.events) for rank in job.ranks) else Result()
+def _analyse(job: Job, options: Options) -> Result:
+    result = (
+        _judge_events(job, options) if any(len(rank.events) for rank in job.ranks) else Result()
+    )
     if len(job.step_times) >= thresholds.MIN_REPEATS and not result.findings:
-        _with_steps(job, result)
+        _with_steps(job, result, options)
     if job.totals is not None:
         _with_totals(job, job.totals, result)
     if hang := find_hang(job):
@@ -199,3 +213,21 @@ def analyse(job: Job) -> Result:
         if result.start_unix is None:
             result.start_unix = min(call.time for call in job.issued)
     return result
+
+
+def analyse(job: Job, options: Options | None = None) -> Result:
+    options = options or Options()
+    with thresholds.changed(options.settings):
+        result = _analyse(job, options)
+    if options.selection != Selection():  # those that rest on no timeline are not narrowed yet
+        result.findings = list(filter(options.selection.has_finding, result.findings))
+        if result.verdict == "variance" and not result.findings:
+            result.verdict = "normal"
+    return result
+
+
+def as_reference(result: Result) -> Reference | None:
+    study = result.study
+    if study is None or study.excess.normal is None or result.verdict == "insufficient_data":
+        return None
+    return Reference.of(study.timeline, study.excess.workloads, study.excess.normal, result.probe_s)

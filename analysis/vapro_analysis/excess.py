@@ -13,12 +13,13 @@ from functools import partial
 import numpy as np
 
 from .absence import BLOCKED, PAUSED, QUEUED, STOLEN, Absence
-from .baselines import find_baselines
+from .baselines import Baselines, find_baselines
 from .columns import Array
 from .imbalance import find_surplus
 from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
 from .paging import paging_time
 from .probes import Probes
+from .reference import Reference
 from .roles import Roles, explain_steady, find_roles
 from .timeline import Timeline, interleave
 from .unseen import unseen_waiting
@@ -67,6 +68,7 @@ class Excess:
     outliers: Array  # category by rank: whether it is
     category: Array
     channel: Array
+    normal: Baselines | None  # None if nothing is judged
 
     def of(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
         if channel.is_absence:
@@ -92,7 +94,13 @@ class Excess:
         return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces] + self.paging[pieces])
 
 
-def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: Probes) -> Excess:
+def find_excess(
+    timeline: Timeline,
+    waiting: Waiting,
+    absence: Absence,
+    probes: Probes,
+    reference: Reference | None,
+) -> Excess:
     events, category = timeline.events, timeline.category
     begin = interleave(timeline.piece_start[0::2], waiting.ready)
     known = interleave(not timeline.job.gaps_are_waits, waiting.explained)
@@ -116,12 +124,15 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: 
     lost = np.zeros_like(absent)
     steady = np.zeros(len(timeline.job.ranks), np.int64)
     outliers = np.zeros((len(CATEGORIES), len(steady)), bool)
+    normal = None
     if len(piece):
         explain = partial(explain_steady, timeline, roles, probes)
         paged = paging_time(absence) * (
             (category == COMPUTE) & ~timeline.on_device[timeline.piece_lane]
         )
         normal = find_baselines(timeline, waiting, workloads, (own_time, asleep, paged), explain)
+        if reference:
+            normal = reference.applied(timeline, workloads, normal)
         steady, outliers = normal.steady, normal.outliers
         baseline[piece] = normal.time * known[piece]
         over = time[piece] - baseline[piece]
@@ -142,4 +153,6 @@ def find_excess(timeline: Timeline, waiting: Waiting, absence: Absence, probes: 
     # The first three channels are numbered as the categories are.
     channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
     columns = baseline, lost, rest, surplus, paging, exposed, unseen, owner
-    return Excess(workloads, *columns, roles, steady, outliers, category, channel.astype(np.int8))
+    return Excess(
+        workloads, *columns, roles, steady, outliers, category, channel.astype(np.int8), normal
+    )

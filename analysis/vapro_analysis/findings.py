@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,23 +29,23 @@ WHERE_IT_WENT = {
 MAX_FINDINGS = 20
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Finding:
     kind: str
     category: str
     cause: str
     confidence: str
     ranks: list[int]
-    hosts: list[str]
-    devices: list[str]
+    hosts: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
     start_s: float
     end_s: float
-    start_step: int | None
-    end_step: int | None
-    slowdown: float | None
-    lost_s: float | None
-    period_s: float | None
-    period_steps: float | None
+    start_step: int | None = None
+    end_step: int | None = None
+    slowdown: float | None = None
+    lost_s: float | None = None
+    period_s: float | None = None
+    period_steps: float | None = None
     site: str
     evidence: list[str]
     advice: str
@@ -193,7 +193,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     start, end = fault.window
     if fault.kind == "jitter":
         count, each = len(fault.episodes), fault.excess / sum(len(r.first) for r in fault.regions)
-        rate = f"{count} spikes in {end - start:.3g} s" if count > 1 else "one stall"
+        rate = f"{count:,} spikes in {float(f'{end - start:.3g}'):,g} s" if count > 1 else "one stall"
         evidence.insert(0, f"{rate}, of {each * 1e3:,.1f} ms{' each' * (count > 1)}")
     alone = fault.kind == "jitter" and len(timeline.job.ranks) == 1 and diagnosis.cause == "unknown"
     first_step, last_step, period_steps = _steps(fault, timeline, saved)
@@ -219,13 +219,15 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     )
 
 
-def price_faults(faults: list[Fault], pricer: Pricer, witness: Witness) -> list[Finding]:
+def price_faults(
+    faults: list[Fault], pricer: Pricer, witness: Witness, seconds: float
+) -> list[Finding]:
     """The faults that cost enough, the costliest first."""
     timeline = pricer.timeline
     findings: list[Finding] = []
     scale = timeline.weight.max()
     for fault in sorted(faults, key=lambda fault: -fault.excess / np.sqrt(len(fault.lanes))):
-        least = thresholds.MIN_COST * timeline.wall
+        least = thresholds.MIN_COST * seconds
         if fault.channel.is_absence:
             least = max(least, thresholds.MIN_ABSENCE_S)
         # One series cannot show that its periodic spikes are the program's, so it says they exist.

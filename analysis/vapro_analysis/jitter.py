@@ -126,9 +126,29 @@ def _beyond_tail(sizes: Array, count: int) -> bool:
     tail = ordered[count : count + thresholds.TAIL_SPIKES + 1]
     if len(tail) <= thresholds.TAIL_SPIKES or tail[-1] <= 0:
         return True
-    spread = max(float(np.mean(np.log(tail[:-1] / tail[-1]))), 1e-3)  # Hill's estimate
-    expected = len(tail) * (ordered[count - 1] / tail[-1]) ** (-1 / spread)
-    return bool(gammainc(count, expected) < thresholds.FALSE_ALARM)
+    # Hill's estimate, also on the logarithms: slowdowns multiply, and so outgrow any power law.
+    for values in (ordered, np.log1p(ordered.clip(min=0))):
+        tail = values[count : count + len(tail)]
+        spread = max(float(np.mean(np.log(tail[:-1] / tail[-1]))), 1e-3)
+        expected = len(tail) * (values[count - 1] / tail[-1]) ** (-1 / spread)
+        if gammainc(count, expected) >= thresholds.FALSE_ALARM:
+            return False
+    return True
+
+
+def _equal_spikes(spikes: list[Region], everything: Array) -> float | None:
+    """The size from which spikes crowd far more closely than the tail just below them."""
+    level = np.sort(np.log1p(everything[everything > 0]))
+    width = max(thresholds.EQUAL_SPIKES, 5 * float(np.median([s.series.noise for s in spikes])))
+    lows = np.log1p(np.sort(np.concatenate([_sizes(each) for each in spikes]))[-200:].clip(min=0))
+    below, at, above = (np.searchsorted(level, lows + n * width) for n in (-1, 0, 1))
+    chance = bdtrc(above - at - 1, above - below, 0.45)
+    if chance.min() > thresholds.FALSE_ALARM / 20:
+        return None
+    low = np.expm1(lows[np.argmin(chance)])
+    cluster = [each.only(_sizes(each) >= low) for each in spikes]
+    # One slow collective is a spike on every rank, and still only one piece of evidence.
+    return float(low) if len(episodes(cluster)) > sum(len(c.first) for c in cluster) / 2 else None
 
 
 def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> float | None:
@@ -148,10 +168,13 @@ def _apart_from_tail(spikes: list[Region], background: Array, wall: float) -> fl
         costly = sum(s.excess for s in cluster) / sharing >= thresholds.LONE_STALL_COST / 2 * wall
         # Among thousands of spikes, any tail departs significantly from a power law.
         bump = chance < thresholds.FALSE_ALARM and inside > thresholds.BUMP * below
+        # The far end of a long tail is flat, so a few spikes there must also lie beyond it.
+        if bump and inside < 4 * thresholds.MIN_SPIKES:
+            bump = _beyond_tail(sizes, int(np.sum(sizes >= low)))
         costly = costly and _beyond_tail(sizes, int(np.sum(sizes >= low)))
         if bump or (inside >= thresholds.MIN_SPIKES and not below and costly):
             return float(low / np.sqrt(2))
-    return None
+    return _equal_spikes(spikes, everything)
 
 
 def _lone_stalls(spikes: list[Region], wall: float) -> list[Region]:

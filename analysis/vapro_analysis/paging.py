@@ -15,7 +15,10 @@ def _price(samples: dict[str, Array]) -> float:
     faults, kernel, elapsed = (
         samples[name][seen] for name in ("minor_faults", "system_s", "elapsed_s")
     )
-    if len(faults) < thresholds.MIN_REPEATS or kernel.sum() < thresholds.MIN_COST * elapsed.sum():
+    if (
+        len(faults) < thresholds.MIN_REPEATS
+        or kernel.sum() < thresholds.MIN_KERNEL_SHARE * elapsed.sum()
+    ):
         return 0.0
     price = np.linalg.lstsq(np.column_stack([faults, elapsed]), kernel, rcond=None)[0][0]
     # Kernel time that merely comes with a few faults is something else.

@@ -10,7 +10,8 @@ from .columns import Array
 
 
 class Probes:
-    def __init__(self, absence: Absence) -> None:
+    def __init__(self, absence: Absence, usual_s: float = np.nan) -> None:
+        """`usual_s` is the loop's time in another run."""
         timeline = absence.timeline
         self._own = np.full(timeline.lanes, np.nan)
         for lane, samples in enumerate(absence.samples):
@@ -25,6 +26,8 @@ class Probes:
         for model in set(models[self._own > 0]):
             alike = self._own[(models == model) & (self._own > 0)]
             self._normal[models == model] = np.quantile(alike, 0.5, method="lower")
+        self.usual_s = float(np.fmin.reduce(self._normal))
+        self._before = np.fmin(self._normal, usual_s)
 
     def steady(self) -> Array:
         """Each lane's slowdown when nothing disturbs it; NaN without probes."""
@@ -35,7 +38,7 @@ class Probes:
         if len(times) < thresholds.MIN_PROBES or np.isnan(self._normal[lane]):
             return None
         # The mean sees a core that is slow part of the time; the cap hides a preempted probe.
-        return float(np.minimum(times / self._normal[lane], 2.5).mean())
+        return float(np.minimum(times / self._before[lane], 2.5).mean())
 
 
 def explains(probe: Array | float, size: Array | float) -> Array:

@@ -109,7 +109,10 @@ def _stretches(series: Series, tests: int) -> Iterator[Stretch]:
             * series.wander
             * np.sqrt(1 / len(found) + 1 / (series.normal_share * len(series)))
         )
-        if found.level >= (sigmas + 3 / np.sqrt(len(found))) * error:
+        # Heavy tails put two or three spikes close together, somewhere among many series.
+        held = np.sort(series.level[low + found.first : low + found.stop])[(len(found) - 2) // 3]
+        level = held if len(found) < 2 * thresholds.MIN_LASTING_BLOCKS else found.level
+        if level >= (sigmas + 3 / np.sqrt(len(found))) * error:
             yield Stretch(low + found.first, low + found.stop, found.level)
             pending += [(low, low + found.first), (low + found.stop, high)]
 

@@ -9,7 +9,7 @@ from .blocks import Series
 from .diagnosis import diagnose
 from .excess import Channel
 from .faults import Fault
-from .habits import program_faults
+from .habits import program_faults, warm_blocks
 from .jitter import find_jitter, periodic_spikes
 from .merging import merged, with_side_effects
 from .regions import Region
@@ -72,6 +72,7 @@ def find_faults(
     faults, spikes = [], []
     for channel in sorted({each.channel for each in series}):
         own = [each for each in series if each.channel == channel]
+        warm = 0 if channel.is_absence else warm_blocks(own)
         lasting, own = _shared_faults(timeline, own, len(series))
         brief = []
         for each in own:
@@ -81,7 +82,7 @@ def find_faults(
                 edges = np.append(spiky.first, one.first), np.append(spiky.stop, one.stop)
                 spiky = Region(spiky.series, np.sort(edges[0]), np.sort(edges[1]))
             # Whatever happens in a lane's first block is its start-up.
-            brief.append(spiky.only(spiky.stop > 1))
+            brief.append(spiky.only((spiky.stop > 1) & (spiky.first >= warm)))
         faults += [
             _lasting_fault(each, witness) for each in lasting if _has_baseline(each, witness)
         ]

@@ -54,7 +54,8 @@ def _members(group: list[Series], levels: Array, blocks: Array) -> Array:
         1 if len(group) <= thresholds.FEW_LANES else thresholds.SHARED_BY
     ):
         return np.zeros(len(group), bool)
-    return np.asarray(own > half - 3 * noise / np.sqrt(len(blocks)))
+    members = own > half - 3 * noise / np.sqrt(len(blocks))
+    return np.asarray(members | (members.mean() >= thresholds.SHARED_BY_ALL))
 
 
 def _take_out(series: Series, pooled: Region) -> tuple[Region | None, Series]:

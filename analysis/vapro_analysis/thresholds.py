@@ -1,5 +1,9 @@
 """Every number that decides a verdict, with its reason."""
 
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
 # Workloads
 
 # Fewer repeats than this give no baseline.
@@ -24,6 +28,8 @@ SIZE_EXPLAINS = 0.3
 FOLLOWS_SIZE = 0.85
 # States with less of the job's time cannot cost enough to be worth splitting.
 MIN_STATE_SHARE = 0.001
+# Only states with this share of the time are searched for modes, which is slow.
+MIN_MODE_SHARE = 0.01
 # A pattern runs "throughout" if it covers this much: three evenly spaced events span two thirds.
 THROUGHOUT = 0.6
 
@@ -42,6 +48,13 @@ NO_BASELINE = 0.93
 # How much slower than its peers a rank must be throughout, for compute, communication and IO.
 # Healthy ranks differ by a few percent in speed and load, and by far more in their neighbours.
 STEADY_EFFECT = (0.10, 1.0, 1.0)
+
+# How much slower than another run a whole job must be. Two runs meet different cores and links.
+BETWEEN_RUNS_EFFECT = (0.05, 0.2, 0.25)
+# With fewer repeats than this, a fragment's baseline is itself uncertain by that much.
+BETWEEN_RUNS_REPEATS = 100
+# Runs that share less of their time than this are different jobs.
+SAME_JOB = 0.5
 
 # Among calls that move equal messages, the slower ones see the whole of a transfer.
 EXPOSED_QUANTILE = 0.9
@@ -64,6 +77,8 @@ LASTING_EFFECT = (0.04, 0.3, 0.5)
 DRIFT_FIT = 0.7
 # A pooled slowdown is the whole job's or host's if this share of its lanes show it.
 SHARED_BY = 0.75
+# With this share of many lanes, noise has only hidden it on the rest.
+SHARED_BY_ALL = 0.97
 # Up to this many lanes are too few to outvote one of them.
 FEW_LANES = 4
 # How much more than the others one lane may feel of a shared slowdown.
@@ -77,6 +92,8 @@ FALSE_ALARM = 0.002
 TAIL_SHARE = 0.25
 # A tail only thins out, so a cluster has this many times the spikes of the octave below it.
 BUMP = 1.5
+# One cause's spikes are equal to within this, in their logarithm.
+EQUAL_SPIKES = 0.25
 # Fewer spikes than this are not a pattern.
 MIN_SPIKES = 3
 # Steps this much slower than the rest stand out even among a handful.
@@ -122,6 +139,8 @@ PROBE_EFFECT = 0.05
 # The probe moves less than the program, but under this share of it explains nothing.
 PROBE_SHARE = 0.2
 MIN_PROBES = 3
+# With less of a rank's time in the kernel, page faults cannot matter.
+MIN_KERNEL_SHARE = 0.01
 # A minor fault takes a fraction of a microsecond, or tens for a huge page or in a virtual machine.
 SLOWEST_MINOR_FAULT_S = 5e-5
 # No working disk takes longer for a page.
@@ -135,6 +154,8 @@ FACTOR_SIGMAS = 4
 
 # Clocks that nothing corrects drift by a tenth of this.
 MAX_DRIFT = 1e-3
+# A drift that adds up to less than this share of a transfer changes no verdict.
+LEAST_DRIFT = 0.15
 # MPI libraries send less than this without waiting for the receiver.
 EAGER_BYTES = 65536
 # A gap this short after a poll, or any gap after this many polls, is part of a spinning wait.
@@ -142,3 +163,32 @@ SPIN_GAP_S = 5e-6
 SPIN_POLLS = 32
 # A thread with less than this share of its rank's busiest thread's calls only helps.
 ACTIVE_THREAD_SHARE = 0.05
+
+
+# What a user may change, and the limits that each sets. Of three, it is the one for compute.
+SETTINGS = {
+    "min_cost": ("MIN_COST",),
+    "min_slowdown": ("LASTING_EFFECT", "STEADY_EFFECT", "BETWEEN_RUNS_EFFECT"),
+    "min_spike": ("SPIKE_EFFECT",),
+    "false_alarm": ("FALSE_ALARM",),
+}
+_in_use = threading.RLock()
+
+
+@contextmanager
+def changed(settings: Mapping[str, float]) -> Iterator[None]:
+    """Hold the limits for one analysis."""
+    limits = globals()
+    with _in_use:
+        before = {name: limits[name] for key in settings for name in SETTINGS[key]}
+        try:
+            for key, value in settings.items():
+                for name in SETTINGS[key]:
+                    old = before[name]
+                    if isinstance(old, tuple):
+                        limits[name] = (value, *(max(value, other) for other in old[1:]))
+                    else:
+                        limits[name] = value
+            yield
+        finally:
+            limits.update(before)

@@ -36,6 +36,7 @@ class Workloads:
     scale: Array  # the piece's time relative to its workload's, where time is fitted to work
     declared: Array  # whether the source gives its work
     assignment: Array  # a digest of the piece's work, shape and role; 0 if the source gives none
+    amount: Array  # a digest of its work, shape and bytes, which is equal in equal runs
 
     @cached_property
     def example(self) -> Array:
@@ -169,6 +170,8 @@ def find_workloads(
     moves = (events.kind != Kind.POLL) & (events.kind != Kind.WORK) & (events.kind != Kind.MARK)
     moved = interleave(0, transfer_class(waiting) * moves)[piece]
     workload = label(state, moved, amount * np.isnan(scale))
+    # Another run may count no instructions, and place its ranks on other hosts.
+    digest = mix(amount * (counted == 0), shape, moved // 2)
     assignment = mix(amount, shape, roles.number[rank] + 1, roles.stage[rank])
     told = (work > 0) | (shape > 0) | roles.number.any() | roles.stage.any()
     assignment *= told & (timeline.category[piece] == COMPUTE)
@@ -197,7 +200,7 @@ def find_workloads(
             group = _by_size(group, rank[heavy], log_time, amount_moved, known)
         mode = np.zeros(len(heavy), np.int64)
         for _, rows in each_group(group):
-            costly = time[heavy[rows]].sum() > thresholds.MIN_COST * totals.sum()
+            costly = time[heavy[rows]].sum() > thresholds.MIN_MODE_SHARE * totals.sum()
             if costly and timeline.category[piece[heavy[rows[0]]]] == COMPUTE:
                 mode[rows] = shared_modes(rank[heavy[rows]], log_time[rows])
         workload[heavy] = label(group, mode) + len(totals)
@@ -205,5 +208,5 @@ def find_workloads(
     pair = label(workload, rank)
     repeats = np.bincount(pair)[pair] >= thresholds.MIN_OWN_REPEATS
     repeats &= group_sum(workload, repeats)[workload] >= thresholds.MIN_REPEATS
-    kept = (column[repeats] for column in (scale, work > 0, assignment))
+    kept = (column[repeats] for column in (scale, work > 0, assignment, digest))
     return Workloads(piece[repeats], label(workload[repeats]), label(pair[repeats]), *kept)

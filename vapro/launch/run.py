@@ -111,21 +111,20 @@ def conclude(folder: Path, *, report: bool) -> None:
     try:
         from ..readers.recording import read_recording, save_names
 
-        save_names(folder)
         if report:
             from vapro_analysis.engine import analyse
 
             from ..report import Report
-            from ..reports.files import write_json
-            from ..reports.text import print_summary
 
-            job = read_recording([folder])
-            result = analyse(job)
+            job = read_recording([folder], keep_names=True)
+            found = Report(job, analyse(job))
             try:
-                write_json(Report(job, result).to_dict(), folder / "report.json")
+                found._save(folder)
             finally:
-                print_summary(job, result, sys.stderr)
-            print(f"Full report: {printable(folder / 'report.json')}", file=sys.stderr)
+                found._print(sys.stderr)
+            print(f"Full report: {printable(folder / 'report.html')}", file=sys.stderr)
+        else:
+            save_names(folder)
     except BaseException as error:
         reason = error if isinstance(error, InputError) else repr(error)
         with contextlib.suppress(OSError):

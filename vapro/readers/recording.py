@@ -193,10 +193,14 @@ def _read_launch(launch: Launch, namer: Namer, job: Job) -> None:
         )
 
 
-def read_recording(paths: list[Path], launch: int | None = None) -> Job:
+def read_recording(
+    paths: list[Path], launch: int | None = None, *, keep_names: bool = False
+) -> Job:
     job = Job()
     if not paths:
         raise InputError("no path was given; name the folder that `vapro run` made")
+    if keep_names:
+        save_names(paths[0])
     files = [file for path in paths for file in _rank_files(path, job.warnings)]
     processes = list(_processes(files, job.warnings))
     for note in (path / UNRECORDED for path in paths):

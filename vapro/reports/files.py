@@ -32,10 +32,13 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
         raise InputError(f"{path}: cannot write ({reason}); choose another file") from None
 
 
-def write_json(report: dict[str, Any], path: Path) -> None:
+def write_text(text: str, path: Path) -> None:
     """A path of `-` is standard output."""
-    text = json.dumps(report, indent=2, allow_nan=False) + "\n"
     if str(path) == "-":
         sys.stdout.write(text)
     else:
-        write_whole(path, lambda draft: draft.write_text(text))
+        write_whole(path, lambda draft: draft.write_text(text, "utf-8", "backslashreplace"))
+
+
+def write_json(report: dict[str, Any], path: Path) -> None:
+    write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", path)

@@ -16,7 +16,8 @@ from vapro_analysis.findings import Finding
 from vapro_analysis.job import Job
 
 from ..errors import printable
-from .words import duration, rank_list, step_summary
+from .comparison import Comparison, sentences
+from .words import duration, headline, step_summary
 
 SCREEN_LINES = 24
 MAP_ROWS = 4
@@ -24,25 +25,14 @@ MAP_COLUMNS = 48
 # The least performance that each shade stands for.
 LEVELS = (0.9, 0.75, 0.6, 0.4, 0.0)
 SHADES = {True: "·░▒▓█", False: ".-+*#"}
-CAUSES = {
-    "cpu_contention": "CPU contention",
-    "cpu_throttling": "CPU throttling",
-    "gc": "garbage collection",
-    "gpu": "slow GPU",
-    "unknown": "cause unknown",
-}
 
 Line = tuple[str, str]  # text and style
 
 
-def _wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[Line]:
+def wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[Line]:
     hanging = indent or "   " * text[:1].isdigit()
     lines = textwrap.wrap(printable(text), width, initial_indent=indent, subsequent_indent=hanging)
     return [(line, style) for line in lines]
-
-
-def _factor(slowdown: float) -> str:
-    return f"{slowdown:.2f}" if slowdown < 1.2 else f"{slowdown:.1f}"
 
 
 def _steps(job: Job) -> list[Line]:
@@ -62,12 +52,10 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
         cost = f"{duration(lost)} of {duration(wall)} lost ({lost / wall:.0%})"
         parts = (result.lost_by_category or {}).items()
         split = ", ".join(f"{name} {duration(s)}" for name, s in parts if s >= 0.02 * lost)
-        lines = _wrapped(f"vapro: variance. {cost}: {split}.", width, "bold red")
+        lines = wrapped(f"vapro: variance. {cost}: {split}.", width, "bold red")
     else:
         noise = f" Scattered noise took {lost / wall:.0%}." if lost >= 0.01 * wall else ""
-        lines = _wrapped(
-            f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green"
-        )
+        lines = wrapped(f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green")
     count = job.size or len(job.ranks)
     ranks = "One series" if job.is_whole_job else f"{count:,} rank{'s' * (count > 1)}"
     facts = f"{ranks}, {result.coverage:.0%} of the time judged"
@@ -77,46 +65,16 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     if job.phases:
         ordered = sorted(job.phases.items(), key=lambda item: -item[1])
         shares = ", ".join(f"{name} {s / wall:.0%}" for name, s in ordered if s >= wall / 200)
-        lines += _wrapped(f"A rank's time: {shares}.", width, "dim") if shares else []
+        lines += wrapped(f"A rank's time: {shares}.", width, "dim") if shares else []
     return lines
 
 
 def _finding(job: Job, number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
-    who = "the job" if job.is_whole_job else rank_list(finding.ranks)
-    who = who if finding.ranks else "culprit not traced"
-    if len(finding.devices) == 1:
-        who += f" on {finding.devices[0]}"
-    elif finding.hosts:
-        who += (
-            f" on {finding.hosts[0]}"
-            if not finding.hosts[1:]
-            else f" on {len(finding.hosts)} hosts"
-        )
-    when = f"from {duration(finding.start_s)} to {duration(finding.end_s)}"
-    if finding.start_step is not None:
-        when += f" (steps {finding.start_step} to {finding.end_step})"
-    if finding.period_s:
-        when += f", every {duration(finding.period_s)}"
-    category = (
-        "Step time"
-        if job.is_whole_job
-        else "IO"
-        if finding.category == "io"
-        else finding.category.capitalize()
-    )
-    cause = CAUSES.get(finding.cause, finding.cause.replace("_", " "))
-    doubt = " (low confidence)" * (finding.confidence == "low" and finding.cause != "unknown")
-    headline = (
-        f"{number}. {category} {finding.kind}, {who}: {_factor(finding.slowdown or 1)}x slower "
-        f"{when}, {cause}{doubt}. Cost {duration(finding.lost_s or 0)}."
-    )
-    if finding.kind == "hang":
-        headline = f"{number}. Hang, caused by {who}."
-    lines = _wrapped(headline, width, "bold")
+    lines = wrapped(f"{number}. {headline(job, finding)}", width, "bold")
     if detailed:
         evidence = "; ".join([f"In {finding.site}", *finding.evidence])
-        lines += _wrapped(evidence + ".", width, indent="   ")
-        lines += _wrapped(finding.advice, width, "cyan", indent="   ")
+        lines += wrapped(evidence + ".", width, indent="   ")
+        lines += wrapped(finding.advice, width, "cyan", indent="   ")
     return lines
 
 
@@ -130,10 +88,10 @@ def _cells(performance: Array, shades: str) -> str:
 
 def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
     """The culprits and the slowest of the other ranks, in the top finding's category."""
-    if job.totals is not None or not result.maps or result.wall_s is None or result.lost_s is None:
+    if job.totals is not None or not result.study or result.wall_s is None or result.lost_s is None:
         return
     category = result.findings[0].category if result.findings else "compute"
-    performance = result.maps[category]
+    performance = result.study.maps[category]
     blamed = set(result.findings[0].ranks[: MAP_ROWS - 1]) if result.findings else set()
     loss = np.nansum(np.clip(1 - performance, 0, 1), axis=1)
     order = sorted(range(len(loss)), key=lambda i: (job.ranks[i].number not in blamed, -loss[i]))
@@ -149,7 +107,7 @@ def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
 def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) -> list[Line]:
     head, tail = _verdict(job, result, width), list(_heat_map(job, result, SHADES[unicode]))
     for warning in job.warnings + result.warnings:
-        tail += _wrapped(warning, width, "yellow")
+        tail += wrapped(warning, width, "yellow")
     body: list[Line] = [("", "")] * bool(result.findings)
     # One line is kept for the findings that do not fit, and one for the path of the report.
     room = SCREEN_LINES - len(head) - len(tail) - 2
@@ -160,20 +118,32 @@ def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) 
             lines = _finding(job, number, finding, width, detailed=False)
             if len(body) + len(lines) > room:
                 body.append(
-                    (f"{len(result.findings) - number + 1} more in the JSON report.", "dim")
+                    (f"{len(result.findings) - number + 1} more in the full report.", "dim")
                 )
                 break
         body += lines
     return head + body + tail
 
 
-def plain_summary(job: Job, result: Result) -> str:
-    return "\n".join(text for text, _ in summary(job, result))
+def comparison_lines(comparison: Comparison, width: int = 80) -> list[Line]:
+    lines = [("", "")]
+    for number, sentence in enumerate(sentences(comparison)):
+        lines += wrapped(sentence, width, "" if number else "bold")
+    return lines
 
 
-def print_summary(job: Job, result: Result, file: TextIO) -> None:
+def plain_summary(job: Job, result: Result, comparison: Comparison | None = None) -> str:
+    lines = summary(job, result) + (comparison_lines(comparison) if comparison else [])
+    return "\n".join(text for text, _ in lines)
+
+
+def print_summary(
+    job: Job, result: Result, file: TextIO, comparison: Comparison | None = None
+) -> None:
     console = Console(file=file, soft_wrap=True)
     unicode = console.encoding.startswith("utf")
-    for text, style in summary(job, result, min(max(console.width, 64), 110), unicode=unicode):
+    width = min(max(console.width, 64), 110)
+    lines = summary(job, result, width, unicode=unicode)
+    for text, style in lines + (comparison_lines(comparison, width) if comparison else []):
         fitting = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
         console.print(Text(fitting, style))

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vapro_analysis.findings import Finding
 from vapro_analysis.job import Job
+
+CAUSES = {
+    "cpu_contention": "CPU contention",
+    "cpu_throttling": "CPU throttling",
+    "gc": "garbage collection",
+    "gpu": "slow GPU",
+    "unknown": "cause unknown",
+}
+CATEGORY_NAMES = {"compute": "Compute", "communication": "Communication", "io": "IO"}
 
 
 def rank_list(ranks: Sequence[int], most: int = 6) -> str:
@@ -38,3 +48,49 @@ def step_summary(job: Job) -> dict[str, float] | None:
         return None
     spread = {"median_s": np.median(times), "min_s": times.min(), "max_s": times.max()}
     return {"count": len(times)} | {name: float(value) for name, value in spread.items()}
+
+
+def signed(seconds: float) -> str:
+    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
+
+
+def factor(slowdown: float) -> str:
+    return f"{slowdown:,.{2 if slowdown < 1.2 else 1 if slowdown < 20 else 0}f}"
+
+
+def cause(finding: Finding) -> str:
+    doubt = finding.confidence == "low" and finding.cause != "unknown"
+    return CAUSES.get(finding.cause, finding.cause.replace("_", " ")) + " (low confidence)" * doubt
+
+
+def culprits(job: Job, finding: Finding) -> str:
+    who = "the job" if job.is_whole_job else rank_list(finding.ranks)
+    who = who if finding.ranks else "culprit not traced"
+    if len(finding.devices) == 1:
+        return f"{who} on {finding.devices[0]}"
+    if finding.hosts[1:]:
+        return f"{who} on {len(finding.hosts)} hosts"
+    return f"{who} on {finding.hosts[0]}" if finding.hosts else who
+
+
+def window(finding: Finding) -> str:
+    when = f"from {duration(finding.start_s)} to {duration(finding.end_s)}"
+    if finding.start_step is not None:
+        when += f" (steps {finding.start_step} to {finding.end_step})"
+    return when + (f", every {duration(finding.period_s)}" if finding.period_s else "")
+
+
+def title(job: Job, finding: Finding) -> str:
+    if finding.kind == "hang":
+        return f"Hang, caused by {culprits(job, finding)}"
+    category = "Step time" if job.is_whole_job else CATEGORY_NAMES[finding.category]
+    return f"{category} {finding.kind}, {culprits(job, finding)}"
+
+
+def headline(job: Job, finding: Finding) -> str:
+    if finding.kind == "hang":
+        return f"{title(job, finding)}."
+    return (
+        f"{title(job, finding)}: {factor(finding.slowdown or 1)}x slower {window(finding)}, "
+        f"{cause(finding)}. Cost {duration(finding.lost_s or 0)}."
+    )

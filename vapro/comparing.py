@@ -1,0 +1,119 @@
+"""Why runs of one job differ."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from statistics import median
+
+from vapro_analysis import thresholds as limits
+from vapro_analysis.differences import difference, spent
+from vapro_analysis.engine import Options, Result, analyse, as_reference
+from vapro_analysis.job import Job
+
+from .errors import InputError
+from .options import checked_settings
+from .report import Report
+from .reports.comparison import Change, Comparison, RecurringHost, Run
+from .reports.environment import environment
+from .trace import Source, load
+
+
+def _name(source: Source, number: int) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return f"run {number}" if number else "baseline"
+
+
+def _hosts(job: Job) -> set[str]:
+    return {rank.host for rank in job.ranks if rank.host}
+
+
+def _summary(name: str, job: Job, result: Result) -> Run:
+    wall, lost = result.wall_s, result.lost_s
+    # More work is the program's fault, and not its host's.
+    blamed = {h for each in result.findings if each.kind != "imbalance" for h in each.hosts}
+    return Run(
+        name,
+        result.verdict,
+        result.start_unix,
+        wall,
+        None if wall is None or lost is None else wall - lost,
+        lost,
+        sorted(_hosts(job)),
+        sorted(blamed),
+    )
+
+
+def _recurring(runs: list[Run]) -> list[RecurringHost]:
+    """A host that slows whole jobs is blamed with all the others, but it alone is never cleared."""
+    blamed = Counter(host for run in runs for host in run.blamed_hosts)
+    used = Counter(host for run in runs for host in run.hosts)
+    alone = Counter(h for run in runs if run.blamed_hosts != run.hosts for h in run.blamed_hosts)
+    found = [
+        RecurringHost(host, count, used[host])
+        for host, count in sorted(blamed.items())
+        if alone[host] >= 2 or (2 <= count == used[host] < len(runs))
+    ]
+    return sorted(found, key=lambda each: (-each.blamed / each.used, -each.blamed))
+
+
+def _check_same_job(names: tuple[str, str], ranks: int, job: Job, result: Result) -> None:
+    if job.rank_count != ranks:
+        raise InputError(
+            f"{names[1]} has {job.rank_count} ranks and {names[0]} has {ranks}, so their ranks did "
+            "different work; compare runs of equal size, or analyse each alone"
+        )
+    normal = result.study.excess.normal if result.study else None
+    if normal and normal.matched < limits.SAME_JOB:
+        raise InputError(
+            f"{names[1]} and {names[0]} are different jobs: only {normal.matched:.0%} of its time "
+            "is in the same code on the same work; compare runs of one program and input"
+        )
+
+
+def compare(
+    baseline: Source,
+    *runs: Source,
+    launch: int | None = None,
+    pattern: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    thresholds: Mapping[str, float] | None = None,
+) -> Report:
+    """The report of the last run, judged against the baseline's fragments, with a summary of all.
+
+    The options are those of `analyze`, and hold for every run.
+    """
+    if not runs:
+        raise InputError("there is nothing to compare with; give a baseline and at least one run")
+    settings, first = checked_settings(thresholds), _name(baseline, 0)
+
+    def judge(source: Source, options: Options) -> tuple[Job, Result]:
+        job = load(source, launch=launch, pattern=pattern, columns=columns)._job
+        return job, analyse(job, options)
+
+    job, result = judge(baseline, Options(settings=settings))
+    reference = as_reference(result)
+    if reference is None or result.study is None:
+        raise InputError(f"{first}: too little in it repeats to be a baseline; give a longer run")
+    ranks, before, was = job.rank_count, spent(result.study), environment(job)
+    summaries = [_summary(first, job, result)]
+    for number, source in enumerate(runs, 1):
+        del job, result  # one run in memory at a time
+        job, result = judge(source, Options(settings=settings, reference=reference))
+        _check_same_job((first, _name(source, number)), ranks, job, result)
+        summaries.append(_summary(_name(source, number), job, result))
+
+    now, walls = environment(job), [run.wall_s for run in summaries if run.wall_s is not None]
+    changes = [
+        Change(name, was.get(name), now.get(name))
+        for name in {**was, **now}
+        if was.get(name) != now.get(name)
+    ]
+    split = None
+    if result.study:
+        hosts = {rank.number: rank.host for rank in job.ranks}
+        split = difference(before, spent(result.study), walls[-1] - walls[0], hosts)
+    spread = {"min_s": min(walls), "median_s": median(walls), "max_s": max(walls)}
+    return Report(job, result, Comparison(summaries, changes, split, spread, _recurring(summaries)))

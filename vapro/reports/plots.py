@@ -1,0 +1,225 @@
+"""`Report.plot`: figures with matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import PercentFormatter
+
+from vapro_analysis.closeups import CloseUp, close_ups
+from vapro_analysis.engine import Result
+from vapro_analysis.job import CATEGORIES, Job, Kind
+from vapro_analysis.study import Study
+from vapro_analysis.timeline import interleave
+
+from ..errors import InputError
+from . import words
+from .graph_plot import draw_graph
+from .layout import (
+    COLOURS,
+    OUTLINE,
+    SCALE,
+    Rows,
+    histogram_edges,
+    literal,
+    worst_of_bands,
+)
+
+MAP_BANDS = 128
+TIMELINE_RANKS = 16
+TIMELINE_EVENTS = 120
+
+
+def map_size(ranks: int) -> tuple[float, float]:
+    return 9, min(1.7 + 0.18 * ranks, 4.5)
+
+
+def _axes(ax: Axes | None, size: tuple[float, float] = (7, 3.2)) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    return ax
+
+
+def _label_rows(ax: Axes, rows: Rows) -> None:
+    shown = range(0, len(rows.hosts), 2 ** max(int(np.ceil(np.log2(len(rows.hosts) / 16))), 0))
+    hosts = [rows.hosts[row] for row in shown]
+    names = [
+        f"{literal(host, 18)} · rank " if host and host != before else "rank "
+        for host, before in zip(hosts, ["", *hosts], strict=False)
+    ]
+    ax.set_yticks(shown, [f"{n}{rows.numbers[r]}" for n, r in zip(names, shown, strict=True)])
+    ax.set_ylim(len(rows.hosts) - 0.5, -0.5)
+    ax.set_xlabel("seconds")
+
+
+class Plots:
+    """Each method draws on `ax`, or on a new figure, and returns the Axes.
+
+    A `finding` is a row number of `Report.findings`.
+    """
+
+    def __init__(self, job: Job, result: Result) -> None:
+        self._job, self._result = job, result
+
+    @property
+    def _study(self) -> Study:
+        if self._result.study is None:
+            raise InputError("nothing in this job was judged, so there is nothing to draw")
+        return self._result.study
+
+    def _close_up(self, finding: int) -> CloseUp:
+        findings = self._result.findings
+        if finding not in range(len(findings)):
+            raise InputError(f"there is no finding {finding!r}; this report has {len(findings)}")
+        found = close_ups(self._study, [findings[finding]])[0]
+        if found is None:
+            raise InputError(f"finding {finding} rests on no fragment, so there is none to draw")
+        return found
+
+    def heatmap(self, category: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Speed by rank and time, by default in the first finding's category."""
+        study, findings = self._study, self._result.findings
+        category = category or (findings[0].category if findings else "compute")
+        if category not in CATEGORIES:
+            raise InputError(f"there is no category {category!r}; use {', '.join(CATEGORIES)}")
+        rows, wall = Rows.of(self._job, study.selection.ranks), study.timeline.wall
+        ax = _axes(ax, map_size(len(rows.hosts)))
+        cells, height = worst_of_bands(study.maps[category][rows.index], MAP_BANDS)
+        unjudged = {"facecolor": "white", "edgecolor": "#AAB1B9", "hatch": "////", "linewidth": 0}
+        ax.add_patch(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=-1, **unjudged))  # type: ignore[arg-type]
+        image = ax.imshow(
+            cells,
+            LinearSegmentedColormap.from_list("vapro", list(SCALE)),
+            vmin=0,
+            vmax=1,
+            aspect="auto",
+            interpolation="nearest",
+            extent=(0, wall, len(cells) * height - 0.5, -0.5),
+        )
+        ax.figure.colorbar(image, ax=ax, label="speed", format=PercentFormatter(1), pad=0.015)
+        for start in rows.host_starts[1:] if len(rows.host_starts) <= 32 else ():
+            ax.axhline(start - 0.5, color="white", linewidth=1.5)
+        margin = max(0.5, len(rows.hosts) / 100)
+        for finding in (each for each in findings if each.category == category):
+            for first, last in rows.spans(finding):
+                size = finding.end_s - finding.start_s, last - first + 2 * margin
+                corner = finding.start_s, first - margin
+                ax.add_patch(Rectangle(corner, *size, fill=False, edgecolor=OUTLINE, zorder=3))
+        _label_rows(ax, rows)
+        ax.set_xlim(study.selection.start, min(study.selection.end, wall))
+        ax.set_title(f"{words.CATEGORY_NAMES[category]} (hatched: not judged)", loc="left")
+        return ax
+
+    def _timeline_ranks(self, ranks: Iterable[int] | None) -> frozenset[int]:
+        study, findings = self._study, self._result.findings
+        present = [n for n in study.numbers.tolist() if study.selection.has_rank(n)]
+        if ranks is None:
+            centre = findings[0].ranks[0] if findings and findings[0].ranks else present[0]
+            return frozenset(sorted(present, key=lambda n: abs(n - centre))[:TIMELINE_RANKS])
+        if not (chosen := frozenset(ranks) & frozenset(study.numbers.tolist())):
+            raise InputError(f"none of those ranks has events; use {words.rank_list(present)}")
+        return chosen
+
+    def timeline(
+        self,
+        *,
+        ranks: Iterable[int] | None = None,
+        start_s: float | None = None,
+        end_s: float | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """What each rank did. By default, the ranks and calls around the first finding's start."""
+        study, findings = self._study, self._result.findings
+        timeline, events = study.timeline, study.timeline.events
+        rows = Rows.of(self._job, self._timeline_ranks(ranks))
+        span = TIMELINE_EVENTS * timeline.wall / np.diff(timeline.lane_bounds).max()
+        if start_s is None:
+            middle = findings[0].start_s if findings else timeline.wall / 2
+            start_s = max(middle - span / 2 if end_s is None else end_s - span, 0)
+        end_s = min(start_s + span, timeline.wall) if end_s is None else end_s
+        if not start_s < min(end_s, timeline.wall):
+            raise InputError(f"that window is empty; the run is {timeline.wall:.4g} s long")
+        row = np.full(len(self._job.ranks), -1)
+        row[rows.index] = np.arange(len(rows.index))
+        row = np.where(timeline.active, row[timeline.lane_rank], -1)[timeline.piece_lane]
+        seen = (row >= 0) & (timeline.piece_end > start_s) & (timeline.piece_start < end_s)
+        seen &= interleave(True, events.kind != Kind.HOLE)
+        gaps = events.start if self._job.gaps_are_waits else timeline.piece_start[0::2]
+        ready = interleave(gaps, np.where(study.waiting.explained, study.waiting.ready, events.end))
+        parts = {
+            name: (ready, timeline.piece_end, seen & (timeline.category == category))
+            for category, name in enumerate(CATEGORIES)
+        } | {"waiting": (timeline.piece_start, ready, seen)}
+        ax = _axes(ax, map_size(len(rows.hosts)))
+        for name, (left, right, which) in parts.items():
+            own = np.flatnonzero(which & (right > left))
+            x = np.column_stack([left[own], left[own], right[own], right[own]])
+            y = row[own, None] + np.array([-0.4, 0.4, 0.4, -0.4])
+            boxes = list(np.stack([x, y], axis=-1))
+            ax.add_collection(PolyCollection(boxes, facecolor=COLOURS[name], lw=0, label=name))
+        _label_rows(ax, rows)
+        ax.set_xlim(start_s, end_s)
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+        return ax
+
+    def distribution(self, finding: int | None = None, *, ax: Axes | None = None) -> Axes:
+        """A finding's costliest fragment against its baseline. Without findings, the heaviest."""
+        study = self._study
+        if finding is None and not self._result.findings:
+            piece, workload = study.judged
+            own = piece[workload == np.bincount(workload, study.excess.baseline[piece]).argmax()]
+            site, ratios = (
+                study.names(own[:1])[0],
+                1 + study.excess.total(own) / study.excess.baseline[own],
+            )
+            affected = np.zeros(len(own), bool)
+        else:
+            found = self._close_up(finding or 0)
+            repeats = found.repeats[found.repeats.baseline > 0]
+            site, ratios = found.site, (repeats.duration / repeats.baseline).to_numpy()
+            affected = repeats.affected.to_numpy()
+        ax, edges = _axes(ax), histogram_edges(ratios, affected)
+        groups = ("normal", ~affected, "other"), ("in the finding", affected, "compute")
+        for name, which, colour in groups:
+            if which.any():
+                shares = np.histogram(ratios[which].clip(*edges[[0, -1]]), edges)[0] / which.sum()
+                ax.stairs(shares, edges, fill=True, alpha=0.7, color=COLOURS[colour], label=name)
+        ax.axvline(1, color=OUTLINE, linestyle="--", label="baseline")
+        ax.set_xscale("log" if edges[-1] > 8 * edges[0] else "linear")
+        ax.set(xlabel="time over baseline", ylabel="share of repeats")
+        ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        ax.set_title(literal(site, 70), loc="left")
+        ax.legend(frameon=False)
+        return ax
+
+    def breakdown(self, finding: int | None = None, *, ax: Axes | None = None) -> Axes:
+        """Where a finding's excess went. Without findings, the time lost by category."""
+        if finding is None and not self._result.findings:
+            if (seconds := self._result.lost_by_category) is None:
+                raise InputError("nothing in this job was judged, so there is nothing to draw")
+            title = "Time lost"
+        else:
+            seconds = self._close_up(finding or 0).breakdown
+            title = literal(words.title(self._job, self._result.findings[finding or 0]), 70)
+        ax = _axes(ax, (7, 1.3 + 0.35 * len(seconds)))
+        bars = ax.barh(list(seconds), list(seconds.values()), 0.6, color=COLOURS["compute"])
+        ax.bar_label(bars, [words.duration(each) for each in seconds.values()], padding=3)
+        ax.invert_yaxis()
+        ax.margins(x=0.15)
+        ax.set_xlabel("seconds beyond the baseline")
+        ax.set_title(title, loc="left")
+        return ax
+
+    def graph(self, *, ax: Axes | None = None) -> Axes:
+        """The state graph's heaviest edges. Width is time, and the slow ones are coloured."""
+        edges = self._study.graph()
+        ax = _axes(ax, (9, 5.5))
+        draw_graph(ax, edges)
+        return ax
