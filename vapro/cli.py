@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -98,11 +99,12 @@ def export(
     """Write a job's timeline for other tools."""
     from .exports.perfetto import write_perfetto
     from .exports.table import write_csv, write_parquet
+    from .readers.sources import read_paths
     from .reports.files import write_whole
-    from .trace import load
 
     _refuse_input(file, paths)
-    job = load(paths, columns=_pairs("--column", columns, "duration_ms=Latency"), **source)._job
+    pairs = _pairs("--column", columns, "duration_ms=Latency")
+    job = read_paths(list(paths), columns=pairs, whole=True, **source)
     write = {"perfetto": write_perfetto, "parquet": write_parquet, "csv": write_csv}[target]
     write_whole(file, lambda path: write(job, path))
     for warning in job.warnings:
@@ -159,12 +161,16 @@ def _deliver(
 @click.option("--ranks", metavar="LIST", help="Narrow the report to these, such as 0-7,12.")
 @click.option("--start", "start_s", type=float, metavar="SECONDS", help="Narrow it to after this.")
 @click.option("--end", "end_s", type=float, metavar="SECONDS", help="Narrow it to before this.")
-def analyze(ranks: str | None, **options: Any) -> Report:
+@click.option("--mpi", is_flag=True, help="Share the reading among the processes of mpirun.")
+def analyze(ranks: str | None, mpi: bool, **options: Any) -> Report | None:
     """Analyse a recording, or other tools' traces, logs or tables."""
     from .options import parse_ranks
     from .report import analyze
+    from .workers import mpi_workers
 
-    return _deliver(analyze, ranks=None if ranks is None else parse_ranks(ranks), **options)
+    chosen = None if ranks is None else parse_ranks(ranks)
+    with mpi_workers() if mpi else contextlib.nullcontext(True) as leads:
+        return _deliver(analyze, ranks=chosen, **options) if leads else None
 
 
 @cli.command()

@@ -12,8 +12,9 @@ import pandas as pd
 from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
-from .readers.sources import read_frames, read_paths
+from .readers.sources import read_paths, read_tables
 from .readers.table_columns import Cells
+from .readers.table_parts import frame_parts
 
 PathLike = str | os.PathLike[str]
 
@@ -91,7 +92,8 @@ def load(
             )
         if isinstance(source, Trace):
             return source
-        return Trace(read_frames([(source, Cells("the table", "row"))], [Path()], columns or {}))
+        parts = frame_parts(source, Cells("the table", "row"))
+        return Trace(read_tables([parts], [Path()], columns or {}, whole=False))
     try:
         several = [source] if isinstance(source, str | os.PathLike) else list(source)
         paths = [Path(path) for path in (*several, *more)]

@@ -182,8 +182,8 @@ def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pair
     events, links = timeline.events, timeline.links
     sent, received = links.post[messages.send], links.done[messages.recv]
     usable = (received >= 0) & (clock[sent] != clock[received])
-    holes = np.flatnonzero(events.kind == Kind.HOLE)
-    if len(holes):  # the order of messages is known only up to a lane's first hole
+    if timeline.is_recounted:  # the order of messages is known only up to a lane's first hole
+        holes = np.flatnonzero(events.kind == Kind.HOLE)
         first_hole = np.full(timeline.lanes, len(events))
         np.minimum.at(first_hole, timeline.lane[holes], holes)
         usable &= sent < first_hole[timeline.lane[sent]]

@@ -72,7 +72,10 @@ class Priced:
 
 @dataclass
 class Counts:
-    """Samples of computation in slow regions, and normal ones to compare them with."""
+    """Samples of computation in slow regions, and normal ones to compare them with.
+
+    A count is NaN in the samples for which it was not asked.
+    """
 
     slow: Table
     normal: Table
@@ -80,6 +83,15 @@ class Counts:
     def has(self, *names: str) -> bool:
         both = self.slow, self.normal
         return all(name in each for name in names for each in both) and self.excess > 0
+
+    def deepest(self) -> Counts:
+        """Only the samples with the most counts, if both sides have some."""
+        deep = [np.flatnonzero(each.get("deep", ())) for each in (self.slow, self.normal)]
+        if min(map(len, deep)) >= thresholds.MIN_REPEATS:
+            pairs = zip((self.slow, self.normal), deep, strict=True)
+            return Counts(*({name: c[rows] for name, c in t.items()} for t, rows in pairs))
+        whole = ({n: c for n, c in t.items() if not np.isnan(c).any()} for t in vars(self).values())
+        return Counts(*whole)
 
     @property
     def excess(self) -> float:

@@ -204,7 +204,8 @@ class Inquiry:
         kernel = self._kernel()
         if kernel and kernel.cause != "unknown":
             return kernel
-        if found := self._counted(Counts(*witness.computing(regions)), slow_core) or kernel:
+        counts = Counts(*witness.computing(regions)).deepest()
+        if found := self._counted(counts, slow_core) or kernel:
             return found
         workloads = witness.excess.workloads
         rows = np.searchsorted(workloads.piece, regions[0].pieces).clip(

@@ -56,6 +56,8 @@ class Result:
 def _coverage(timeline: Timeline, excess: Excess) -> tuple[float, float]:
     """The judged share of all the time in scope, and of the part of it that was recorded."""
     time = timeline.piece_length * (timeline.in_scope & timeline.active[timeline.piece_lane])
+    if timeline.sampled is not None:
+        time = time * np.repeat(timeline.sampled, 2)
     judged, total = float(time[excess.workloads.piece].sum()), float(time.sum())
     recorded = total - float(time[1::2][timeline.events.kind == Kind.HOLE].sum())
     return (judged / total, judged / recorded) if recorded > 0 else (0.0, 0.0)
@@ -85,7 +87,7 @@ def aligned(job: Job) -> tuple[Timeline, Collectives, Messages, Alignment]:
     timeline = Timeline.of(job)
     collectives, messages = match_collectives(timeline), match_messages(timeline)
     alignment = align(timeline, collectives, messages)
-    if np.any(timeline.events.kind == Kind.HOLE):
+    if timeline.is_recounted:
         messages = match_messages(timeline, by_time=True)
     return timeline, collectives, messages, alignment
 
@@ -200,6 +202,27 @@ def _with_steps(job: Job, result: Result, options: Options) -> None:
         result.lost_by_category = dict.fromkeys(CATEGORIES, 0.0) | shares
 
 
+def _with_hang(job: Job, result: Result) -> None:
+    origin = result.start_unix or min(call.time for call in job.issued)
+    if not (hang := find_hang(job, origin)):
+        return
+    result.verdict, result.start_unix = "variance", origin
+    if hang.lost_s is not None:
+        # Where the job was woken to be ended, its timeline shows the same stall as a slow call.
+        middle = (hang.start_s + hang.end_s) / 2
+        result.findings = [
+            each
+            for each in result.findings
+            if not (each.start_s < middle < each.end_s and (each.lost_s or 0) > hang.lost_s / 2)
+        ]
+        is_counted = middle < (result.wall_s or 0) and (result.lost_s or 0) > hang.lost_s / 2
+        result.wall_s = max(result.wall_s or 0, hang.end_s)
+        result.lost_by_category = result.lost_by_category or dict.fromkeys(CATEGORIES, 0.0)
+        result.lost_by_category[hang.category] += 0 if is_counted else hang.lost_s
+        result.lost_s = min(sum(result.lost_by_category.values()), result.wall_s)
+    result.findings.insert(0, hang)
+
+
 def _analyse(job: Job, options: Options) -> Result:
     result = (
         _judge_events(job, options) if any(len(rank.events) for rank in job.ranks) else Result()
@@ -208,10 +231,8 @@ def _analyse(job: Job, options: Options) -> Result:
         _with_steps(job, result, options)
     if job.totals is not None:
         _with_totals(job, job.totals, result)
-    if hang := find_hang(job):
-        result.verdict, result.findings = "variance", hang + result.findings
-        if result.start_unix is None:
-            result.start_unix = min(call.time for call in job.issued)
+    if job.issued:
+        _with_hang(job, result)
     return result
 
 

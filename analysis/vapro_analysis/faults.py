@@ -10,6 +10,7 @@ from .columns import Array
 from .diagnosis import Diagnosis
 from .excess import Channel
 from .jitter import episodes, period_in, period_of
+from .job import Sample
 from .regions import Region
 
 
@@ -20,6 +21,7 @@ class Fault:
     diagnosis: Diagnosis
     # Other slowdowns that this fault accounts for.
     side_effects: list[Region] = field(default_factory=list)
+    sample: Sample | None = None
 
     @property
     def channel(self) -> Channel:
@@ -65,4 +67,8 @@ class Fault:
             return None
         worst = max(self.regions, key=lambda region: region.excess)
         together = period_of(self.episodes, self.block_length) if len(self.regions) > 1 else None
-        return together or period_in(worst)
+        period = together or period_in(worst)
+        # Across the holes of a sample, only the whole job's pace shows a period.
+        if self.sample and not (period and period < self.sample.window_s / 2):
+            return self.sample.period_s
+        return period

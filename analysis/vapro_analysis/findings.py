@@ -132,6 +132,9 @@ def _steps(
     bounds = timeline.lane_bounds[fault.regions[0].series.lane :][:2]
     events = timeline.events.take(np.arange(*bounds))
     events = events.take(~np.isnan(events.step))
+    if fault.sample:
+        steps = period * np.ptp(events.step) / np.ptp(events.start)
+        return first, last, round(float(steps), 1) or None
     times = fault.episodes[:2000]
     starts = np.interp(times, events.start, events.step)
     if len(times) < 2:
@@ -193,7 +196,11 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     start, end = fault.window
     if fault.kind == "jitter":
         count, each = len(fault.episodes), fault.excess / sum(len(r.first) for r in fault.regions)
-        rate = f"{count:,} spikes in {float(f'{end - start:.3g}'):,g} s" if count > 1 else "one stall"
+        if fault.sample:
+            share_of = saved[pieces] / max(saved[pieces].sum(), 1e-12)
+            count = round(count * timeline.weight[pieces // 2] @ share_of)
+        span = float(f"{end - start:.3g}")
+        rate = f"{count:,} spikes in {span:,g} s" if count > 1 else "one stall"
         evidence.insert(0, f"{rate}, of {each * 1e3:,.1f} ms{' each' * (count > 1)}")
     alone = fault.kind == "jitter" and len(timeline.job.ranks) == 1 and diagnosis.cause == "unknown"
     first_step, last_step, period_steps = _steps(fault, timeline, saved)

@@ -14,6 +14,7 @@ from .columns import Array
 
 CATEGORIES = ("compute", "communication", "io")
 COMPUTE, COMMUNICATION, IO = range(3)
+UNRECORDED_SITE = "(not recorded)"
 
 
 class Kind(IntEnum):
@@ -113,6 +114,25 @@ class Links(Table):
 
 
 @dataclass
+class OpenCall:
+    start: float
+    site: int
+    kind: int
+    link: tuple[int, ...]  # its pattern, group, peer and tag, if it names whom it waits for
+
+
+@dataclass
+class Ending:
+    """How a rank's recording stops."""
+
+    time: float  # its last sign of life
+    is_complete: bool
+    frozen: tuple[float, float] | None  # the last time that its whole process was stopped
+    calls: dict[int, OpenCall]  # by thread
+    groups: dict[int, int]  # its own rank in each
+
+
+@dataclass
 class Rank:
     number: int
     host: str | None
@@ -129,6 +149,21 @@ class Rank:
     drivers: tuple[int, ...] = ()  # the threads that run the main loop, if the source knows
     device: str | None = None  # the GPU on whose clock the events are
     role: str = ""  # only ranks of one role should do the same work
+    # In a sample: edges in time, and how much an event counts that ends before, between or after.
+    weights: tuple[Array, Array] | None = None
+    ending: Ending | None = None
+
+
+class Doing(IntEnum):
+    """What a rank does while its job stands still."""
+
+    UNKNOWN = 0
+    WAITING = 1
+    COMPUTING = 2
+    IO = 3
+    STOPPED = 4
+    ENDED = 5
+    MOVING = 6
 
 
 @dataclass
@@ -144,6 +179,18 @@ class Issued:
     is_open: bool
     peer: int | None
     site: str
+    # If the entry is the rank's last known place:
+    doing: Doing = Doing.UNKNOWN
+    until: float = 0.0
+
+
+@dataclass
+class Sample:
+    """What the whole of a job showed, of which only some windows are at hand."""
+
+    window_s: float
+    period_s: float | None  # of its spikes
+    whole_steps: bool = False  # every window holds both ends of its messages
 
 
 @dataclass
@@ -173,6 +220,7 @@ class Job:
     run_s: float | None = None  # the run time, if it is more than the events span
     issued: list[Issued] = field(default_factory=list)
     groups: dict[str, list[int]] = field(default_factory=dict)  # the members of those in `issued`
+    sample: Sample | None = None
 
     @property
     def rank_count(self) -> int:

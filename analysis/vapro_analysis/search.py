@@ -96,6 +96,8 @@ def find_faults(
             ):
                 faults.append(Fault("jitter", regions, diagnose(witness, regions)))
 
+    for fault in faults:
+        fault.sample = timeline.job.sample
     faults = merged(faults)
     program = program_faults(faults, series, lanes, witness)
     faults = [fault for fault in faults if fault not in program]

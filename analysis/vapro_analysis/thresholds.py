@@ -150,6 +150,25 @@ MAX_INFLATION = 10
 # Neighbouring samples are not independent, so a price needs more than the usual two sigmas.
 FACTOR_SIGMAS = 4
 
+# Hangs
+
+# A wait is a hang once it is longer than this, than this many iterations, and than any before it
+# at that place, whose lengths vary by about this factor.
+HANG_S = 5.0
+HANG_ITERATIONS = 100
+LONGER_THAN_BEFORE = 1.2
+# Launchers wake a stopped job to end it, and let it run for up to this long.
+WOKEN_S = 3.0
+
+# Sampling
+
+# The engine takes about 8 µs and 1 kB a row, so of a longer job it judges this many.
+SAMPLE_ROWS = (1_600_000, 3_200_000)
+SAMPLE_ROWS_A_RANK = 1000
+# A window shows a spike only beside normal iterations, and a lasting change takes several windows.
+SAMPLE_ITERATIONS = 3
+SAMPLE_WINDOWS = (12, 200)
+
 # Waiting
 
 # Clocks that nothing corrects drift by a tenth of this.

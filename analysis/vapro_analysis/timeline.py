@@ -43,6 +43,12 @@ def absorb_spins(rank: Rank) -> tuple[Events, Links]:
     return merged, replace(links, post=moved[links.post], done=moved[links.done])
 
 
+def _weights(rank: Rank, events: Events) -> Array:
+    edges, weights = rank.weights or (np.zeros(0), np.ones(1))
+    weight = weights[np.searchsorted(edges, events.end)] * (events.kind != Kind.HOLE)
+    return np.asarray(weight, np.float32)
+
+
 @dataclass
 class Timeline:
     job: Job
@@ -51,6 +57,7 @@ class Timeline:
     lane: Array  # of each event
     lane_rank: Array  # index into job.ranks
     lane_bounds: Array  # lane k holds events lane_bounds[k] to lane_bounds[k + 1]
+    sampled: Array | None = None  # each event's weight in a sample
 
     @classmethod
     def of(cls, job: Job) -> Timeline:
@@ -64,11 +71,22 @@ class Timeline:
         rank = np.repeat(np.arange(len(parts)), sizes)
         first = run_starts(rank) | run_starts(events.thread)
         bounds = np.append(np.flatnonzero(first), len(events))
-        return cls(job, events, links, np.cumsum(first, dtype=np.int32) - 1, rank[first], bounds)
+        lane = np.cumsum(first, dtype=np.int32) - 1
+        timeline = cls(job, events, links, lane, rank[first], bounds)
+        if job.sample:
+            pairs = zip(job.ranks, parts, strict=True)
+            timeline.sampled = np.concatenate([_weights(rank, own) for rank, (own, _) in pairs])
+        return timeline
 
     @property
     def lanes(self) -> int:
         return len(self.lane_rank)
+
+    @property
+    def is_recounted(self) -> bool:
+        """Whether holes break the count by which sends and receives are paired."""
+        whole_steps = self.job.sample and self.job.sample.whole_steps
+        return not whole_steps and bool(np.any(self.events.kind == Kind.HOLE))
 
     def rank_of(self, lane: int) -> Rank:
         return self.job.ranks[int(self.lane_rank[lane])]
@@ -144,6 +162,8 @@ class Timeline:
     @cached_property
     def weight(self) -> Array:
         """How much time each event stands for: more than its own where a hole follows."""
+        if self.sampled is not None:
+            return self.sampled
         holes = self.events.kind == Kind.HOLE
         if not holes.any():
             return np.ones(len(holes), np.float32)

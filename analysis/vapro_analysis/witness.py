@@ -32,6 +32,19 @@ def _joined(tables: list[Table]) -> Table:
     return joined if len(joined.get("time", ())) else {}
 
 
+def _has_deep(tables: list[Table]) -> bool:
+    return any("deep" in table and table["deep"].any() for table in tables)
+
+
+def _cpu_total(samples: Table, window: Array) -> Array:
+    """A running total, in which the time without samples is spent like that in the window."""
+    time, elapsed = samples["time"], samples["elapsed_s"]
+    inside = (time >= window[0]) & (time <= window[1])
+    unseen = (np.diff(time, prepend=time[0]) - elapsed).clip(min=0)
+    busy = ratio(samples["cpu_s"] @ inside, elapsed @ inside, 1.0)
+    return np.cumsum(samples["cpu_s"] + busy * unseen)
+
+
 @dataclass
 class Witness:
     timeline: Timeline
@@ -111,10 +124,12 @@ class Witness:
                 slow.append({name: column[inside] for name, column in table.items()})
                 if np.mean(~inside if len(inside) else 0) > 0.1:
                     normal.append({name: column[~inside] for name, column in table.items()})
-        if slow and not normal:
+        # Deep counters ran only for the finding, so only a peer's show what is normal.
+        if slow and (not normal or _has_deep(slow) > _has_deep(normal)):
             taken = {region.series.lane for region in regions}
             others = [lane for lane in np.flatnonzero(self.timeline.active) if lane not in taken]
-            normal = [table for lane in others[:MAX_LANES] if (table := self._computing(int(lane)))]
+            others.sort(key=lambda lane: not _has_deep([self.absence.samples[lane]]))
+            normal += [t for lane in others[:MAX_LANES] if (t := self._computing(int(lane)))]
         return _joined(slow), _joined(normal)
 
     def cores(self, regions: list[Region]) -> list[int]:
@@ -140,7 +155,7 @@ class Witness:
             others = rank.gauges["process_cpu_s"].copy()
             for lane in np.flatnonzero((timeline.lane_rank == index) & timeline.active):
                 if samples := self.absence.samples[lane]:
-                    others -= np.interp(time, samples["time"], np.cumsum(samples["cpu_s"]))
+                    others -= np.interp(time, samples["time"], _cpu_total(samples, window))
             if workers := rank.logs.get("workers"):
                 done = self.alignment.convert(index, workers["time"])
                 others += np.interp(time, done, np.cumsum(workers["cpu_s"]))

@@ -4,6 +4,8 @@
  * its threads is stuck in it. So the one that gets stuck must be another process.
  */
 #include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -23,6 +25,12 @@ static void close_inherited(void) {
         for (int fd = 1; fd < 1024; fd++) close(fd);
 }
 
+static uint64_t read_ask(const char *path) {
+    char name[PATH_MAX], text[32];
+    snprintf(name, sizeof name, "%s" ASK_SUFFIX, path);
+    return read_text(name, text, sizeof text) ? nth_number(text, 0) : 0;
+}
+
 int main(int count, char **arguments) {
     static char data[128 << 10];
     struct owned_file file = {.fd = -1};
@@ -36,9 +44,13 @@ int main(int count, char **arguments) {
             if (!receive_all(STDIN_FILENO, data, part)) return 0;
             if (!error) error = disk_write(&file, arguments[1], data, part, request.offset + done);
         }
-        /* An empty request asks to close, which on NFS is what shows the data to other hosts. */
-        if (!request.size) owned_close(&file);
-        struct write_reply reply = {(uint64_t)error, clock_ns(CLOCK_PROCESS_CPUTIME_ID)};
+        /* On NFS, closing a descriptor is what shows the data to other hosts. */
+        uint64_t asked = request.offset == ASK ? read_ask(arguments[1]) : 0;
+        if (request.offset == ASK)
+            close(dup(file.fd));
+        else if (!request.size)
+            owned_close(&file);
+        struct write_reply reply = {(uint64_t)error, clock_ns(CLOCK_PROCESS_CPUTIME_ID), asked};
         send_all(STDIN_FILENO, &reply, sizeof reply);
     }
     return 0;

@@ -12,7 +12,7 @@ from vapro_collectors import installed_file
 from ..errors import InputError
 
 VARIABLES = ("LD_PRELOAD", "VAPRO_DIR", "VAPRO_PACKAGE")
-SETTINGS = ("VAPRO_BUDGET_MB", "VAPRO_CLOCK", "VAPRO_COUNTERS")
+SETTINGS = ("VAPRO_BUDGET_MB", "VAPRO_CLOCK", "VAPRO_COUNTERS", "VAPRO_DEEP_COUNTERS")
 
 
 def original_environment() -> dict[str, str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ class Piece:
     origin: int
     columns: int
     data: memoryview
+    until: int = 0  # the next one's origin, once that is known
+    passed_over: bool = False  # the one before it was not read
 
 
 @dataclass
@@ -49,6 +52,8 @@ class RankFile:
     heartbeat: dict[str, Any] = field(default_factory=dict)
     pieces: dict[int, list[Piece]] = field(default_factory=dict)
     length: int = 0  # of the part that could be read
+    calls: int = 0  # the rows of calls in it
+    marked_as_lost: int = 0
 
     def has(self, name: str) -> bool:
         return any(
@@ -57,35 +62,86 @@ class RankFile:
 
     def table(self, name: str) -> tuple[list[Piece], dict[str, Array]]:
         """A table's chunks in order of thread, and their columns joined."""
-        tables = self.facts["tables"]
-        number = [table["name"] for table in tables].index(name)
-        names = tables[number]["columns"]
+        number = [table["name"] for table in self.facts["tables"]].index(name)
         pieces = sorted(self.pieces.get(number, []), key=lambda piece: piece.thread)
+        return pieces, self.columns(number, pieces)
+
+    def columns(
+        self, number: int, pieces: list[Piece], only: Collection[str] | None = None
+    ) -> dict[str, Array]:
+        table = self.facts["tables"][number]
+        names = [name for name in table["columns"] if only is None or name in only]
         values = np.empty((len(names), sum(piece.rows for piece in pieces)), np.uint64)
-        at = 0
+        by_name, at = dict(zip(names, values, strict=True)), 0
+        targets = [by_name.get(name) for name in table["columns"]]
         for piece in pieces:
-            if piece.columns != len(names):
-                raise ValueError(f"a chunk of {name} has {piece.columns} columns")
-            _unpack(piece.data, values[:, at : at + piece.rows])
+            if piece.columns != len(targets):
+                raise ValueError(f"a chunk of {table['name']} has {piece.columns} columns")
+            _unpack(piece, targets, at)
             at += piece.rows
-        return pieces, dict(zip(names, values.view(np.int64), strict=True))
+        return dict(zip(names, values.view(np.int64), strict=True))
+
+    def add_heartbeat(self, head: memoryview) -> int:
+        """Take the newer heartbeat from a file's first bytes. Returns where its chunks begin."""
+        _, version, slot_bytes = PREAMBLE.unpack_from(head)
+        if version > VERSION:
+            raise InputError(
+                f"{self.path}: format version {version} is newer than this vapro reads "
+                f"({VERSION}); upgrade vapro"
+            )
+        for start in (PREAMBLE.size, PREAMBLE.size + slot_bytes):
+            kind, payload, _ = next(_chunks(head[: start + slot_bytes], start), (0, head, 0))
+            beat = _json(payload) if kind == HEARTBEAT else {"beat": 0}
+            if beat["beat"] > self.heartbeat.get("beat", 0):
+                self.heartbeat = beat
+        return int(PREAMBLE.size + 2 * slot_bytes)
+
+    def add_chunks(self, data: memoryview, offset: int, *, copy: bool = False) -> None:
+        """Take the whole chunks in `data`, which begins at `offset` in the file."""
+        for kind, payload, end in _chunks(data, 0):
+            self.length = offset + end
+            if kind == NOTE:
+                self._add_note(_json(payload))
+            elif kind == TABLE:
+                table, columns, thread, rows, lost, origin = TABLE_HEADER.unpack_from(payload)
+                if not 0 < rows <= MAX_ROWS:
+                    raise ValueError(f"a chunk claims {rows} rows")
+                body = payload[TABLE_HEADER.size :]
+                body = memoryview(bytes(body)) if copy else body
+                piece = Piece(thread, rows, lost, origin, columns, body)
+                self.pieces.setdefault(table, []).append(piece)
+                if table == 0:
+                    self.calls += rows
+                    self.marked_as_lost += lost
+
+    def _add_note(self, note: dict[str, Any]) -> None:
+        if "site" in note:
+            self.sites[note["site"]] = note
+        elif "object" in note:
+            self.objects[note["object"]] = note
+        elif "serves" in note:
+            self.serves[note["thread"]] = note["serves"]
+        else:
+            self.facts |= note
 
 
-def _unpack(data: memoryview, columns: Array) -> None:
-    at, rows = 0, columns.shape[1]
-    for column in columns:
+def _unpack(piece: Piece, columns: list[Array | None], first: int) -> None:
+    at, data, rows = 0, piece.data, piece.rows
+    for whole in columns:
         width, wide, outliers = COLUMN_HEADER.unpack_from(data, at)
-        at += COLUMN_HEADER.size
-        if width == 0:
-            column[:] = int.from_bytes(data[at : at + wide], "little")
-            at += wide
+        start = at + COLUMN_HEADER.size
+        at = start + (rows * width + outliers * (2 + wide) if width else wide)
+        if whole is None:
             continue
-        column[:] = np.frombuffer(data, TYPES[width], rows, at)
-        at += rows * width
+        column = whole[first : first + rows]
+        if width == 0:
+            column.fill(int.from_bytes(data[start:at], "little"))
+            continue
+        column[:] = np.frombuffer(data, TYPES[width], rows, start)
         if outliers:
-            places = np.frombuffer(data, TYPES[2], outliers, at)
-            column[places] = np.frombuffer(data, TYPES[wide], outliers, at + 2 * outliers)
-            at += outliers * (2 + wide)
+            start += rows * width
+            places = np.frombuffer(data, TYPES[2], outliers, start)
+            column[places] = np.frombuffer(data, TYPES[wide], outliers, start + 2 * outliers)
 
 
 def _chunks(data: memoryview, at: int) -> Iterator[tuple[int, memoryview, int]]:
@@ -96,14 +152,27 @@ def _chunks(data: memoryview, at: int) -> Iterator[tuple[int, memoryview, int]]:
         at = start + 8 * words
         if at > len(data):
             return
-        total = int(np.frombuffer(data, TYPES[8], words, start).sum()) + kind + (length << 32)
-        if ~total % 2**64 != checksum:
+        total = int(np.add.reduce(np.frombuffer(data, TYPES[8], words, start)))
+        if ~(total + kind + (length << 32)) % 2**64 != checksum:
             return
         yield kind, data[start : start + length], at
 
 
 def _json(payload: memoryview) -> dict[str, Any]:
     return dict(json.loads(bytes(payload).decode(errors="replace")))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever nonsense is in the file becomes a message that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check that it can be read") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as e:
+        raise InputError(f"{path}: malformed ({e!r}); move it away to analyse the rest") from None
 
 
 def is_rank_file(path: Path) -> bool:
@@ -116,34 +185,7 @@ def is_rank_file(path: Path) -> bool:
 
 def read_rank_file(path: Path) -> RankFile:
     data, file = memoryview(path.read_bytes()), RankFile(path)
-    if len(data) < PREAMBLE.size:
-        return file
-    _, version, slot_bytes = PREAMBLE.unpack_from(data)
-    if version > VERSION:
-        raise InputError(
-            f"{path}: format version {version} is newer than this vapro reads ({VERSION}); "
-            "upgrade vapro"
-        )
-    for start in (PREAMBLE.size, PREAMBLE.size + slot_bytes):
-        kind, payload, _ = next(_chunks(data[: start + slot_bytes], start), (0, data, 0))
-        if kind == HEARTBEAT and (beat := _json(payload))["beat"] > file.heartbeat.get("beat", 0):
-            file.heartbeat = beat
-    for kind, payload, end in _chunks(data, PREAMBLE.size + 2 * slot_bytes):
-        file.length = end
-        if kind == NOTE:
-            note = _json(payload)
-            if "site" in note:
-                file.sites[note["site"]] = note
-            elif "object" in note:
-                file.objects[note["object"]] = note
-            elif "serves" in note:
-                file.serves[note["thread"]] = note["serves"]
-            else:
-                file.facts |= note
-        elif kind == TABLE:
-            table, columns, thread, rows, lost, origin = TABLE_HEADER.unpack_from(payload)
-            if not 0 < rows <= MAX_ROWS:
-                raise ValueError(f"a chunk claims {rows} rows")
-            piece = Piece(thread, rows, lost, origin, columns, payload[TABLE_HEADER.size :])
-            file.pieces.setdefault(table, []).append(piece)
+    if len(data) >= PREAMBLE.size:
+        start = file.add_heartbeat(data)
+        file.add_chunks(data[start:], start)
     return file

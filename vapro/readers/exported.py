@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ SAME_CALL, RANK, JOB = "same call", "rank", "job"
 WAIT = "wait"
 
 
-def is_exported(frame: pd.DataFrame) -> bool:
-    return {"event", "order", "details"} <= {str(name).strip().lower() for name in frame.columns}
+def is_exported(headers: Iterable[object]) -> bool:
+    return {"event", "order", "details"} <= {str(name).strip().lower() for name in headers}
 
 
 class Reader:

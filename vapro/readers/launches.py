@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import InputError
+from .chunks import RankFile
+from .table_columns import MAX_RANKS
+from .ticks import Clock, clock_name
 
 
 @dataclass
@@ -24,6 +28,29 @@ class Process:
     rows: int
 
 
+def process_of(file: RankFile) -> Process:
+    facts, clock = file.facts, Clock(file)
+    rank, size = int(facts["world_rank"]), int(facts["world_size"])
+    if not 0 <= rank < size <= MAX_RANKS:
+        raise ValueError(f"rank {rank} of {size}")
+    launch = dict(facts["launch"])
+    restart = launch.pop("TORCHELASTIC_RESTART_COUNT", None)
+    return Process(
+        file.path,
+        rank,
+        size,
+        (clock_name(file), int(facts["process"]), clock.start_ns),
+        json.dumps([launch, facts["environment"].get("SLURM_JOB_ID")]),
+        str(restart),
+        str(facts["program"]),
+        clock_name(file),
+        clock.unix_lead_ns,
+        clock.start_ns + clock.unix_lead_ns,
+        clock.end_ns + clock.unix_lead_ns,
+        file.calls,
+    )
+
+
 @dataclass
 class Launch:
     processes: dict[int, Process] = field(default_factory=dict)
@@ -36,6 +63,17 @@ class Launch:
     @property
     def seconds(self) -> float:
         return max(each.end_ns - each.start_ns for each in self.processes.values()) / 1e9
+
+    def starts(self) -> list[tuple[Path, float]]:
+        """Each rank's file, and when it begins after the first rank's."""
+        leads: dict[str, int] = {}
+        found, epoch_ns = [], self.first.start_ns
+        for _, process in sorted(self.processes.items()):
+            # Ranks on one clock must share one offset, or rounding would reorder their calls.
+            lead = leads.setdefault(process.clock, process.unix_lead_ns)
+            start_ns = process.start_ns - process.unix_lead_ns + lead - epoch_ns
+            found.append((process.path, start_ns / 1e9))
+        return found
 
     def has_room_for(self, process: Process) -> bool:
         return process.rank not in self.processes and (

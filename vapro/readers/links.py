@@ -52,14 +52,35 @@ def _requests(
     return creator, completer
 
 
+def _group(note: dict[str, Any]) -> tuple[int, int, int, int]:
+    """Identity, size, own rank, and the offset of a peer's rank."""
+    side = note.get("side")
+    me, offset = note["rank"] + SIDE * (side or 0), 0 if side is None else SIDE * (1 - side)
+    return int(note["group"], 16) >> 1, note["size"], me, offset
+
+
+def memberships(objects: dict[int, dict[str, Any]]) -> dict[int, int]:
+    groups = (_group(note) for note in objects.values() if "group" in note)
+    return {identity: me for identity, _, me, _ in groups}
+
+
+def open_link(operation: list[str], note: dict[str, Any], peer: int, tag: int) -> tuple[int, ...]:
+    """The pattern, group, peer and tag of a call in progress, if it names whom it waits for."""
+    _, role, _ = operation
+    if role not in PATTERNS or "group" not in note:
+        return ()
+    identity, _, _, offset = _group(note)
+    # An exchange names only the rank that it sends to.
+    known = peer >= FIRST_PEER and role != "exchange"
+    return PATTERNS[role], identity, int(peer - FIRST_PEER + offset) if known else -1, int(tag)
+
+
 def _groups(objects: dict[int, dict[str, Any]], number: Array) -> Array:
-    """Columns: identity, size, own rank, and the offset of a peer's rank."""
+    """The columns of `_group`."""
     known = sorted(key for key, note in objects.items() if "group" in note)
     table = np.zeros((len(known) + 1, 4), np.int64)
     for row, note in zip(table, (objects[key] for key in known), strict=False):
-        side = note.get("side")
-        me, offset = note["rank"] + SIDE * (side or 0), 0 if side is None else SIDE * (1 - side)
-        row[:] = int(note["group"], 16) >> 1, note["size"], me, offset
+        row[:] = _group(note)
     position = np.searchsorted(known, number)
     return table[np.where(np.append(known, -1)[position] == number, position, -1)].T
 

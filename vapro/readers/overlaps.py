@@ -58,13 +58,15 @@ def _outside(
     return np.where(inside, np.where(time - starts <= slack_of, starts, ends), time)
 
 
-def lay_out(lane: Array, start: Array, end: Array, talks: Array, nested: bool) -> Layout:
+def lay_out(
+    lane: Array, start: Array, end: Array, talks: Array, nested: bool, holes: Array
+) -> Layout:
     """The rows are sorted by lane and start, the longer first. `talks` marks communication.
 
     Unless rows may be `nested`, one within another runs beside it.
     """
     length, index = end - start, np.arange(len(lane))
-    slack = ROUNDING * float(length.mean())
+    slack = ROUNDING * float(length[~holes].mean())
     encloses = (_next_start(lane, end) <= end + slack) & (_next_start(lane, start) < end - slack)
     kept = np.flatnonzero(talks | ~(encloses & nested) | (np.roll(length, -1) <= 0))
     reach, following = _reach(lane[kept], end[kept]), _next_start(lane[kept], start[kept])

@@ -139,11 +139,11 @@ class Phases:
     def times(self, rows: Rows) -> dict[str, float]:
         """The seconds that the main loop spent in each phase, apart from waiting for others."""
         rows = take(rows, ~np.isnan(rows["step"]) & (rows["count"] >= 0))
-        length = rows["end"] - rows["start"]
+        length = (rows["end"] - rows["start"]) * rows["weight"]
         waits = length * np.isin(rows["kind"], (Kind.LOCAL, Kind.BLOCKING))
         found = {name: length[self.edges(rows, "end", name)].sum() for name in SPANS}
         after = np.append(rows["start"][1:] - rows["end"][:-1], 0) if len(length) else length
-        after *= ~np.roll(run_starts(rows["holes"]), -1)
+        after *= np.roll(~run_starts(rows["holes"]) * rows["weight"], -1)
         begins = self.edges(rows, "begin", *COMPUTING)
         edge = latest(begins | self.edges(rows, "end", *COMPUTING))
         for name in COMPUTING:

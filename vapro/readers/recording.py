@@ -2,51 +2,27 @@
 
 from __future__ import annotations
 
-import json
-import math
-import re
-import struct
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from vapro_analysis.columns import Array
-from vapro_analysis.job import Job, Kind, Rank
+from vapro_analysis.job import Job
+from vapro_analysis.sampling import row_budget
 
 from ..errors import InputError
 from ..launch.run import UNRECORDED
-from ..reports.words import rank_list
-from .chunks import RankFile, is_rank_file, read_rank_file
-from .launches import Launch, Process, choose_launch, find_launches
-from .rank import Catalogue, Clock, clock_name, read_rank
+from ..reports.words import sampling_note
+from ..workers import spread
+from .assembly import Reading, assemble
+from .chunks import is_rank_file, read_rank_file, reading
+from .launches import Launch, Process, choose_launch, find_launches, process_of
+from .rank import LOGS
+from .scouting import Route, plan_route
 from .symbols import Namer
-from .table_columns import MAX_RANKS
+from .ticks import Clock
+from .windows import thinned
 
-# The engine holds a job in memory, at about 500 bytes a row. Longer ones are sampled.
-MAX_ROWS = 4_000_000
-SAMPLED_WINDOWS = 200
-# Folded polls are too brief to time in the job. benchmarks/overhead.py finds about this on a
-# quiet core.
-FOLDED_POLL_NS = 8
-# The Python collector does not time itself. benchmarks/pytorch.py finds about these with warm
-# caches, so they are a lower bound. Each collective has one wait.
-PYTHON_NS = {"wait": 20_000, "phase_end": 30_000}
-POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check that it can be read") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as e:
-        raise InputError(f"{path}: malformed ({e!r}); move it away to analyse the rest") from None
+# Less than this is read before other processes would have started.
+LARGE_BYTES, MANY_FILES = 50 << 20, 200
 
 
 def _rank_files(path: Path, warnings: list[str]) -> list[Path]:
@@ -66,143 +42,69 @@ def _rank_files(path: Path, warnings: list[str]) -> list[Path]:
     return files
 
 
-def _process(file: RankFile) -> Process:
-    facts, clock = file.facts, Clock(file)
-    rank, size = int(facts["world_rank"]), int(facts["world_size"])
-    if not 0 <= rank < size <= MAX_RANKS:
-        raise ValueError(f"rank {rank} of {size}")
-    launch = dict(facts["launch"])
-    restart = launch.pop("TORCHELASTIC_RESTART_COUNT", None)
-    return Process(
-        file.path,
-        rank,
-        size,
-        (clock_name(file), int(facts["process"]), clock.start_ns),
-        json.dumps([launch, facts["environment"].get("SLURM_JOB_ID")]),
-        str(restart),
-        str(facts["program"]),
-        clock_name(file),
-        clock.unix_lead_ns,
-        clock.start_ns + clock.unix_lead_ns,
-        clock.end_ns + clock.unix_lead_ns,
-        sum(piece.rows for piece in file.pieces.get(0, [])),
-    )
+def _is_large(files: list[Path]) -> bool:
+    return len(files) > MANY_FILES or sum(file.stat().st_size for file in files) > LARGE_BYTES
 
 
-def _processes(files: list[Path], warnings: list[str]) -> Iterator[Process]:
-    for path in files:
-        with _reading(path):
-            file = read_rank_file(path)
-            if "world_rank" in file.facts:
-                yield _process(file)
-            else:
-                warnings.append(f"{path.name} ends before it names its rank, and was left out.")
+def _identify(path: Path) -> Process | None:
+    with reading(path):
+        file = read_rank_file(path)
+        return process_of(file) if "world_rank" in file.facts else None
 
 
-def _sampler(launch: Launch, warnings: list[str]) -> Callable[[Array], Array] | None:
-    rows = sum(process.rows for process in launch.processes.values())
-    if rows <= MAX_ROWS:
+def _processes(files: list[Path], warnings: list[str]) -> list[Process]:
+    found = list(spread(_identify, files, is_large=_is_large(files)))
+    for path, process in zip(files, found, strict=True):
+        if not process:
+            warnings.append(f"{path.name} ends before it names its rank, and was left out.")
+    return list(filter(None, found))
+
+
+def _route(launch: Launch, starts: dict[Path, float]) -> Route | None:
+    processes = sorted((p for p in launch.processes.values() if p.rows), key=lambda p: p.rows)
+    rows = sum(process.rows for process in processes)
+    if not (budget := row_budget(len(processes), rows)):
         return None
-    every = math.ceil(rows / MAX_ROWS)
-    period = launch.seconds / SAMPLED_WINDOWS
-    warnings.append(
-        f"Of {rows:,} events, the first 1/{every} of every {period:.3g} s was analysed, to bound "
-        "memory. Costs are scaled up from that, and counts are exact."
-    )
-    return lambda time: np.asarray(time % period < period / every)
+    # The scout is a typical rank, and one that saw the whole run.
+    lasting = [p for p in processes if p.end_ns - p.start_ns > 0.9e9 * launch.seconds]
+    scout = (lasting or processes)[len(lasting or processes) // 2].path
+    with reading(scout):
+        file = read_rank_file(scout)
+        return plan_route(file, Clock(file, starts[scout]), budget / rows)
 
 
-def _counts(file: RankFile, rank: Rank, catalogue: Catalogue) -> Counter[str]:
-    """The heartbeat's counts include what the timeline dropped, but may trail it by a moment."""
-    operations, events = file.facts["operations"], rank.events
-    counts = Counter({str(operations[op][0]): int(n) for op, n in file.heartbeat.get("counts", [])})
-    # A run of polls may mix operations, so only the heartbeat can count those.
-    exact = (events.kind != Kind.POLL) | (not file.heartbeat)
-    totals = np.bincount(events.site[exact], events.count[exact], len(catalogue.sites))
-    seen: Counter[str] = Counter()
-    for site, total in zip(catalogue.sites, totals, strict=True):
-        seen[site.operation] += int(total)
-    counts |= seen
-    if "workers" in rank.logs:
-        counts += Counter(read=int(rank.logs["workers"]["reads"].sum()))
-    ours = {"wait", *(name for name, role, _ in operations if role in ("mark", "phase"))}
-    return Counter({name: n for name, n in counts.items() if name not in ours})
+def _read_process(route: Route | None, task: tuple[Path, float]) -> tuple[Path, Reading]:
+    path, start = task
+    with reading(path):
+        file = read_rank_file(path)
+        clock, windows = Clock(file, start), None
+        if route:
+            windows, pinned = route.on(file, clock)
+            file = thinned(file, clock, windows, ("clock", *LOGS), pinned)
+        return path, Reading.of(file, clock, windows)
 
 
-def _overhead(file: RankFile, rows: int) -> float:
-    beat, operations = file.heartbeat, file.facts["operations"]
-    calls = sum(n for _, n in beat.get("counts", []))
-    polls = sum(n for op, n in beat.get("counts", []) if POLLS.fullmatch(operations[op][0]))
-    folded = min(polls, max(calls - rows - beat.get("dropped_rows", 0), 0))
-    per_call = (calls - folded) * beat.get("call_ns", 0) + folded * FOLDED_POLL_NS
-    per_call += sum(n * PYTHON_NS.get(operations[op][0], 0) for op, n in beat.get("counts", []))
-    return float(per_call + beat.get("upkeep_ns", 0) + beat.get("writer_ns", 0)) / 1e9
-
-
-def _troubles(file: RankFile) -> Iterator[str]:
-    beat = file.heartbeat
-    if "error" in beat:
-        yield f"the timeline ends early because writing failed ({beat['error']}); counts are exact"
-    elif not beat or file.length < beat["length"]:
-        yield "the file is cut short or damaged, and was read as far as it goes"
-    elif not beat["complete"]:
-        yield "the process was killed or is still running, so its last moment may be missing"
-    if beat.get("dropped_rows") and beat["over_budget"]:
-        yield (
-            "near the disk budget, parts of the timeline were dropped (VAPRO_BUDGET_MB raises "
-            "it); counts are exact"
-        )
-    elif beat.get("dropped_rows"):
-        yield "the disk could not keep up, so parts of the timeline were dropped; counts are exact"
-    for part, reason in file.facts.get("unrecorded", {}).items():
-        yield f"{part} are not fully recorded with this torch ({reason})"
-    if beat.get("untimed_threads"):
-        yield "more than 64 threads made calls at once; the rest were counted but not timed"
-
-
-def _read_launch(launch: Launch, namer: Namer, job: Job) -> None:
-    catalogue, keep = Catalogue(namer.describe), _sampler(launch, job.warnings)
-    epoch_ns = launch.first.start_ns
-    leads: dict[str, int] = {}
-    calls: Counter[str] = Counter()
-    troubles = defaultdict(list)
-    for number, process in sorted(launch.processes.items()):
-        # Ranks on one clock must share one offset, or rounding would reorder their calls.
-        lead = leads.setdefault(process.clock, process.unix_lead_ns)
-        start = (process.start_ns - process.unix_lead_ns + lead - epoch_ns) / 1e9
-        with _reading(process.path):
-            file = read_rank_file(process.path)
-            namer.learn(file.sites.values())
-            rank = read_rank(file, start, catalogue, keep)
-            counts = _counts(file, rank, catalogue)
-            job.overhead_s = max(job.overhead_s or 0, _overhead(file, process.rows))
-            for trouble in _troubles(file):
-                troubles[trouble].append(number)
-        calls += counts
-        if len(rank.events):
-            job.ranks.append(rank)
-    job.sites, job.paths, job.calls = list(catalogue.sites), list(catalogue.paths), dict(calls)
-    job.epoch = epoch_ns / 1e9
-    job.phases = {name: total / len(job.ranks) for name, total in catalogue.phases.items()}
-    job.missing_ranks = sorted(set(range(launch.first.size)) - {r.number for r in job.ranks})
-    job.warnings += [f"On {rank_list(ranks)}, {trouble}." for trouble, ranks in troubles.items()]
-    if job.missing_ranks:
-        job.warnings.append(
-            f"No events from {rank_list(job.missing_ranks)}, so waiting for them cannot be "
-            "explained. Gather node-local folders, or start each rank with `vapro exec`."
-        )
+def _read_launch(launch: Launch, namer: Namer, job: Job, whole: bool) -> None:
+    starts = launch.starts()
+    route = None if whole else _route(launch, dict(starts))
+    job.epoch, job.sample = launch.first.start_ns / 1e9, route.sample if route else None
+    is_large = _is_large([path for path, _ in starts])
+    readings = spread(partial(_read_process, route), starts, is_large=is_large)
+    assemble(readings, launch.first.size, namer, job)
+    if route:
+        rows = sum(process.rows for process in launch.processes.values())
+        job.warnings.insert(0, sampling_note(job, rows, len(route.weight)))
 
 
 def read_recording(
-    paths: list[Path], launch: int | None = None, *, keep_names: bool = False
+    paths: list[Path], launch: int | None = None, *, whole: bool = False, keep_names: bool = False
 ) -> Job:
+    """A very long recording is sampled, unless it is wanted `whole`."""
     job = Job()
     if not paths:
         raise InputError("no path was given; name the folder that `vapro run` made")
-    if keep_names:
-        save_names(paths[0])
     files = [file for path in paths for file in _rank_files(path, job.warnings)]
-    processes = list(_processes(files, job.warnings))
+    processes = _processes(files, job.warnings)
     for note in (path / UNRECORDED for path in paths):
         if note.is_file():
             reason = note.read_text(errors="replace")[:1000].strip()
@@ -215,7 +117,12 @@ def read_recording(
         problem = job.warnings[0].split(", and was")[0] if job.warnings else "no recording in it"
         raise InputError(f"{paths[0]}: {problem}; record a job with `vapro run -o DIR -- COMMAND`")
     namer = Namer({file.parent for file in files})
-    _read_launch(choose_launch(find_launches(processes), launch, job.warnings), namer, job)
+    launches = find_launches(processes)
+    _read_launch(choose_launch(launches, launch, job.warnings), namer, job, whole)
+    if keep_names:
+        namer.save(paths[0])
+        if launches[1:]:
+            save_names(paths[0])
     return job
 
 
@@ -223,6 +130,6 @@ def save_names(folder: Path) -> None:
     """Keep the sites' names with a recording, for when its binaries are rebuilt or out of reach."""
     namer = Namer([folder])
     for path in _rank_files(folder, []):
-        with _reading(path):
+        with reading(path):
             namer.learn(read_rank_file(path).sites.values())
     namer.save(folder)

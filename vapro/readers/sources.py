@@ -6,9 +6,8 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-
-import pandas as pd
 
 from vapro_analysis.job import Job
 
@@ -23,8 +22,10 @@ from .logs import format_of, read_logs, read_matches
 from .progress import each_file
 from .recording import read_recording
 from .table import read_table
-from .table_columns import Cells, renamed, tidy
-from .table_files import PARQUET, find_header, join_tables, read_frame
+from .table_columns import renamed, tidy
+from .table_files import PARQUET, file_ranks, find_header, join_tables, known_columns
+from .table_parts import Part, file_parts, whole_frame
+from .table_sampling import read_sampled
 from .text import HEAD_BYTES, decode, read_bytes
 
 RECORDING, TABLE, PROFILE, DUMP = "a recording", "an event table", "a profiler trace", "a dump"
@@ -116,21 +117,33 @@ def _sorted_by_format(
     return str(name), list({each.resolve(): each for each in files}.values())
 
 
-def read_frames(
-    frames: list[tuple[pd.DataFrame, Cells]], paths: list[Path], columns: Mapping[str, str]
+def read_tables(
+    files: list[list[Part]], paths: list[Path], columns: Mapping[str, str], whole: bool
 ) -> Job:
-    frames = [(renamed(frame, columns, cells), cells) for frame, cells in frames]
-    if len(frames) == 1 and is_exported(frames[0][0]):
+    """`files` has each path's parts."""
+    headers = [parts[0].headers for parts in files]
+    if not whole and not is_exported(headers[0]):
+        ranked = ["rank" in known_columns(each, columns) for each in headers]
+        ranks = file_ranks(paths, ranked)
+        parts = [replace(p, rank=rank) for own, rank in zip(files, ranks, strict=True) for p in own]
+        if job := read_sampled(parts, columns):
+            return job
+    frames = [(renamed(frame, columns, cells), cells) for frame, cells in map(whole_frame, files)]
+    if len(frames) == 1 and is_exported(frames[0][0].columns):
         return read_exported(*frames[0])
     return read_table(join_tables([tidy(*each) for each in frames], paths), frames[0][1].source)
 
 
 def _read(
-    paths: list[Path], launch: int | None, columns: Mapping[str, str], warnings: list[str]
+    paths: list[Path],
+    launch: int | None,
+    columns: Mapping[str, str],
+    warnings: list[str],
+    whole: bool,
 ) -> Job:
     name, files = _sorted_by_format(paths, columns, warnings)
     if name == RECORDING:
-        return read_recording(files, launch)
+        return read_recording(files, launch, whole=whole)
     if name == LOG:
         return read_logs(files, launch, warnings)
     if launch is not None:
@@ -140,15 +153,20 @@ def _read(
             raise InputError(f"{files[0]} and {files[1]} are different jobs; give one of them")
         return read_isolated("otf2" if name == OTF2 else "darshan", files[0], warnings)
     if name == TABLE:
-        return read_frames(
-            [read_frame(f, columns, warnings) for f in each_file(files)], files, columns
-        )
+        parts = [file_parts(file, columns, warnings) for file in each_file(files)]
+        return read_tables(parts, files, columns, whole)
     return (read_profiles if name == PROFILE else read_dumps)(files, warnings)
 
 
 def read_paths(
-    paths: list[Path], launch: int | None, pattern: str | None, columns: Mapping[str, str]
+    paths: list[Path],
+    launch: int | None,
+    pattern: str | None,
+    columns: Mapping[str, str],
+    *,
+    whole: bool = False,
 ) -> Job:
+    """A very long recording or table is sampled, unless it is wanted `whole`."""
     warnings: list[str] = []
     if paths and pattern is not None:
         job = read_matches(
@@ -159,8 +177,8 @@ def read_paths(
         for path in paths
         if path.is_dir()
     ):
-        job = read_recording(paths, launch)
+        job = read_recording(paths, launch, whole=whole)
     else:
-        job = _read(paths, launch, columns, warnings)
+        job = _read(paths, launch, columns, warnings, whole)
     job.warnings[:0] = warnings
     return job

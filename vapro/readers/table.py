@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from vapro_analysis import thresholds
 from vapro_analysis.columns import Array, each_group, label, latest, run_starts
 from vapro_analysis.job import (
     CATEGORIES,
+    UNRECORDED_SITE,
     Events,
     Job,
     Kind,
@@ -32,23 +33,35 @@ KINDS = {"compute": Kind.WORK, "communication": Kind.BLOCKING, "io": Kind.FILE, 
 KIND_ALIASES = {"": "compute", "computation": "compute", "comm": "communication", "i/o": "io"}
 
 
-def _texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[str]]:
+@dataclass
+class Excerpt:
+    """For a table whose `window` column says which stretch of a longer one each row is from."""
+
+    weight: Array
+    skipped_s: Array  # before each window
+
+
+def texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[str]]:
     """A column as codes into its distinct values."""
     if name not in table:
         return np.zeros(len(table), np.int64), [default]
-    codes, values = pd.factorize(table[name])
+    column = table[name]
+    is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, values = pd.factorize(column.cat.codes.to_numpy() if is_coded else column)
+    if is_coded:
+        values = np.append(column.cat.categories.to_numpy(object), "")[values]
     again, names = pd.factorize(
         np.array([*(str(each) or default for each in values), default], object)
     )
     return again[codes], list(names)
 
 
-def _kinds(table: pd.DataFrame, source: str) -> Array:
-    codes, kinds = _texts(table, "kind", "compute")
-    kinds = [KIND_ALIASES.get(kind.lower(), kind.lower()) for kind in kinds]
-    if unknown := set(kinds) - set(KINDS):
+def kinds(table: pd.DataFrame, source: str) -> Array:
+    codes, names = texts(table, "kind", "compute")
+    names = [KIND_ALIASES.get(name.lower(), name.lower()) for name in names]
+    if unknown := set(names) - set(KINDS):
         raise InputError(f"{source}: kind {min(unknown)!r} is not one of {', '.join(CATEGORIES)}")
-    return np.array([KINDS[kind] for kind in kinds], np.int8)[codes]
+    return np.array([KINDS[name] for name in names], np.int8)[codes]
 
 
 def _with_step_waits(table: pd.DataFrame) -> pd.DataFrame:
@@ -64,17 +77,23 @@ def _with_step_waits(table: pd.DataFrame) -> pd.DataFrame:
     idle = begins[1:] - ends[:-1]
     if idle.min() < -1e-6 or period.std(axis=1).mean() >= busy.std(axis=1).mean() / 2:
         return table
+    if "window" in table:  # what was passed over between two windows is no wait
+        window = table.groupby("step").window.first().to_numpy()
+        least, inside = idle.min(axis=1, keepdims=True), np.diff(window) == 0
+        idle = idle - least * ~inside[:, None]
     step, rank = np.meshgrid(begin.index[:-1], begin.columns, indexing="ij")
     waits = {"step": step, "rank": rank, "start": ends[:-1], "duration": idle.clip(min=0)}
     added = pd.DataFrame({name: column.ravel() for name, column in waits.items()})
     for name in {"thread", "host", "role"} & set(table):
         added[name] = added["rank"].map(table.groupby("rank")[name].first())
+    if "window" in table:
+        added["window"] = np.repeat(window[:-1], len(begin.columns))
     return pd.concat([table, added.assign(name=STEP_WAIT, kind="communication")], ignore_index=True)
 
 
 def _in_order(table: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
     """The rows by rank, thread and time, and each row's lane."""
-    lane = table["rank"].to_numpy(np.int64) << 32 | _texts(table, "thread", "")[0]
+    lane = table["rank"].to_numpy(np.int64) << 32 | texts(table, "thread", "")[0]
     if "start" in table:
         if "step" in table and not table.step.isna().any():
             table = table.assign(start=table.start + _set_backs(table, lane))
@@ -114,25 +133,46 @@ def _numbers(table: pd.DataFrame, name: str, default: float) -> Array:
     return np.where(np.isnan(values), default, values.clip(-(2.0**62), 2.0**62))
 
 
+def _with_holes(
+    table: pd.DataFrame, lane: Array, kind: Array, excerpt: Excerpt
+) -> tuple[pd.DataFrame, Array, Array]:
+    """Add a row wherever a lane's rows were passed over."""
+    window = table.window.to_numpy()
+    follows = run_starts(window) & ~run_starts(lane)
+    follows &= (excerpt.skipped_s[window] > 0) | (window != np.roll(window, 1) + 1)
+    rows = np.repeat(np.arange(len(lane)), 1 + follows)
+    hole = np.flatnonzero(np.append(rows[1:] == rows[:-1], False))
+    table, kind = table.iloc[rows], kind[rows]
+    duration, kind[hole] = table.duration.to_numpy().copy(), Kind.HOLE
+    duration[hole] = excerpt.skipped_s[window[follows]]
+    if "start" in table:
+        start = table.start.to_numpy().copy()
+        start[hole] = np.minimum(start[hole - 1] + duration[hole - 1], start[hole + 1])
+        duration[hole] = start[hole + 1] - start[hole]
+        table = table.assign(start=start)
+    return table.assign(duration=duration), lane[rows], kind
+
+
 def _events(table: pd.DataFrame, lane: Array, kind: Array, job: Job) -> Events:
     """One for each row, which may still overlap."""
     if "start" in table:
         start, end = table.start.to_numpy(), (table.start + table.duration).to_numpy()
     else:
         start, end = in_sequence(lane, table.duration.to_numpy())
-    name, names = _texts(table, "name", "step")
+    name, names = texts(table, "name", "step")
+    name, names = np.where(kind == Kind.HOLE, len(names), name), [*names, UNRECORDED_SITE]
     site = label(name, kind)
     examples = np.flatnonzero(site > np.append(-1, np.maximum.accumulate(site)[:-1]))
     job.sites = [Site(names[each]) for each in name[examples]]
-    path, job.paths = _texts(table, "path", "")
+    path, job.paths = texts(table, "path", "")
     return Events(
-        _texts(table, "thread", "")[0],
+        texts(table, "thread", "")[0],
         start,
         end,
         site,
         kind.copy(),
         _numbers(table, "work", 0).clip(min=0),
-        _numbers(table, "count", 1).clip(min=1).astype(np.int64),
+        _numbers(table, "count", 1).clip(min=1).astype(np.int64) * (kind != Kind.HOLE),
         np.where(path == job.paths.index(""), -1, path),
         _numbers(table, "step", np.nan),
         np.zeros(len(table), np.uint32),
@@ -141,13 +181,13 @@ def _events(table: pd.DataFrame, lane: Array, kind: Array, job: Job) -> Events:
 
 
 def _links(table: pd.DataFrame, events: Events) -> Links:
-    (op, ops), (name, names) = _texts(table, "op", ""), _texts(table, "name", "step")
-    request, requests = _texts(table, "request", "")
+    (op, ops), (name, names) = texts(table, "op", ""), texts(table, "name", "step")
+    request, requests = texts(table, "request", "")
     columns = {
         key: _numbers(table, key, -1).astype(np.int64)
         for key in ("rank", "peer", "root", "group_size")
     }
-    columns |= {key: _texts(table, key, "")[0] for key in ("group", "tag")}
+    columns |= {key: texts(table, key, "")[0] for key in ("group", "tag")}
     columns["request"] = np.where(request == requests.index(""), -1, request)
     columns["op"] = np.where(op == ops.index(""), name + len(ops), op)
     return table_links(events, columns, ops + names)
@@ -155,7 +195,7 @@ def _links(table: pd.DataFrame, events: Events) -> Links:
 
 def _add_ranks(table: pd.DataFrame, row: Array, events: Events, links: Links, job: Job) -> None:
     """`row` is each event's row."""
-    (host, hosts), (role, roles) = _texts(table, "host", ""), _texts(table, "role", "")
+    (host, hosts), (role, roles) = texts(table, "host", ""), texts(table, "role", "")
     rank = table["rank"].to_numpy(np.int64)[row]
     evidence = {name: table[name].to_numpy() for name in (*SPENT, *COUNTS) if name in table}
     by_rank = dict(each_group(rank[links.post]))
@@ -171,7 +211,18 @@ def _add_ranks(table: pd.DataFrame, row: Array, events: Events, links: Links, jo
     job.missing_ranks = sorted(set(range(min(rank.max(), 1 << 20))) - {r.number for r in job.ranks})
 
 
-def read_table(table: pd.DataFrame, source: str, *, nested: bool = True) -> Job:
+def _weigh(job: Job, weight: Array) -> None:
+    """`weight` has a value for each event of each rank."""
+    stops = np.cumsum([len(rank.events) for rank in job.ranks])
+    for rank, own in zip(job.ranks, np.split(weight, stops[:-1]), strict=True):
+        order = np.argsort(rank.events.end, kind="stable")
+        first = np.flatnonzero(run_starts(own[order]))
+        rank.weights = rank.events.end[order[first[1:] - 1]], own[order[first]]
+
+
+def read_table(
+    table: pd.DataFrame, source: str, *, nested: bool = True, excerpt: Excerpt | None = None
+) -> Job:
     """The table is one that `tidy` gave."""
     if table.empty:
         raise InputError(f"{source}: it has no rows; add one for each timed piece of code")
@@ -182,10 +233,12 @@ def read_table(table: pd.DataFrame, source: str, *, nested: bool = True) -> Job:
     span = np.ptp(table.start) if "start" in table else 0
     if not max(table.duration.max(), span) < LONGEST_S:
         raise InputError(f"{source}: its times span centuries; check them and their unit")
-    if table["rank"].nunique() > 1 and not np.any(_kinds(table, source) == Kind.BLOCKING):
+    if table["rank"].nunique() > 1 and not np.any(kinds(table, source) == Kind.BLOCKING):
         table, job.gaps_are_waits = _with_step_waits(table), True
     table, lane = _in_order(table)
-    kind = _kinds(table, source)
+    kind = kinds(table, source)
+    if excerpt:
+        table, lane, kind = _with_holes(table, lane, kind, excerpt)
     rows = _events(table, lane, kind, job)
     links = _links(table, rows)
     for site, total in zip(
@@ -196,7 +249,7 @@ def read_table(table: pd.DataFrame, source: str, *, nested: bool = True) -> Job:
         if total and site.operation != STEP_WAIT:
             job.calls[site.operation] = job.calls.get(site.operation, 0) + int(total)
 
-    layout = lay_out(lane, rows.start, rows.end, kind == Kind.BLOCKING, nested)
+    layout = lay_out(lane, rows.start, rows.end, kind == Kind.BLOCKING, nested, kind == Kind.HOLE)
     if outer := int(np.sum(layout.post < 0)):
         job.warnings.append(f"{outer:,} rows enclose others, and were left out in their favour.")
     events = replace(rows.take(layout.row), start=layout.start, end=layout.end)
@@ -208,4 +261,6 @@ def read_table(table: pd.DataFrame, source: str, *, nested: bool = True) -> Job:
         timed = (events.end - events.start) @ (events.kind == Kind.WORK)
         job.gaps_are_waits |= bool(gaps.sum() < timed)
     _add_ranks(table, layout.row, events, links, job)
+    if excerpt:
+        _weigh(job, excerpt.weight[table.window.to_numpy()[layout.row]])
     return job

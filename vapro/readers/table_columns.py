@@ -179,7 +179,10 @@ def _dates(text: pd.Series[Any]) -> pd.Series[Any]:
 
 def _texts(column: pd.Series[Any]) -> Any:
     """1 and 1.0 are the same tag."""
-    codes, values = pd.factorize(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, values = column.cat.codes.to_numpy(), column.cat.categories
+    else:
+        codes, values = pd.factorize(column)
     names = [re.sub(r"^(-?\d+)\.0$", r"\1", str(each).strip()) for each in values]
     again, unique = pd.factorize(np.array([*names, ""], object))
     return pd.Categorical.from_codes(again[codes], pd.Index(unique, dtype=object))
@@ -188,7 +191,8 @@ def _texts(column: pd.Series[Any]) -> Any:
 def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:
     """The known columns under their plain names: numbers, seconds or dates, and text."""
     found: dict[str, tuple[pd.Series[Any], float]] = {}
-    frame = frame.dropna(how="all")
+    if frame.shape[1] and frame.iloc[:, 0].isna().any():
+        frame = frame.dropna(how="all")
     for position, header in enumerate(frame.columns):
         if known := meaning(header):
             if known[0] in found:
@@ -219,9 +223,9 @@ def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:
                 raise cells.refuse(column, column.notna().to_numpy(), "it must be a length of time")
     _complete_times(columns, found, cells)
     rank = columns.get("rank", np.zeros(0))
-    if (bad := (rank % 1 != 0) | (rank < 0) | (rank >= MAX_RANKS)).any():
+    if (bad := (rank != np.floor(rank)) | (rank < 0) | (rank >= MAX_RANKS)).any():
         raise cells.refuse(found["rank"][0], bad, "ranks must be whole numbers from 0")
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _complete_times(

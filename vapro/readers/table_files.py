@@ -6,7 +6,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class Header:
     cells: list[str]
 
 
-def _known(headers: Any, columns: Mapping[str, str]) -> set[str]:
+def known_columns(headers: Any, columns: Mapping[str, str]) -> set[str]:
     return {known[0] for each in headers if (known := meaning(mapped(each, columns)))}
 
 
@@ -43,7 +44,7 @@ def find_header(text: str, columns: Mapping[str, str]) -> Header | None:
                 [line[:50_000].replace("\0", "")], delimiter=separator, skipinitialspace=True
             )
             cells = next(split, [])
-            known = _known(cells, columns)
+            known = known_columns(cells, columns)
             # Prose has words such as "time" in it too.
             needed = 0.6 * len(cells) if separator == " " else 0
             if has_times(known) and len(known) > most and len(known) >= needed:
@@ -118,16 +119,23 @@ def _json_lines(path: Path, text: str, warnings: list[str]) -> tuple[pd.DataFram
     return frame, Cells(str(path), "row")
 
 
+@contextmanager
+def parquet_errors(path: Path) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{path}: a damaged Parquet file ({reason}); write it again") from None
+
+
 def _parquet(path: Path, data: bytes) -> tuple[pd.DataFrame, Cells]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data))
-        frame = file.read().to_pandas(ignore_metadata=True)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{path}: a damaged Parquet file ({reason}); write it again") from None
+    with parquet_errors(path):
+        frame = pq.ParquetFile(pa.BufferReader(data)).read().to_pandas(ignore_metadata=True)
     return frame, Cells(str(path), "row")
 
 
@@ -163,16 +171,23 @@ def ranks_from_names(paths: list[Path]) -> list[int] | None:
     return numbers if max(numbers) < 2 * len(numbers) + 2 else None
 
 
-def join_tables(tables: list[pd.DataFrame], paths: list[Path]) -> pd.DataFrame:
-    unranked = [index for index, table in enumerate(tables) if "rank" not in table]
+def file_ranks(paths: list[Path], has_column: list[bool]) -> list[int | None]:
+    """Each file's rank, or None if a column gives it."""
+    unranked = [index for index, ranked in enumerate(has_column) if not ranked]
     ranks = ranks_from_names([paths[index] for index in unranked]) if unranked else []
-    if ranks is None and len(tables) > 1:
+    if ranks is None and len(paths) > 1:
         raise InputError(
             f"{paths[unranked[0]]}: neither a column nor its name gives the rank; add a `rank` "
             "column, or name the files like rank3.csv"
         )
-    for index, rank in zip(unranked, ranks or [0], strict=False):
-        tables[index]["rank"] = rank
+    found = dict(zip(unranked, ranks or [0], strict=False))
+    return [found.get(index) for index in range(len(paths))]
+
+
+def join_tables(tables: list[pd.DataFrame], paths: list[Path]) -> pd.DataFrame:
+    for table, rank in zip(tables, file_ranks(paths, ["rank" in t for t in tables]), strict=True):
+        if rank is not None:
+            table["rank"] = rank
     starts = {
         table["start"].dtype.kind if "start" in table else None for table in tables if len(table)
     }

@@ -50,6 +50,14 @@ def step_summary(job: Job) -> dict[str, float] | None:
     return {"count": len(times)} | {name: float(value) for name, value in spread.items()}
 
 
+def sampling_note(job: Job, rows: int, windows: int) -> str:
+    judged = sum(len(rank.events) for rank in job.ranks)
+    return (
+        f"Of {rows:,} events, {judged:,} in {windows} windows were judged, to bound memory. The "
+        "windows favour the slow moments, costs are scaled up from them, and counts are exact."
+    )
+
+
 def signed(seconds: float) -> str:
     return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 
@@ -89,7 +97,12 @@ def title(job: Job, finding: Finding) -> str:
 
 def headline(job: Job, finding: Finding) -> str:
     if finding.kind == "hang":
-        return f"{title(job, finding)}."
+        lasted = (
+            f": {duration(finding.lost_s)}, from {duration(finding.start_s)}"
+            if finding.lost_s
+            else ""
+        )
+        return f"{title(job, finding)}{lasted}."
     return (
         f"{title(job, finding)}: {factor(finding.slowdown or 1)}x slower {window(finding)}, "
         f"{cause(finding)}. Cost {duration(finding.lost_s or 0)}."

@@ -36,7 +36,7 @@ static const char *const top_down[] = {
     DEFAULT_COUNTERS ",frontend_stalls,backend_stalls,branch_misses,cache_misses"};
 
 const char *counter_names[MAX_COUNTERS];
-int counter_count;
+int counter_count, cheap_counter_count;
 static struct event chosen[MAX_COUNTERS];
 
 static bool read_pmu(const char *folder, const char *name, char *text, size_t size) {
@@ -100,15 +100,21 @@ static bool intact(const struct counters *counters) {
            id == counters->leader_id;
 }
 
-void counters_choose(void) {
-    const char *list = getenv("VAPRO_COUNTERS");
+static bool is_chosen(const char *name) {
+    for (int i = 0; i < counter_count; i++)
+        if (!strcmp(counter_names[i], name)) return true;
+    return false;
+}
+
+static void choose_group(const char *variable, const char *otherwise) {
+    const char *list = getenv(variable);
     struct counters trial = {0};
-    if (!list) list = DEFAULT_COUNTERS;
+    if (!list) list = otherwise;
     for (size_t i = 0; i < LENGTH(top_down) && !strcmp(list, "topdown"); i++)
-        if (describe(chosen, top_down[i])) list = top_down[i];
-    while (*list && counter_count < MAX_COUNTERS) {
+        if (describe(&chosen[counter_count], top_down[i])) list = top_down[i];
+    while (*list && trial.count < GROUP_COUNTERS) {
         struct event *event = &chosen[counter_count];
-        if (describe(event, list) && add_event(&trial, event))
+        if (describe(event, list) && !is_chosen(event->name) && add_event(&trial, event))
             counter_names[counter_count++] = event->name;
         list += strcspn(list, ",");
         list += *list == ',';
@@ -116,8 +122,16 @@ void counters_choose(void) {
     counters_close(&trial);
 }
 
-void counters_open(struct counters *counters) {
-    for (int i = 0; i < counter_count; i++) {
+void counters_choose(void) {
+    choose_group("VAPRO_COUNTERS", DEFAULT_COUNTERS);
+    cheap_counter_count = counter_count;
+    /* Whoever turns the counters off needs the registers for something else. */
+    choose_group("VAPRO_DEEP_COUNTERS", counter_count ? "topdown" : "");
+}
+
+void counters_open(struct counters *counters, enum level level) {
+    int stop = level == DEEP ? counter_count : cheap_counter_count;
+    for (int i = level == DEEP ? cheap_counter_count : 0; i < stop; i++) {
         if (add_event(counters, &chosen[i])) continue;
         counters_close(counters);
         return;
@@ -126,7 +140,7 @@ void counters_open(struct counters *counters) {
 
 void counters_read(struct counters *counters, uint64_t *totals) {
     struct {
-        uint64_t count, enabled_ns, running_ns, values[MAX_COUNTERS];
+        uint64_t count, enabled_ns, running_ns, values[GROUP_COUNTERS];
     } group;
     if (!intact(counters) || syscall(SYS_read, counters->files[0].fd, &group, sizeof group) <= 0 ||
         !group.running_ns)

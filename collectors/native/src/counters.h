@@ -3,20 +3,24 @@
 
 #include "system.h"
 
-#define MAX_COUNTERS 6
+#define GROUP_COUNTERS 6
+#define MAX_COUNTERS (2 * GROUP_COUNTERS)
+
+/* The deep group counts only while a watcher asks for it. */
+enum level { CHEAP, DEEP, LEVELS };
 
 struct counters {
     int count;
-    struct owned_file files[MAX_COUNTERS];
+    struct owned_file files[GROUP_COUNTERS];
     uint64_t leader_id;
 };
 
 /* The counters that opened in this process, in the order of their columns. */
 extern const char *counter_names[MAX_COUNTERS];
-extern int counter_count;
+extern int counter_count, cheap_counter_count;
 
 void counters_choose(void);
-void counters_open(struct counters *counters);
+void counters_open(struct counters *counters, enum level level);
 /* Leaves the totals as they were if the counters cannot be read. */
 void counters_read(struct counters *counters, uint64_t *totals);
 void counters_close(struct counters *counters);

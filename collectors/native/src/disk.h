@@ -7,8 +7,12 @@ struct write_request {
     uint64_t offset, size; /* followed by the data */
 };
 
+/* As an offset, this asks for the number in the file whose name ends in ASK_SUFFIX. */
+#define ASK UINT64_MAX
+#define ASK_SUFFIX ".ask"
+
 struct write_reply {
-    uint64_t error, cpu_ns;
+    uint64_t error, cpu_ns, asked;
 };
 
 /* Opens the file if need be, creating its folder. Returns 0 or an errno. */

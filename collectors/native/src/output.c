@@ -62,17 +62,27 @@ void output_start(const char *file_path) {
     syscall(SYS_close, ends[1]);
 }
 
-int output_write(const void *data, size_t size, uint64_t offset) {
+static bool tell_scribe(const void *data, size_t size, uint64_t offset, struct write_reply *reply) {
     struct write_request request = {offset, size};
-    struct write_reply reply;
     /* The job may have closed our descriptor and opened something of its own in its place. */
     if (owned_intact(&scribe) && send_all(scribe.fd, &request, sizeof request) &&
-        send_all(scribe.fd, data, size) && receive_all(scribe.fd, &reply, sizeof reply)) {
-        scribe_cpu_ns = reply.cpu_ns;
-        return (int)reply.error;
+        send_all(scribe.fd, data, size) && receive_all(scribe.fd, reply, sizeof *reply)) {
+        scribe_cpu_ns = reply->cpu_ns;
+        return true;
     }
     owned_close(&scribe);
+    return false;
+}
+
+int output_write(const void *data, size_t size, uint64_t offset) {
+    struct write_reply reply;
+    if (tell_scribe(data, size, offset, &reply)) return (int)reply.error;
     return size ? disk_write(&file, path, data, size, offset) : 0;
+}
+
+uint64_t output_ask(void) {
+    struct write_reply reply;
+    return tell_scribe(NULL, 0, ASK, &reply) ? reply.asked : 0;
 }
 
 void output_stop(void) {

@@ -7,6 +7,8 @@
 void output_start(const char *file_path);
 /* Returns 0 or an errno. */
 int output_write(const void *data, size_t size, uint64_t offset);
+/* Shows what was written to other hosts, and returns the number that a watcher left, or 0. */
+uint64_t output_ask(void);
 void output_stop(void);
 uint64_t output_cpu_ns(void);
 /* For a forked child, which must not keep the scribe alive. */

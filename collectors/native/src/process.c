@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "budget.h"
+#include "depth.h"
 #include "hooks.h"
 #include "metadata.h"
 #include "output.h"
@@ -72,6 +73,7 @@ bool process_start(int rank, int size, const char *abi_name, const char *mpi_ver
     if (allowed && !owner) {
         clock_start();
         counters_choose();
+        depth_start(size);
         budget_start(writer_header_bytes());
         bool ready = queue_start() && threads_start();
         if (ready) metadata_describe_process();

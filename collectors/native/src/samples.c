@@ -8,8 +8,10 @@
 #include <unistd.h>
 
 #include "clock.h"
+#include "depth.h"
 
 #define SAMPLE_US 20000
+#define DEEP_SAMPLE_US 2000
 /* Less time off the core than this is an interrupt, or the error of comparing two clocks. */
 #define OFF_CPU_NS 50000
 #define PROBE_ROUNDS 2048
@@ -48,24 +50,36 @@ static void read_totals(struct sampler *sampler, uint64_t *totals) {
         if (syscall(SYS_pread64, sampler->schedstat.fd, text, sizeof text - 1, 0) > 0)
             totals[SAMPLE_runqueue_ns] = nth_number(text, 1);
     }
-    counters_read(&sampler->counters, totals + SAMPLE_COUNTERS);
+    counters_read(&sampler->counters[CHEAP], totals + SAMPLE_COUNTERS);
+    counters_read(&sampler->counters[DEEP], totals + SAMPLE_COUNTERS + cheap_counter_count);
+}
+
+static void set_depth(struct sampler *sampler, bool deep) {
+    sampler->deep = deep;
+    for (int i = cheap_counter_count; i < counter_count; i++)
+        sampler->totals[SAMPLE_COUNTERS + i] = 0;
+    if (deep)
+        counters_open(&sampler->counters[DEEP], DEEP);
+    else
+        counters_close(&sampler->counters[DEEP]);
 }
 
 void sampler_start(struct sampler *sampler) {
     owned_open(&sampler->schedstat, "/proc/thread-self/schedstat", O_RDONLY);
-    counters_open(&sampler->counters);
+    counters_open(&sampler->counters[CHEAP], CHEAP);
 }
 
 void sampler_stop(struct sampler *sampler) {
     owned_close(&sampler->schedstat);
-    counters_close(&sampler->counters);
+    for (int level = 0; level < LEVELS; level++) counters_close(&sampler->counters[level]);
 }
 
 void sampler_check(struct sampler *sampler, uint64_t time) {
     uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     uint64_t wall_ns = ns_of_ticks(time - sampler->checked_at);
     bool left_core = wall_ns > cpu_ns - sampler->checked_cpu_ns + OFF_CPU_NS;
-    bool first = !sampler->checked_at, due = time - sampler->probed_at >= ticks_of_us(SAMPLE_US);
+    uint64_t every = ticks_of_us(sampler->deep ? DEEP_SAMPLE_US : SAMPLE_US);
+    bool first = !sampler->checked_at, due = time - sampler->probed_at >= every;
     sampler->checked_at = time;
     sampler->checked_cpu_ns = cpu_ns;
     if (left_core) sampler->left_core_at = time;
@@ -81,6 +95,8 @@ void sampler_check(struct sampler *sampler, uint64_t time) {
     row[SAMPLE_time] = time;
     sampler->cpu = sched_getcpu();
     row[SAMPLE_cpu] = sampler->cpu < 0 ? 0 : (uint64_t)sampler->cpu;
+    row[SAMPLE_deep] = sampler->deep;
+    if (sampler->deep != acquire(depth_wanted)) set_depth(sampler, !sampler->deep);
     if (due) {
         row[SAMPLE_probe_ns] = probe_ns();
         sampler->probed_at = time;

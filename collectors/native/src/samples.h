@@ -5,14 +5,14 @@
 
 #define SAMPLE_ROWS 64
 
-/* Increments since the previous sample, but for the last two. */
+/* Increments since the previous sample, but for the last three. */
 #define SAMPLE_COLUMNS(X)                                                                          \
     X(time)                                                                                        \
     X(cpu_ns)                                                                                      \
     X(system_ns)                                                                                   \
     X(runqueue_ns)                                                                                 \
     X(minor_faults) X(major_faults) X(voluntary_switches) X(involuntary_switches) X(cpu)           \
-        X(probe_ns)
+        X(probe_ns) X(deep)
 
 enum {
 #define X(name) SAMPLE_##name,
@@ -27,7 +27,8 @@ struct sampler {
     int cpu;
     uint64_t checked_at, checked_cpu_ns, probed_at, left_core_at, lost_rows;
     struct owned_file schedstat;
-    struct counters counters;
+    bool deep;
+    struct counters counters[LEVELS];
     uint64_t totals[SAMPLE_WIDTH];
     uint64_t ring[SAMPLE_ROWS][SAMPLE_WIDTH];
 };

@@ -217,5 +217,5 @@ void tables_describe(struct note *note) {
     for (size_t i = 0; i < LENGTH(python_tables); i++)
         note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,
                     python_tables[i].columns);
-    note_format(note, "]");
+    note_format(note, "],\"deep_counters\":%d", counter_count - cheap_counter_count);
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "budget.h"
+#include "depth.h"
 #include "host.h"
 #include "output.h"
 #include "queue.h"
@@ -114,6 +115,7 @@ static void *run(void *unused) {
         }
         write_queue();
         if (full_round) write_heartbeat(moment, last);
+        if (full_round && !last) depth_poll(moment.monotonic_ns);
         last_tick = tick, last_second = second;
         if (last) output_stop();
         release(flushes_done, wanted);

@@ -1,0 +1,73 @@
+"""The stretches of a long recording that are read, and the chunks that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from vapro_analysis import thresholds
+from vapro_analysis.columns import Array
+
+from .chunks import Piece, RankFile
+from .ticks import Clock
+
+# How many of a thread's longest waits are always read, since a hang must outlast them.
+LONG_WAITS = 8
+
+
+@dataclass
+class Windows:
+    """In seconds on one rank's clock, in order."""
+
+    start: Array
+    end: Array
+    weight: Array
+
+    def meet(self, start: Array, end: Array, margin: float = 0.0) -> Array:
+        latest = np.searchsorted(self.start - margin, end, "right") - 1
+        return np.asarray((latest >= 0) & (start < self.end[latest] + margin))
+
+    @property
+    def weights(self) -> tuple[Array, Array]:
+        edges = np.maximum.accumulate(np.column_stack([self.start, self.end]).ravel())
+        return edges, np.append(0, np.column_stack([self.weight, 0 * self.weight]))
+
+
+def _needed(
+    pieces: list[Piece], clock: Clock, windows: Windows, margin: float, pinned: Collection[int]
+) -> list[Piece]:
+    """One thread's chunks of one table. Each is taken to last until the next."""
+    start = clock.seconds(np.array([piece.origin for piece in pieces], np.int64))
+    for piece, following in pairwise(pieces):
+        piece.until = piece.until or following.origin
+    end = clock.seconds(np.array([piece.until for piece in pieces], np.int64))
+    end[-1] = np.inf
+    needed = windows.meet(start, end, margin) | [id(piece) in pinned for piece in pieces]
+    longest = np.argsort(start - end)[: LONG_WAITS + 1]
+    needed[longest] |= (end - start)[longest] > thresholds.HANG_S / 2
+    needed[0] = True
+    for index in np.flatnonzero(needed[1:] & ~needed[:-1]) + 1:
+        pieces[index].passed_over = True
+    return [piece for piece, keep in zip(pieces, needed, strict=True) if keep]
+
+
+def thinned(
+    file: RankFile, clock: Clock, windows: Windows, whole: Collection[str], pinned: Collection[int]
+) -> RankFile:
+    """Without the chunks that lie outside the windows, except in the `whole` tables."""
+    kept = {}
+    for number, pieces in file.pieces.items():
+        name = file.facts["tables"][number]["name"]
+        threads: dict[int, list[Piece]] = {}
+        for piece in pieces:
+            threads.setdefault(piece.thread, []).append(piece)
+        margin = 1.0 if name in ("host", "clock") else 0.0
+        kept[number] = [
+            piece
+            for own in threads.values()
+            for piece in (own if name in whole else _needed(own, clock, windows, margin, pinned))
+        ]
+    return replace(file, pieces=kept)
