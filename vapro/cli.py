@@ -27,11 +27,26 @@ def cli() -> None:
     """Find which rank of a parallel job was slow, when, why and at what cost."""
 
 
+def _alerts(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that say where live findings go."""
+    hook = click.option(
+        "--on-finding", metavar="COMMAND", help="Run this shell line with each one's JSON on stdin."
+    )
+    gauges = click.option(
+        "--prometheus", type=PATH, metavar="FILE", help="Keep gauges in this file."
+    )
+    return hook(gauges(command))
+
+
 @cli.command(context_settings=WRAPS_A_COMMAND)
 @click.option("-o", "folder", type=PATH, metavar="DIR", help="Default: a new dated folder.")
 @click.option("--no-report", is_flag=True, help="Only record.")
+@click.option("--live", is_flag=True, help="Print findings to stderr as they open.")
+@_alerts
 @click.argument("command", nargs=-1)
-def run(folder: Path | None, no_report: bool, command: tuple[str, ...]) -> None:
+def run(
+    folder: Path | None, no_report: bool, live: bool, command: tuple[str, ...], **alerts: Any
+) -> None:
     """Run and record a job, then report on it.
 
     For example: vapro run -- mpirun -n 4 ./app
@@ -39,7 +54,8 @@ def run(folder: Path | None, no_report: bool, command: tuple[str, ...]) -> None:
     from .launch.run import conclude, record
     from .launch.supervisor import exit_as
 
-    folder, status = record(list(command), folder)
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in alerts.items() if value]
+    folder, status = record(list(command), folder, options if live or options else None)
     conclude(folder, report=not no_report)
     exit_as(status)
 
@@ -55,6 +71,20 @@ def exec_(folder: Path, program: tuple[str, ...]) -> None:
     from .launch.run import execute
 
     execute(list(program), folder)
+
+
+@cli.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option(
+    "--json", type=PATH, metavar="FILE", help="Add a line for each finding; - for stdout."
+)
+@_alerts
+@click.option("--plain", is_flag=True, help="Print lines, even to a terminal.")
+def watch(**options: Any) -> None:
+    """Follow a running job, and report findings as they open."""
+    from .live.watch import watch
+
+    watch(**options)
 
 
 def _reads(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -160,6 +160,18 @@ LONGER_THAN_BEFORE = 1.2
 # Launchers wake a stopped job to end it, and let it run for up to this long.
 WOKEN_S = 3.0
 
+# Live
+
+# A finding stays open for this long after its last sign, or for this many of a rank's calls.
+LIVE_HORIZON_S, LIVE_ROWS = 8.0, 400
+# A job is tested thousands of times, so a finding must cost more: this share, and this much.
+LIVE_COST, LIVE_LOSS_S = 0.03, 0.25
+# How long a slowdown must go on: one that the kernel measured, one of some ranks, and one of all,
+# which may be a phase of the program.
+LIVE_LASTING_S = (1.0, 3.0, 30.0)
+# By this age a job's warm-up can be told from a fault.
+LIVE_SETTLED_S = 60.0
+
 # Sampling
 
 # The engine takes about 8 µs and 1 kB a row, so of a longer job it judges this many.
@@ -191,6 +203,7 @@ SETTINGS = {
     "min_spike": ("SPIKE_EFFECT",),
     "false_alarm": ("FALSE_ALARM",),
 }
+_LIMITS = SETTINGS | {"min_lasting": ("MIN_LASTING_SHARE",)}
 _in_use = threading.RLock()
 
 
@@ -199,10 +212,10 @@ def changed(settings: Mapping[str, float]) -> Iterator[None]:
     """Hold the limits for one analysis."""
     limits = globals()
     with _in_use:
-        before = {name: limits[name] for key in settings for name in SETTINGS[key]}
+        before = {name: limits[name] for key in settings for name in _LIMITS[key]}
         try:
             for key, value in settings.items():
-                for name in SETTINGS[key]:
+                for name in _LIMITS[key]:
                     old = before[name]
                     if isinstance(old, tuple):
                         limits[name] = (value, *(max(value, other) for other in old[1:]))

@@ -88,16 +88,24 @@ def _explain_silence(folder: Path, command: list[str], status: int) -> None:
     (folder / UNRECORDED).write_text(reason, errors="replace")
 
 
-def record(command: list[str], wanted: Path | None) -> tuple[Path, int]:
-    """Run the job, and return the recording's folder and the job's status."""
+def record(
+    command: list[str], wanted: Path | None, watch: list[str] | None = None
+) -> tuple[Path, int]:
+    """Run the job, and return the recording's folder and the job's status.
+
+    `watch` has the options for a watcher beside it.
+    """
     from .launchers import forwarding
+    from .sidecar import watching
 
     _check_command(command)
     library = library_path()
     folder = prepare_folder(wanted)
     library = loadable(library, folder.absolute())
     environment = job_environment(folder.absolute(), library)
-    status = supervise(forwarding(command, environment, library), environment)
+    command_line = forwarding(command, environment, library)
+    with contextlib.nullcontext() if watch is None else watching(folder, watch):
+        status = supervise(command_line, environment)
     with contextlib.suppress(OSError):
         _explain_silence(folder, command, status)
     return folder, status

@@ -39,11 +39,15 @@ def become(command: list[str], environment: dict[str, str]) -> NoReturn:
     os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', *command], environment)
 
 
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
 def _fork() -> int:
     """A child that does not outlive a SIGKILL to us, which was meant for the job."""
     parent, child = os.getpid(), os.fork()
     if child == 0:
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        die_with_parent()
         if os.getppid() != parent:
             os._exit(1)
     return child

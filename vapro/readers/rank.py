@@ -18,7 +18,7 @@ from .device import retime
 from .links import find_links, memberships, open_link
 from .phases import Phases, Rows, take
 from .ticks import Clock, added_up, after_loss, clock_name, each_row
-from .windows import Windows
+from .windows import LAST_ROWS, Windows
 
 KINDS = {
     "init": Kind.START,
@@ -134,9 +134,10 @@ def _rows(file: RankFile, clock: Clock, windows: Windows | None) -> Rows:
         lasting = [
             each[2] == "persistent" or each[1] in ("init", "finalize") for each in operations
         ]
-        kept &= (
-            windows.meet(start, end) | np.array(lasting)[op] | (end - start > thresholds.HANG_S / 2)
-        )
+        is_last = np.roll(rows["thread"], -LAST_ROWS)[call] != rows["thread"]
+        is_last |= call >= len(call) - LAST_ROWS
+        is_long = end - start > thresholds.HANG_S / 2
+        kept &= windows.meet(start, end) | np.array(lasting)[op] | is_long | is_last
     rows["holes"] = np.cumsum(lost | ~kept)
     rows = rows if kept.all() else take(rows, np.flatnonzero(kept))
     kind = rows["kind"]

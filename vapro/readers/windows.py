@@ -16,6 +16,8 @@ from .ticks import Clock
 
 # How many of a thread's longest waits are always read, since a hang must outlast them.
 LONG_WAITS = 8
+# And how many of its last rows, which say where it stopped.
+LAST_ROWS = 256
 
 
 @dataclass
@@ -48,6 +50,8 @@ def _needed(
     needed = windows.meet(start, end, margin) | [id(piece) in pinned for piece in pieces]
     longest = np.argsort(start - end)[: LONG_WAITS + 1]
     needed[longest] |= (end - start)[longest] > thresholds.HANG_S / 2
+    rows = np.array([piece.rows for piece in pieces])
+    needed |= (np.cumsum(rows[::-1])[::-1] - rows < LAST_ROWS) & (margin == 0)
     needed[0] = True
     for index in np.flatnonzero(needed[1:] & ~needed[:-1]) + 1:
         pieces[index].passed_over = True
@@ -64,7 +68,7 @@ def thinned(
         threads: dict[int, list[Piece]] = {}
         for piece in pieces:
             threads.setdefault(piece.thread, []).append(piece)
-        margin = 1.0 if name in ("host", "clock") else 0.0
+        margin = 0.0 if name in ("calls", "samples", "device") else 1.0
         kept[number] = [
             piece
             for own in threads.values()

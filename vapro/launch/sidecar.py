@@ -1,0 +1,38 @@
+"""Runs the watcher of `vapro run --live` as a process of its own, which the job never needs."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from .supervisor import die_with_parent
+
+PATIENCE_S = 5
+
+
+@contextlib.contextmanager
+def watching(folder: Path, options: list[str]) -> Iterator[None]:
+    command = [sys.executable, "-m", "vapro", "watch", "--plain", *options, "--", str(folder)]
+    try:
+        # In a session of its own, it gets none of the signals that are meant for the job.
+        watcher = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            start_new_session=True,
+            preexec_fn=die_with_parent,
+        )
+    except OSError as error:
+        print(f"vapro: running unwatched: {error.strerror}", file=sys.stderr)
+        yield
+        return
+    try:
+        yield
+    finally:
+        watcher.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            watcher.wait(PATIENCE_S)
+        watcher.kill()

@@ -1,0 +1,196 @@
+"""Where a watcher's findings go: a terminal, JSON lines, a Prometheus file, a command."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from vapro_analysis.engine import Result
+from vapro_analysis.findings import Finding
+from vapro_analysis.job import Job
+
+from ..errors import InputError, printable
+from ..reports.files import write_text
+from ..reports.text import summary
+from ..reports.words import duration, headline, rank_list, title
+
+HOOK_PATIENCE_S = 30.0
+
+
+@dataclass
+class News:
+    job: Job
+    result: Result
+    open: list[Finding]
+    opened: list[Finding]
+    closed: list[Finding]
+
+
+def warn(text: str) -> None:
+    with contextlib.suppress(OSError):
+        print(printable(f"vapro: {text}"), file=sys.stderr, flush=True)
+
+
+def _line(finding: Finding) -> str:
+    return json.dumps(asdict(finding), allow_nan=False) + "\n"
+
+
+class Outlet:
+    def tell(self, news: News) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class Lines(Outlet):
+    """For a log, or a terminal that the job writes to as well."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+
+    def tell(self, news: News) -> None:
+        lines = [f"{headline(news.job, each)} {each.advice}" for each in news.opened]
+        lines += [f"Over at {duration(e.end_s)}: {title(news.job, e)}." for e in news.closed]
+        for line in lines:
+            text = printable(f"vapro: {line}").encode(self.file.encoding, "backslashreplace")
+            print(text.decode(self.file.encoding), file=self.file, flush=True)
+
+
+class Screen(Outlet):
+    def __init__(self) -> None:
+        self.live = Live(
+            Text("vapro: waiting for the job.", "dim"), console=Console(), auto_refresh=False
+        )
+        self.live.start(refresh=True)
+
+    def tell(self, news: News) -> None:
+        console = self.live.console
+        for each in news.closed:
+            console.print(Text(printable(f"Over: {headline(news.job, each)}"), "dim"))
+        width, unicode = min(max(console.width, 64), 110), console.encoding.startswith("utf")
+        shown = replace(news.result, findings=news.open)
+        lines = summary(news.job, shown, width, unicode=unicode)
+        count, wall = len(news.open), duration(shown.wall_s or 0)
+        head = f"vapro: {wall} into the job. {count or 'No'} open finding{'s' * (count != 1)}."
+        if shown.verdict != "insufficient_data" and not count:
+            lines = lines[1:]
+        texts = (Text(text, style) for text, style in [(head, "bold"), *lines])
+        self.live.update(Group(*texts), refresh=True)
+
+    def close(self) -> None:
+        self.live.stop()
+
+
+class JsonLines(Outlet):
+    def __init__(self, path: Path) -> None:
+        if path.suffix == ".vapro":
+            raise InputError(f"{path}: that name is for recordings; choose another")
+        try:
+            self.file = sys.stdout if str(path) == "-" else path.open("a")
+        except OSError as error:
+            raise InputError(f"{path}: cannot write ({error.strerror}); choose another") from None
+
+    def tell(self, news: News) -> None:
+        self.file.writelines(map(_line, news.opened))
+        self.file.flush()
+
+
+def _labels(**values: str) -> str:
+    quoted = {n: printable(v).replace("\\", "\\\\").replace('"', '\\"') for n, v in values.items()}
+    return "{" + ",".join(f'{name}="{value}"' for name, value in quoted.items()) + "}"
+
+
+class Prometheus(Outlet):
+    """A file for the node exporter's textfile collector."""
+
+    def __init__(self, path: Path, folder: Path) -> None:
+        self.path, self.recording = path, str(folder.absolute())
+        self.news = News(Job(), Result(), [], [], [])
+        self._write(is_watching=True)
+
+    def _write(self, *, is_watching: bool) -> None:
+        result, job = self.news.result, _labels(recording=self.recording)
+        findings = {
+            _labels(
+                recording=self.recording,
+                **{name: getattr(each, name) for name in ("kind", "category", "cause")},
+                ranks=rank_list(each.ranks).partition(" ")[2],
+                hosts=",".join(each.hosts[:8]),
+            ): each
+            for each in self.news.open
+        }
+        gauges: dict[str, tuple[str, dict[str, float | None]]] = {
+            "watching": ("Whether the job is being watched.", {job: is_watching}),
+            "updated_seconds": ("The Unix time of the last analysis.", {job: time.time()}),
+            "wall_seconds": ("The job's run time so far.", {job: result.wall_s}),
+            "lost_seconds": ("The part of it that was lost.", {job: result.lost_s}),
+            "open_findings": ("How many findings are open.", {job: len(self.news.open)}),
+            "finding_lost_seconds": (
+                "What an open finding has cost.",
+                {labels: each.lost_s for labels, each in findings.items()},
+            ),
+            "finding_slowdown": (
+                "Its fragments' time over their baseline.",
+                {labels: each.slowdown for labels, each in findings.items()},
+            ),
+        }
+        lines = []
+        for name, (meaning, values) in gauges.items():
+            lines += [f"# HELP vapro_{name} {meaning}", f"# TYPE vapro_{name} gauge"]
+            lines += [f"vapro_{name}{key} {v:.13g}" for key, v in values.items() if v is not None]
+        write_text("\n".join(lines) + "\n", self.path)
+
+    def tell(self, news: News) -> None:
+        self.news = news
+        try:
+            self._write(is_watching=True)
+        except InputError as error:
+            warn(str(error))
+
+    def close(self) -> None:
+        with contextlib.suppress(InputError):
+            self._write(is_watching=False)
+
+
+class Hook(Outlet):
+    """Runs beside the watcher, so that a slow command delays no finding."""
+
+    def __init__(self, command: str) -> None:
+        self.command, self.running = command, list[subprocess.Popen[bytes]]()
+
+    def _reap(self) -> None:
+        for process in [each for each in self.running if each.poll() is not None]:
+            self.running.remove(process)
+            if process.returncode:
+                warn(f"the --on-finding command ended with status {process.returncode}")
+
+    def tell(self, news: News) -> None:
+        self._reap()
+        for finding in news.opened:
+            try:
+                with tempfile.TemporaryFile("w+") as text:
+                    text.write(_line(finding))
+                    text.seek(0)
+                    process = subprocess.Popen(self.command, shell=True, stdin=text, stdout=2)
+                self.running.append(process)
+            except OSError as error:
+                warn(f"the --on-finding command could not start ({error.strerror})")
+
+    def close(self) -> None:
+        deadline = time.monotonic() + HOOK_PATIENCE_S
+        for process in self.running:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
+        self._reap()

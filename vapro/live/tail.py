@@ -1,0 +1,80 @@
+"""Follows one rank's growing file."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from ..readers.chunks import MAGIC, Piece, RankFile
+from ..readers.launches import Process, process_of
+
+HEAD_BYTES = 1 << 15
+# Larger than any chunk.
+SLICE_BYTES = 1 << 23
+PULSE_S = 1.4
+SAMPLES, CLOCK = 1, 2  # the tables' numbers
+
+
+class Tail:
+    def __init__(self, path: Path) -> None:
+        self.file, self.changed = RankFile(path), time.monotonic()
+        self.process: Process | None = None
+        self.is_behind = False
+        # At each heartbeat: its seconds, the calls so far, and the seconds off the CPU so far.
+        self._pulse: deque[tuple[float, int, float]] = deque(maxlen=4)
+        self._absent = 0.0
+
+    def read(self) -> bool:
+        """Take what is new, up to a limit. Returns whether there was any."""
+        file = self.file
+        before = file.heartbeat.get("beat"), file.length
+        samples = len(file.pieces.get(SAMPLES, ()))
+        # Opening it anew is what makes a network file system look for changes.
+        descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            head = os.pread(descriptor, HEAD_BYTES, 0)
+            if not head.startswith(MAGIC) or len(head) < 2 * len(MAGIC):
+                return False
+            offset = max(file.add_heartbeat(memoryview(head)), file.length)
+            size = min(max(os.fstat(descriptor).st_size - offset, 0), SLICE_BYTES)
+            file.add_chunks(memoryview(os.pread(descriptor, size, offset)), offset, copy=True)
+        finally:
+            os.close(descriptor)
+        self.is_behind = size == SLICE_BYTES and file.length > offset
+        if not self.process and "world_rank" in file.facts and file.has("clock"):
+            self.process = process_of(file)
+        if before == (file.heartbeat.get("beat"), file.length):
+            return False
+        self.changed = time.monotonic()
+        self._take_pulse(file.pieces.get(SAMPLES, [])[samples:][-8:], before[0])
+        return True
+
+    def _take_pulse(self, samples: list[Piece], last_beat: object) -> None:
+        beat = self.file.heartbeat
+        if samples:
+            queued = self.file.columns(SAMPLES, samples, ("runqueue_ns",))["runqueue_ns"]
+            self._absent += float(np.sum(queued)) / 1e9
+        if beat and beat["beat"] != last_beat:
+            calls = self.file.calls + beat.get("dropped_rows", 0)
+            self._pulse.append((beat["monotonic_ns"] / 1e9, calls, self._absent))
+
+    @property
+    def pulse(self) -> tuple[float, float]:
+        """Of the last moments: the calls a second, and the share spent waiting for a CPU."""
+        if len(self._pulse) < 2:
+            return 0.0, 0.0
+        last = self._pulse[-1]
+        first = next((p for p in self._pulse if 0 < last[0] - p[0] < PULSE_S), self._pulse[-2])
+        seconds = max(last[0] - first[0], 1e-3)
+        return (last[1] - first[1]) / seconds, (last[2] - first[2]) / seconds
+
+    @property
+    def age(self) -> float:
+        """The seconds that have been read."""
+        file, clock = self.file, self.file.pieces[CLOCK]
+        newest = max(clock[-1].origin, 0 if self.is_behind else file.heartbeat.get("time", 0))
+        return float((newest - clock[0].origin) / file.facts["ticks_per_ms"] / 1e3)

@@ -1,0 +1,110 @@
+"""Turns repeated analyses of a running job into findings that open once and later close.
+
+The job is tested again and again, and its future cannot yet show that a phase is the program's
+own. So what was not measured directly must last until a later look.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vapro_analysis import thresholds
+from vapro_analysis.findings import Finding
+
+MEASURED = ("cpu_contention", "cpu_throttling")
+ON_THE_CPU = ("unknown", "slow_core", "memory", "more_work")
+
+
+@dataclass(eq=False)
+class Case:
+    finding: Finding
+    first_end_s: float  # as far as it went when it was first seen
+    seen_s: float
+    is_open: bool = False
+
+    def is_same(self, other: Finding, horizon: float) -> bool:
+        own = self.finding
+        alike = own.cause == other.cause or {own.cause, other.cause} <= set(ON_THE_CPU)
+        return (
+            alike
+            and (own.kind == "hang") == (other.kind == "hang")
+            and own.category == other.category
+            and not set(own.ranks).isdisjoint(other.ranks)
+            and other.start_s <= own.end_s + horizon
+            and own.start_s <= other.end_s + horizon
+        )
+
+
+@dataclass
+class Look:
+    """The circumstances of one analysis."""
+
+    now: float
+    horizon: float  # what ended longer ago than this is over
+    ranks: int
+    is_settled: bool  # the run is over or long, so its past is judged as a report would
+    own_cost: Callable[[Finding], float]  # the CPU time that watching took from the culprits
+
+
+def _is_proven(case: Case, look: Look) -> bool:
+    finding = case.finding
+    lost, span = finding.lost_s or 0, finding.end_s - finding.start_s
+    if finding.kind == "hang":
+        return True
+    if finding.cause == "cpu_contention":
+        lost -= look.own_cost(finding)
+    if lost < max(thresholds.LIVE_COST * max(span, look.horizon), thresholds.LIVE_LOSS_S):
+        return False
+    if look.is_settled and lost >= thresholds.MIN_COST * look.now:
+        return True
+    if finding.cause in MEASURED and finding.kind == "degradation":
+        return span >= thresholds.LIVE_LASTING_S[0]
+    everyone = len(finding.ranks) >= look.ranks and finding.category != "communication"
+    return finding.end_s - case.first_end_s >= thresholds.LIVE_LASTING_S[2 if everyone else 1]
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self._closed: list[Case] = []
+
+    @property
+    def open(self) -> list[Finding]:
+        found = [case.finding for case in self.cases if case.is_open]
+        return sorted(found, key=lambda each: (each.kind != "hang", -(each.lost_s or 0)))
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return not all(case.is_open for case in self.cases)
+
+    def _case_of(self, finding: Finding, look: Look) -> Case | None:
+        if case := next((c for c in self.cases if c.is_same(finding, look.horizon)), None):
+            return case
+        is_over = finding.end_s < look.now - look.horizon
+        if is_over and (not look.is_settled or any(c.is_same(finding, 0) for c in self._closed)):
+            return None
+        self.cases.append(Case(finding, finding.end_s, look.now))
+        return self.cases[-1]
+
+    def update(self, findings: list[Finding], look: Look) -> tuple[list[Finding], list[Finding]]:
+        """Returns the findings that open, and those that close."""
+        opened = []
+        for finding in findings:
+            if not (case := self._case_of(finding, look)):
+                continue
+            if case.seen_s < look.now or finding.end_s >= case.finding.end_s:
+                case.finding, case.seen_s = finding, look.now
+            if not case.is_open and _is_proven(case, look):
+                case.is_open = True
+                opened.append(finding)
+        over = [
+            case
+            for case in self.cases
+            if case.finding.end_s < look.now - look.horizon
+            or (case.finding.kind == "hang" and case.seen_s < look.now)
+        ]
+        self.cases = [case for case in self.cases if case not in over]
+        closed = [case for case in over if case.is_open]
+        self._closed = (self._closed + closed)[-100:]
+        return opened, [case.finding for case in closed]

@@ -1,0 +1,151 @@
+"""`vapro watch`."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+import time
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from vapro_analysis import thresholds
+from vapro_analysis.engine import Options, analyse
+from vapro_analysis.findings import Finding
+
+from ..errors import InputError
+from ..launch.run import UNRECORDED
+from ..readers.recording import read_recording
+from .asks import Asker
+from .follower import Follower
+from .outlets import Hook, JsonLines, Lines, News, Outlet, Prometheus, Screen, warn
+from .pacing import Pacer
+from .tracker import Look, Tracker
+
+# Collectors write at each half second of the wall clock.
+TICK_S, WRITE_S = 0.5, 0.04
+FOLDER_PATIENCE_S = 3.0
+# A launcher may start the ranks again.
+RESTART_PATIENCE_S = 2.0
+
+
+class Watcher:
+    def __init__(self, folder: Path, outlets: list[Outlet]) -> None:
+        self.follower, self.outlets = Follower(folder, warn), outlets
+        self.asker, self.pacer, self.tracker = Asker(), Pacer(), Tracker()
+        self._restarts, self._has_looked = 0, False
+        cpu = time.process_time()
+        self._own_cpu = deque([(time.time() - 2 * cpu, 0.0), (time.time(), cpu)], maxlen=1000)
+
+    def _own_cost(self, finding: Finding, origin: float) -> float:
+        """On a full host the watcher is itself a competitor."""
+        local = filter(self.follower.is_local, self.follower.ranks)
+        if {tail.file.facts["world_rank"] for tail in local}.isdisjoint(finding.ranks):
+            return 0.0
+        window = origin + np.array([finding.start_s, finding.end_s])
+        return float(np.ptp(np.interp(window, *np.transpose(self._own_cpu))))
+
+    def look(self, *, is_last: bool = False) -> None:
+        follower, before = self.follower, time.process_time()
+        self._own_cpu.append((time.time(), before))
+        job, now = follower.job(), max(follower.now, 1e-3)
+        horizon = max(thresholds.LIVE_HORIZON_S, thresholds.LIVE_ROWS / max(follower.rate, 1e-3))
+        # A new fault is a trifle beside a long run's past, and must not wait until it is more.
+        recent = min(horizon / now, 1)
+        settings = {
+            "min_cost": thresholds.MIN_COST * recent,
+            "min_lasting": thresholds.MIN_LASTING_SHARE * recent,
+        }
+        result = analyse(job, Options(settings=settings))
+        origin = result.start_unix or 0.0
+        is_settled = is_last or (not self._has_looked and now > thresholds.LIVE_SETTLED_S)
+        look = Look(
+            now + (job.epoch or 0) - origin,
+            *(horizon, len(job.ranks), is_settled),
+            lambda finding: self._own_cost(finding, origin),
+        )
+        opened, closed = self.tracker.update(result.findings, look)
+        self.tell(News(job, result, self.tracker.open, opened, closed))
+        self._has_looked = True
+        self._own_cpu.append((time.time(), time.process_time()))
+        self.pacer.charge(time.process_time() - before, len(job.ranks), bool(opened))
+
+    def tell(self, news: News) -> None:
+        for outlet in self.outlets:
+            outlet.tell(news)
+
+    def step(self) -> None:
+        follower = self.follower
+        if not follower.poll() or not follower.launch or not follower.ranks:
+            return
+        if follower.restarts != self._restarts:
+            self._restarts, self.pacer, self.tracker = follower.restarts, Pacer(), Tracker()
+        if not follower.has_ended and self.pacer.is_due(follower, self.tracker.is_in_doubt):
+            self.look()
+        files = {rank: each.path for rank, each in follower.launch.processes.items()}
+        self.asker.renew(self.tracker.cases, files)
+
+    def _is_over(self) -> bool:
+        follower = self.follower
+        if not follower.ranks:
+            return (follower.folder / UNRECORDED).exists()
+        if not follower.has_ended:
+            return False
+        self.look(is_last=True)
+        time.sleep(RESTART_PATIENCE_S)
+        follower.poll(look=True)
+        return follower.has_ended
+
+    def run(self) -> None:
+        self.follower.poll()
+        if self.follower.has_ended:
+            job = read_recording([self.follower.folder])
+            result = analyse(job)
+            self.tell(News(job, result, result.findings, result.findings, []))
+            return
+        while not self._is_over():
+            time.sleep(TICK_S - (time.time() - WRITE_S) % TICK_S)
+            self.step()
+        if not self.follower.ranks:
+            warn(read_recording([self.follower.folder]).warnings[-1])
+
+
+def _await_folder(folder: Path) -> None:
+    deadline = time.monotonic() + FOLDER_PATIENCE_S
+    while not folder.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if not folder.is_dir():
+        problem = "not a folder" if folder.exists() else "no such folder"
+        raise InputError(f"{folder}: {problem}; give the one that the job records into")
+
+
+def watch(
+    folder: Path,
+    json: Path | None,
+    prometheus: Path | None,
+    on_finding: str | None,
+    plain: bool,
+) -> None:
+    """Until the job ends, or a signal ends the watching."""
+    _await_folder(folder)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        outlets: list[Outlet] = []
+
+        def add(outlet: Outlet) -> None:
+            outlets.append(stack.enter_context(contextlib.closing(outlet)))
+
+        if json:
+            add(JsonLines(json))
+        if prometheus:
+            add(Prometheus(prometheus, folder))
+        if on_finding:
+            add(Hook(on_finding))
+        if str(json) != "-":
+            add(Screen() if sys.stdout.isatty() and not plain else Lines(sys.stdout))
+        watcher = Watcher(folder, outlets)
+        stack.callback(watcher.asker.withdraw)
+        with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
+            watcher.run()
