@@ -23,7 +23,9 @@ RUN_S, START_UP_S = 30, 5
 def programs(folder):
     subprocess.run(["mpicc", "-O1", PROGRAMS / "paced.c", "-o", folder / "paced"], check=True)
     script = (PROGRAMS / "in.lj").read_text()
-    (folder / "in.lj").write_text(script.replace("run   ", f"timer timeout {RUN_S} every 100\nrun   "))
+    (folder / "in.lj").write_text(
+        script.replace("run   ", f"timer timeout {RUN_S} every 100\nrun   ")
+    )
     lammps = ["lmp", "-in", folder / "in.lj", "-var", "steps", "10000000"]
     return {
         "10 ms steps": [folder / "paced", str(RUN_S * 100 - 200), "none"],
@@ -50,7 +52,9 @@ def trial(program, folder):
         time.sleep(START_UP_S)
         begun, start_up = time.monotonic(), cpu_s(watch.pid)
         time.sleep(random.uniform(10, 15))
-        with subprocess.Popen(["taskset", "-c", str(CORES[1]), "sh", "-c", "while :; do :; done"]) as busy:
+        with subprocess.Popen(
+            ["taskset", "-c", str(CORES[1]), "sh", "-c", "while :; do :; done"]
+        ) as busy:
             came = time.monotonic()
             time.sleep(4)
             busy.kill()
@@ -67,15 +71,21 @@ def main():
     parser.add_argument("--trials", type=int, default=5)
     trials = parser.parse_args().trials
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
-    print("| Job | Named after | Share of a core | Start-up | Other findings |\n|---|---|---|---|---|")
+    print(
+        "| Job | Named after | Share of a core | Start-up | Other findings |\n|---|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         for name, program in programs(Path(folder)).items():
             for number in range(trials):
                 delay, share, start_up, others = trial(program, Path(folder, f"{name}-{number}"))
-                print(
-                    f"| {name} | {delay:.1f} s | {share:.1%} | {start_up:.1f} s | {', '.join(others)} |",
-                    flush=True,
+                cells = (
+                    name,
+                    f"{delay:.1f} s",
+                    f"{share:.1%}",
+                    f"{start_up:.1f} s",
+                    " ".join(others),
                 )
+                print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 from harness import MPIS, Mpi, Recorder
 
 OFFLINE = {"corpus", "diagnosis", "engine", "formats", "recording", "table", "table_files"}
+OFFLINE |= {"scale", "streams", "compare", "notebook", "page"}
 
 
 def pytest_addoption(parser):

@@ -95,6 +95,17 @@ def started(command, env=None, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def pinned(mpi, *program):
+    """Two ranks, each bound to a core."""
+    pin = 'exec taskset -c $((${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} ? {1} : {0})) "$@"'
+    return [*mpi.launcher(2), "sh", "-c", pin.format(*two_cores()), "sh", *program]
+
+
+def competitor(_pid=None):
+    """A busy process on the second rank's core."""
+    return started(["taskset", "-c", two_cores()[1], sys.executable, "-c", "while True: pass"])
+
+
 def run(command, env=None, status=0, input=None, **options):
     with started(command, env, **options) as process:
         out, err = process.communicate(input, timeout=TIMEOUT_S)

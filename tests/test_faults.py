@@ -15,23 +15,20 @@ import vapro
 from harness import (
     PROGRAMS,
     VAPRO,
+    competitor,
     need,
     need_namespaces,
     overlap,
+    pinned,
     report_of,
     run,
     started,
     two_cores,
 )
 
-BUSY = [sys.executable, "-c", "while True: pass"]
-
 
 def job(mpi, *program):
-    """Two ranks under `vapro run`, each bound to a core."""
-    pin = 'exec taskset -c $((${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} ? {1} : {0})) "$@"'
-    pinned = ["sh", "-c", pin.format(*two_cores()), "sh", *program]
-    return [*VAPRO, "run", "-o", "run", "--", *mpi.launcher(2), *pinned]
+    return [*VAPRO, "run", "-o", "run", "--", *pinned(mpi, *program)]
 
 
 def costliest(report, **wanted):
@@ -51,10 +48,6 @@ def disturbed(command, disturbance):
         assert process.wait(120) == 0
     report = report_of("run")
     return report, (start - report["start_unix"], end - report["start_unix"])
-
-
-def competitor(_pid=None):
-    return started(["taskset", "-c", two_cores()[1], *BUSY])
 
 
 def test_lammps_with_a_competitor_on_one_core(mpi):
@@ -110,8 +103,7 @@ def test_a_rank_that_is_stopped_now_and_then(mpi):
 
 def test_a_long_recording_is_sampled_to_the_same_finding(mpi, monkeypatch):
     full, window = disturbed(job(mpi, mpi.build("paced.c"), "900", "none", "100"), competitor)
-    monkeypatch.setattr("vapro.readers.recording.MAX_ROWS", 130_000)
-    monkeypatch.setattr("vapro.readers.recording.SAMPLED_WINDOWS", 30)
+    monkeypatch.setattr("vapro_analysis.thresholds.SAMPLE_ROWS", (80_000, 80_000))
     report = vapro.analyze("run").to_dict()
     assert "to bound memory" in report["warnings"][0] and report["calls"] == full["calls"]
     finding = costliest(report, cause="cpu_contention")

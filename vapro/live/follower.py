@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vapro_analysis import thresholds
 from vapro_analysis.job import Job, Sample
 
 from ..errors import InputError
@@ -57,6 +58,10 @@ class Follower:
     @property
     def rate(self) -> float:
         return float(np.mean([each.file.calls / max(each.age, 0.1) for each in self.ranks]))
+
+    @property
+    def is_still(self) -> bool:
+        return any(each.wait > thresholds.HANG_S for each in self.ranks)
 
     def is_local(self, tail: Tail) -> bool:
         return str(tail.file.facts.get("boot_id")).strip() == self.boot_id

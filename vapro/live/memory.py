@@ -9,7 +9,9 @@ import numpy as np
 from ..readers.windows import Windows
 
 # Few enough rows that a small job's analysis takes a fraction of a second.
-JOB_ROWS, LEAST_RANK_ROWS = 24_000, 3_000
+JOB_ROWS, LEAST_RANK_ROWS = 20_000, 2_000
+# A slow job needs no more rows than it makes in this time.
+ENOUGH_S = 15.0
 RECENT_SHARE, RECENT_S = 0.6, 4.0
 GRID_S = 0.25
 OLD_WINDOWS = 32
@@ -17,7 +19,7 @@ OLD_WINDOWS = 32
 
 def remembered(now: float, rate: float, ranks: int) -> Windows:
     """`rate` is a rank's rows a second. Later windows lie within earlier ones, but for the end."""
-    seconds = max(JOB_ROWS / ranks, LEAST_RANK_ROWS) / max(rate, 1e-9)
+    seconds = max(min(JOB_ROWS / ranks, ENOUGH_S * rate), LEAST_RANK_ROWS) / max(rate, 1e-9)
     if now <= seconds:
         return Windows(np.array([-np.inf]), np.array([np.inf]), np.ones(1))
     span = max(RECENT_SHARE * seconds, RECENT_S)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 
-from vapro_analysis import thresholds
-
 from .follower import Follower
+from .tracker import MEASURED, Tracker
 
 # The share of a core for analyses, which grows with the job, and how many seconds' worth of it
 # may be saved up.
-CPU_SHARE, RANKS_A_SHARE, MOST_SHARE = 0.02, 8, 0.5
-SAVED_S = 75.0
+CPU_SHARE, RANKS_A_SHARE, MOST_SHARE = 0.015, 8, 0.5
+SAVED_S = 50.0
 # What an analysis needs of those savings: one for a shared core, any other change, or routine.
-URGENT, CHANGED, ROUTINE = 0.0, 0.6, 0.9
-ROUTINE_EVERY_S, CHANGED_EVERY_S = 5.0, 1.5
-QUEUED_CHANGE, RATE_CHANGE = 0.2, 1.25
+URGENT, CHANGED, ROUTINE = 0.0, 0.8, 0.95
+URGENT_EVERY_S, CHANGED_EVERY_S, ROUTINE_EVERY_S = 0.4, 1.4, 5.0
+QUEUED_CHANGE, RATE_CHANGE = 0.25, 1.25
 RETRIES = 3
 
 
@@ -27,30 +26,32 @@ class Pacer:
         self._rate, self._queued = 0.0, dict[int, float]()
         self._retries = 0
 
-    def is_due(self, follower: Follower, is_in_doubt: bool) -> bool:
-        now, pulses = follower.now, [each.pulse for each in follower.ranks]
+    def is_due(self, follower: Follower, tracker: Tracker, own_load: float) -> bool:
+        """`own_load` is the watcher's recent share of a core, which a rank may have waited for."""
+        now, rate, queued = follower.now, 0.0, {}
         self._saved = min(self._saved + max(now - self._now, 0) / SAVED_S, 1)
         self._now, since = now, now - self._last
-        if any(q - self._queued.get(n, 0) > QUEUED_CHANGE for n, (_, q) in enumerate(pulses)):
-            self._retries = RETRIES
-        rate = sum(rate for rate, _ in pulses)
+        known = {rank for each in tracker.open if each.cause in MEASURED for rank in each.ranks}
+        for tail in follower.ranks:
+            calls, share = tail.pulse
+            rate, rank = rate + calls, tail.file.facts["world_rank"]
+            queued[rank] = max(share - own_load * follower.is_local(tail), 0)
+            if queued[rank] - self._queued.get(rank, 0) > QUEUED_CHANGE and rank not in known:
+                self._retries = RETRIES
         has_changed = abs(math.log((rate + 1e-9) / (self._rate + 1e-9))) > math.log(RATE_CHANGE)
-        is_still = rate < self._rate / 100 or (not rate and since > thresholds.HANG_S / 2)
-        is_due = (
-            (self._retries > 0 and since > 0.4 and self._saved > URGENT)
-            or (
-                (has_changed or is_in_doubt or is_still)
-                and since > CHANGED_EVERY_S
-                and self._saved > CHANGED
-            )
-            or (since > ROUTINE_EVERY_S and self._saved > ROUTINE)
+        may_hang = follower.is_still and not any(each.kind == "hang" for each in tracker.open)
+        needs = (
+            (self._retries > 0, URGENT_EVERY_S, URGENT),
+            (may_hang, 2 * CHANGED_EVERY_S, CHANGED / 2),
+            (has_changed or tracker.is_in_doubt, CHANGED_EVERY_S, CHANGED),
+            (True, ROUTINE_EVERY_S, ROUTINE),
         )
-        if is_due:
-            self._last, self._rate, self._retries = now, rate, self._retries - 1
-            self._queued = {n: queued for n, (_, queued) in enumerate(pulses)}
-        else:
-            self._queued = {n: min(q, self._queued.get(n, 0)) for n, (_, q) in enumerate(pulses)}
-        return is_due
+        if any(need and since > every and self._saved > least for need, every, least in needs):
+            self._last, self._rate, self._queued = now, rate, queued
+            self._retries -= 1
+            return True
+        self._queued = {rank: min(q, self._queued.get(rank, 0)) for rank, q in queued.items()}
+        return False
 
     def charge(self, cpu_s: float, ranks: int, has_found: bool) -> None:
         share = min(CPU_SHARE * max(ranks / RANKS_A_SHARE, 1), MOST_SHARE)

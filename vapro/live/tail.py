@@ -16,7 +16,7 @@ HEAD_BYTES = 1 << 15
 # Larger than any chunk.
 SLICE_BYTES = 1 << 23
 PULSE_S = 1.4
-SAMPLES, CLOCK = 1, 2  # the tables' numbers
+CALLS, SAMPLES, CLOCK = range(3)  # the tables' numbers
 
 
 class Tail:
@@ -26,7 +26,7 @@ class Tail:
         self.is_behind = False
         # At each heartbeat: its seconds, the calls so far, and the seconds off the CPU so far.
         self._pulse: deque[tuple[float, int, float]] = deque(maxlen=4)
-        self._absent = 0.0
+        self._absent, self._moved_at = 0.0, 0
 
     def read(self) -> bool:
         """Take what is new, up to a limit. Returns whether there was any."""
@@ -53,12 +53,19 @@ class Tail:
         self._take_pulse(file.pieces.get(SAMPLES, [])[samples:][-8:], before[0])
         return True
 
+    def _has_moved(self) -> bool:
+        newest = self.file.pieces.get(CALLS, [])[-1:]
+        is_new = newest and newest[0].origin >= self._moved_at
+        return bool(is_new and not self.file.columns(CALLS, newest, ("count",))["count"].all())
+
     def _take_pulse(self, samples: list[Piece], last_beat: object) -> None:
         beat = self.file.heartbeat
         if samples:
             queued = self.file.columns(SAMPLES, samples, ("runqueue_ns",))["runqueue_ns"]
             self._absent += float(np.sum(queued)) / 1e9
         if beat and beat["beat"] != last_beat:
+            if not beat["open_calls"] or self._has_moved():
+                self._moved_at = beat["time"]
             calls = self.file.calls + beat.get("dropped_rows", 0)
             self._pulse.append((beat["monotonic_ns"] / 1e9, calls, self._absent))
 
@@ -71,6 +78,14 @@ class Tail:
         first = next((p for p in self._pulse if 0 < last[0] - p[0] < PULSE_S), self._pulse[-2])
         seconds = max(last[0] - first[0], 1e-3)
         return (last[1] - first[1]) / seconds, (last[2] - first[2]) / seconds
+
+    @property
+    def wait(self) -> float:
+        """The seconds since its oldest open call began, or since it last did more than poll."""
+        beat = self.file.heartbeat
+        starts = [call[2] for call in beat.get("open_calls", ())]
+        ticks = beat["time"] - min(*starts, self._moved_at) if starts else 0
+        return float(ticks / self.file.facts["ticks_per_ms"] / 1e3)
 
     @property
     def age(self) -> float:

@@ -26,13 +26,16 @@ class Case:
     def is_same(self, other: Finding, horizon: float) -> bool:
         own = self.finding
         alike = own.cause == other.cause or {own.cause, other.cause} <= set(ON_THE_CPU)
+        both, either = set(own.ranks) & set(other.ranks), {*own.ranks, *other.ranks}
+        # The end of a degradation may look like jitter, but one amid jitter is news.
+        kinds = own.kind == other.kind or (own.kind, other.kind) == ("degradation", "jitter")
+        apart = max(other.start_s - own.end_s, own.start_s - other.end_s)
         return (
             alike
-            and (own.kind == "hang") == (other.kind == "hang")
+            and kinds
             and own.category == other.category
-            and not set(own.ranks).isdisjoint(other.ranks)
-            and other.start_s <= own.end_s + horizon
-            and own.start_s <= other.end_s + horizon
+            and (2 * len(both) > len(either) or (bool(both) and own.cause not in MEASURED))
+            and apart <= (horizon if own.kind == other.kind == "jitter" else horizon / 4)
         )
 
 
@@ -47,15 +50,21 @@ class Look:
     own_cost: Callable[[Finding], float]  # the CPU time that watching took from the culprits
 
 
-def _is_proven(case: Case, look: Look) -> bool:
-    finding = case.finding
+def _cost(finding: Finding, look: Look) -> float:
+    """0 unless it is enough to report."""
     lost, span = finding.lost_s or 0, finding.end_s - finding.start_s
-    if finding.kind == "hang":
-        return True
     if finding.cause == "cpu_contention":
         lost -= look.own_cost(finding)
-    if lost < max(thresholds.LIVE_COST * max(span, look.horizon), thresholds.LIVE_LOSS_S):
-        return False
+    # A few rows say little of which rank has more to do.
+    share = thresholds.LIVE_COST * (3 if finding.kind == "imbalance" else 1)
+    return lost * (lost >= max(share * max(span, look.horizon), thresholds.LIVE_LOSS_S))
+
+
+def _is_proven(case: Case, look: Look) -> bool:
+    finding = case.finding
+    lost, span = _cost(finding, look), finding.end_s - finding.start_s
+    if finding.kind == "hang" or not lost:
+        return finding.kind == "hang"
     if look.is_settled and lost >= thresholds.MIN_COST * look.now:
         return True
     if finding.cause in MEASURED and finding.kind == "degradation":
@@ -82,6 +91,8 @@ class Tracker:
         if case := next((c for c in self.cases if c.is_same(finding, look.horizon)), None):
             return case
         is_over = finding.end_s < look.now - look.horizon
+        if finding.kind != "hang" and not _cost(finding, look):
+            return None
         if is_over and (not look.is_settled or any(c.is_same(finding, 0) for c in self._closed)):
             return None
         self.cases.append(Case(finding, finding.end_s, look.now))

@@ -22,6 +22,7 @@ from .asks import Asker
 from .follower import Follower
 from .outlets import Hook, JsonLines, Lines, News, Outlet, Prometheus, Screen, warn
 from .pacing import Pacer
+from .tail import PULSE_S
 from .tracker import Look, Tracker
 
 # Collectors write at each half second of the wall clock.
@@ -37,15 +38,17 @@ class Watcher:
         self.asker, self.pacer, self.tracker = Asker(), Pacer(), Tracker()
         self._restarts, self._has_looked = 0, False
         cpu = time.process_time()
-        self._own_cpu = deque([(time.time() - 2 * cpu, 0.0), (time.time(), cpu)], maxlen=1000)
+        self._own_cpu = deque([(time.time() - 2 * cpu, 0.0), (time.time(), cpu)], maxlen=200)
 
     def _own_cost(self, finding: Finding, origin: float) -> float:
         """On a full host the watcher is itself a competitor."""
         local = filter(self.follower.is_local, self.follower.ranks)
         if {tail.file.facts["world_rank"] for tail in local}.isdisjoint(finding.ranks):
             return 0.0
-        window = origin + np.array([finding.start_s, finding.end_s])
-        return float(np.ptp(np.interp(window, *np.transpose(self._own_cpu))))
+        return self._cpu_between(origin + finding.start_s, origin + finding.end_s)
+
+    def _cpu_between(self, start: float, end: float) -> float:
+        return float(np.ptp(np.interp((start, end), *np.transpose(self._own_cpu))))
 
     def look(self, *, is_last: bool = False) -> None:
         follower, before = self.follower, time.process_time()
@@ -82,7 +85,8 @@ class Watcher:
             return
         if follower.restarts != self._restarts:
             self._restarts, self.pacer, self.tracker = follower.restarts, Pacer(), Tracker()
-        if not follower.has_ended and self.pacer.is_due(follower, self.tracker.is_in_doubt):
+        own_load = self._cpu_between(time.time() - PULSE_S, time.time()) / PULSE_S
+        if not follower.has_ended and self.pacer.is_due(follower, self.tracker, own_load):
             self.look()
         files = {rank: each.path for rank, each in follower.launch.processes.items()}
         self.asker.renew(self.tracker.cases, files)

@@ -1,0 +1,91 @@
+"""Real jobs that stand still and are then killed. They all hang at once, to save time."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import vapro
+from harness import VAPRO, run, started, torchrun
+from vapro.readers.chunks import read_rank_file
+
+KINDS = "stopped absent chain polling mismatch deadlock early busy phase woken"
+
+
+def kill_ranks(folder):
+    """All at once, so that none sees another die."""
+    ranks = [read_rank_file(path).facts["process"] for path in folder.glob("*.vapro")]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in ranks:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+
+def hang(jobs, folder):
+    with contextlib.ExitStack() as stack:
+        running = {}
+        for kind, command in jobs.items():
+            record = [*VAPRO, "run", "--no-report", "-o", folder / kind, "--", *command]
+            running[kind] = process = stack.enter_context(started(record, cwd=folder))
+            stack.callback(kill_ranks, folder / kind)
+            process.culprit = int(process.stdout.readline())
+        time.sleep(8)
+        if woken := running.get("woken"):  # as launchers and schedulers end a job
+            os.kill(woken.culprit, signal.SIGCONT)
+            time.sleep(1)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def hung(mpis, tmp_path_factory):
+    mpi = mpis["openmpi4"].required()
+    command = [*mpi.launcher(3), "--mca", "mpi_yield_when_idle", "1", mpi.build("hang.c")]
+    jobs = {kind: [*command, kind.replace("woken", "stopped")] for kind in KINDS.split()}
+    # Ranks that wait spin, and would starve the jobs that have yet to begin.
+    jobs = {kind: ["nice", "-n", 18 - 2 * n, *line] for n, (kind, line) in enumerate(jobs.items())}
+    return hang(jobs, tmp_path_factory.mktemp("hung"))
+
+
+@pytest.mark.parametrize(
+    "kind, ranks, category, words",
+    [
+        ("stopped", [1], "compute", "rank 1 was stopped or died after MPI_Allreduce at main"),
+        ("woken", [1], "compute", "rank 1 was stopped"),
+        ("absent", [1], "compute", "never began MPI_Allreduce 101"),
+        ("chain", [1], "compute", "rank 0, like 1 more, waits in MPI_Wait"),
+        ("polling", [1], "compute", "waits in MPI_Test"),
+        ("mismatch", [1], "communication", "is MPI_Barrier on 1 of its ranks"),
+        ("deadlock", [0, 1, 2], "communication", "in a circle"),
+        ("early", [1], "compute", "rank 1 ended with MPI_Finalize"),
+    ],
+)
+def test_the_rank_that_holds_the_others_up_is_named(hung, kind, ranks, category, words):
+    report = vapro.analyze(hung / kind).to_dict()
+    top = report["findings"][0]
+    assert (top["kind"], top["ranks"], top["category"]) == ("hang", ranks, category)
+    assert words in "; ".join(top["evidence"])
+    assert 5 < top["lost_s"] <= report["lost_s"] + 0.5 <= report["wall_s"] + 0.5
+    assert top["end_s"] <= report["wall_s"] + 1e-6
+
+
+@pytest.mark.parametrize("kind", ["busy", "phase"])
+def test_a_long_healthy_phase_is_no_hang(hung, kind):
+    assert "hang" not in set(vapro.analyze(hung / kind).findings.kind)
+
+
+def test_a_hang_is_in_every_form_of_report(hung):
+    assert "Hang, caused by rank 1" in vapro.analyze(hung / "stopped").to_html()
+    run([*VAPRO, "export", hung / "stopped", "--to", "parquet", "-o", "out"])
+    assert "Hang, caused by rank 1" in run([*VAPRO, "analyze", "out", "--check"], status=1).stdout
+
+
+def test_torch_ranks_that_hang():
+    kinds = ("stopped", "absent")
+    folder = hang({kind: torchrun("hang.py", kind) for kind in kinds}, Path.cwd())
+    for kind in kinds:
+        top = vapro.analyze(folder / kind).findings.iloc[0]
+        assert (top.kind, top.ranks) == ("hang", [1]) and "all_reduce" in top.site
+        assert ("was stopped" in top.evidence[1]) == (kind == "stopped")

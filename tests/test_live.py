@@ -1,0 +1,102 @@
+"""Watching jobs while they run."""
+
+import json
+import os
+import pty
+import signal
+import time
+from pathlib import Path
+
+import vapro
+from harness import VAPRO, competitor, pinned, report_of, run, started
+
+
+def watcher(*options):
+    return started([*VAPRO, "watch", "run", *options])
+
+
+def first_finding(process, **wanted):
+    for line in process.stdout:
+        if wanted.items() <= (finding := json.loads(line)).items():
+            return finding
+    raise AssertionError(process.stderr.read())
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def job(mpi, *arguments, options=("--no-report",)):
+    program = pinned(mpi, mpi.build("paced.c"), *arguments)
+    return started([*VAPRO, "run", *options, "-o", "run", "--", *program])
+
+
+def test_a_competitor_is_named_while_the_job_runs(mpi):
+    hook = "cat >> 'hook $1.json'; echo noise"
+    with job(mpi, "6000", "none") as running:
+        until(lambda: len(list(Path().glob("run/*.vapro"))) == 2)
+        with watcher("--json", "-", "--prometheus", "m.prom", "--on-finding", hook) as watching:
+            until(lambda: Path("m.prom").exists() and "wall_seconds{" in Path("m.prom").read_text())
+            with competitor():
+                finding = first_finding(watching, cause="cpu_contention", ranks=[1])
+                assert running.poll() is None and finding["kind"] == "degradation"
+                until(lambda: 'cause="cpu_contention",ranks="1"' in Path("m.prom").read_text())
+            watching.terminate()
+            assert watching.wait(30) == 0
+    assert finding in map(json.loads, Path("hook $1.json").read_text().splitlines())
+    assert '"} 0\n' in Path("m.prom").read_text().partition("vapro_watching{")[2].partition("#")[0]
+
+
+def test_the_job_outlives_its_watcher(mpi):
+    with job(mpi, "300", "none", options=["--live"]) as running:
+        assert running.stdout.readline().startswith("begin")
+        children = Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()
+        (own,) = (n for n in children if b"\0watch\0" in Path(f"/proc/{n}/cmdline").read_bytes())
+        os.kill(int(own), signal.SIGKILL)
+        assert running.wait(120) == 0
+    assert report_of("run")["calls"]["MPI_Allreduce"] == 600
+
+
+def test_run_live_names_a_hang_and_the_watcher_ends_with_the_job(mpi):
+    with job(mpi, "600", "none", options=["--live"]) as running, watcher() as other:
+        pid = int(running.stdout.readline().split()[1])
+        os.kill(pid, signal.SIGSTOP)
+        line = next(line for line in running.stderr if "Hang" in line)
+        assert line.startswith("vapro: Hang, caused by rank 1")
+        os.kill(pid, signal.SIGKILL)
+        assert other.wait(60) == 0 and "Hang, caused by rank 1" in other.stdout.read()
+
+
+def test_deeper_evidence_comes_only_from_the_ranks_that_are_asked(mpi, recorder):
+    settings = {"VAPRO_COUNTERS": "task_clock", "VAPRO_DEEP_COUNTERS": "page_faults"}
+    program = [*mpi.launcher(2), *recorder.prefix(**settings), mpi.build("paced.c"), "900", "none"]
+    with started(program) as running:
+        file = until(lambda: next(recorder.folder.glob("rank-00001*"), None))
+        time.sleep(0.6)
+        Path(f"{file}.ask").write_text("1\n")
+        assert running.wait(120) == 0
+    quiet, asked = (rank.samples for rank in vapro.load(recorder.folder)._job.ranks)
+    assert not quiet["deep"].any() and "page_faults" not in quiet
+    deep = asked["deep"] > 0
+    assert not deep[0] and not deep[-1] and 4 < asked["elapsed_s"][deep].sum() < 7
+    assert asked["elapsed_s"][deep].mean() < asked["elapsed_s"][~deep].mean()
+    if "task_clock" in asked:
+        assert ((asked["page_faults"] >= 0) == deep).all()
+
+
+def test_a_terminal_shows_the_heat_map():
+    kept = Path(__file__).parent / "recordings" / "format-1"
+    reader, writer = pty.openpty()
+    run([*VAPRO, "watch", kept], {"TERM": "xterm"}, stdout=writer)
+    os.close(writer)
+    screen = os.read(reader, 1 << 16).decode(errors="replace")
+    assert "open finding" in screen and "full speed" in screen and "rank 1" in screen
+
+
+def test_a_missing_folder_gets_one_line():
+    message = run([*VAPRO, "watch", "nowhere"], status=2).stderr
+    assert message.count("\n") == 1 and "nowhere: no such folder" in message

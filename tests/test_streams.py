@@ -1,0 +1,63 @@
+"""Watching simulated jobs, as fast as they can be written."""
+
+from pathlib import Path
+
+import pytest
+
+from forger import LongJob
+from simulator import Fault, Simulation
+from vapro.live.outlets import Outlet
+from vapro.live.watch import Watcher
+
+
+class Record(Outlet):
+    def __init__(self):
+        self.opened, self.closed, self.rows = [], [], []
+
+    def tell(self, news):
+        self.opened += [(news.result.wall_s, each) for each in news.opened]
+        self.closed += news.closed
+        self.rows.append(sum(len(rank.events) for rank in news.job.ranks))
+
+
+def watch(simulation, every_s, join_s=0):
+    """Looks at fixed times, so that the machine's speed decides nothing."""
+    record, held, asked = Record(), [], set()
+    watcher = Watcher(Path("run"), [record])
+    for now in LongJob(simulation).stream("run", every_s / 4):
+        if now >= join_s and now % every_s == 0:
+            watcher.follower.poll()
+            watcher.look()
+            files = {rank: each.path for rank, each in watcher.follower.launch.processes.items()}
+            watcher.asker.renew(watcher.tracker.cases, files)
+            asked |= {int(path.name[5:10]) for path in Path("run").glob("*.ask")}
+            held.append(sum(map(len, watcher.follower.ranks[0].file.pieces.values())))
+    watcher.asker.withdraw()
+    return record, held, asked
+
+
+def test_ten_clean_minutes_raise_nothing_in_bounded_memory():
+    record, held, _ = watch(Simulation("bsp", 4, 17_000, heavy_tails=True), 4)
+    assert len(held) >= 150 and not record.opened
+    assert max(held[100:]) <= 1.2 * max(held[:100])
+    assert max(record.rows[100:]) <= 1.2 * max(record.rows[:100])
+
+
+@pytest.mark.parametrize("category", ["compute", "io"])
+def test_a_brief_fault_late_in_a_long_run_opens_once_and_closes(category):
+    fault = Fault(category, (2,), (0.96, 0.97), 1.5 if category == "compute" else 6)
+    simulation = Simulation("bsp", 4, 30_000, faults=(fault,))
+    begins = LongJob(simulation).ends[28_800] / 1e9
+    record, _, asked = watch(simulation, 2, join_s=begins - 10)
+    ((when, finding),) = record.opened
+    assert (finding.kind, finding.category, finding.ranks) == ("degradation", category, [2])
+    assert finding.start_s == pytest.approx(begins, abs=1) and when < begins + 9
+    assert len(record.closed) == 1
+    assert asked == ({2, 3} if category == "compute" else set())
+    assert not list(Path("run").glob("*.ask"))
+
+
+def test_joining_late_tells_of_the_past():
+    simulation = Simulation("bsp", 4, 6000, faults=(Fault("compute", (1,), (0.2, 0.4)),))
+    record, _, _ = watch(simulation, 8, join_s=200)
+    assert [(each.kind, each.ranks) for _, each in record.opened] == [("degradation", [1])]
