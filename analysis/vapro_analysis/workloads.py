@@ -70,7 +70,11 @@ def _evidence(
 ) -> tuple[Iterator[Feature], Iterator[Feature]]:
     """What may tell a piece's work: the calls around it, and their sizes."""
     events = timeline.events
-    first, stop = (timeline.lane_bounds[timeline.lane[event] + edge] for edge in (0, 1))
+    # How near a hole is says how fast the rank went, and nothing of its work.
+    holes = np.flatnonzero(events.kind == Kind.HOLE)
+    edges = np.union1d(timeline.lane_bounds, np.append(holes, holes + 1))
+    stretch = np.searchsorted(edges, event, "right")
+    first, stop = edges[stretch - 1], edges[stretch]
 
     def window(totals: Array, low: int, high: int) -> Feature:
         ends = np.clip(event + high, first, stop), np.clip(event + low, first, stop)
