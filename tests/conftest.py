@@ -20,7 +20,9 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.stem.removeprefix("test_") in OFFLINE:
+        if item.path.stem.removeprefix("test_") in OFFLINE and not item.get_closest_marker(
+            "online"
+        ):
             item.add_marker("offline")
 
 

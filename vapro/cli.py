@@ -27,6 +27,10 @@ def cli() -> None:
     """Find which rank of a parallel job was slow, when, why and at what cost."""
 
 
+def alert_options(alerts: dict[str, Any]) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in alerts.items() if value]
+
+
 def _alerts(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that say where live findings go."""
     hook = click.option(
@@ -54,7 +58,7 @@ def run(
     from .launch.run import conclude, record
     from .launch.supervisor import exit_as
 
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in alerts.items() if value]
+    options = alert_options(alerts)
     folder, status = record(list(command), folder, options if live or options else None)
     conclude(folder, report=not no_report)
     exit_as(status)

@@ -11,16 +11,19 @@ from typing import Any
 
 import click
 
-from .cli import NOTEBOOK, cli
+from .cli import NOTEBOOK, alert_options, cli
 from .errors import InputError
 from .launch.run import prepare_folder
 from .report import Report, analyze
 
 
-def _run(folder: Path | None, no_report: bool, command: tuple[str, ...], **_: Any) -> Report | None:
+def _run(
+    folder: Path | None, no_report: bool, live: bool, command: tuple[str, ...], **alerts: Any
+) -> Report | None:
     """In a process of its own, which leaves the kernel's signals alone."""
     folder = prepare_folder(folder)
-    line = [sys.executable, "-m", "vapro", "run", "--no-report", "-o", str(folder), "--", *command]
+    line = [sys.executable, "-m", "vapro", "run", "--no-report", "-o", str(folder)]
+    line += ["--live"] * live + [*alert_options(alerts), "--", *command]
     with subprocess.Popen(
         line,
         stdin=subprocess.DEVNULL,

@@ -12,17 +12,19 @@ from .tracker import MEASURED, Tracker
 CPU_SHARE, RANKS_A_SHARE, MOST_SHARE = 0.015, 8, 0.5
 SAVED_S = 50.0
 # What an analysis needs of those savings: one for a shared core, any other change, or routine.
-URGENT, CHANGED, ROUTINE = 0.0, 0.8, 0.95
+URGENT, CHANGED, ROUTINE = -0.5, 0.8, 0.95
 URGENT_EVERY_S, CHANGED_EVERY_S, ROUTINE_EVERY_S = 0.4, 1.4, 5.0
 QUEUED_CHANGE, RATE_CHANGE = 0.25, 1.25
-RETRIES = 3
+RETRIES = 4
+# Before this, a job has too little past to differ from.
+FIRST_S = 2.5
 
 
 class Pacer:
     """Its clock is the job's own."""
 
     def __init__(self) -> None:
-        self._saved, self._now, self._last = 1.0, 0.0, 0.0
+        self._saved, self._now, self._last = 1.0, 0.0, FIRST_S
         self._rate, self._queued = 0.0, dict[int, float]()
         self._retries = 0
 
