@@ -71,7 +71,7 @@ def quantum_espresso():
 
 def hpcc():
     lines = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text().splitlines()
-    lines[5], lines[10] = "2000 Ns", "1 Ps"
+    lines[5], lines[10] = "3000 Ns", "1 Ps"
     Path("hpccinf.txt").write_text("\n".join(lines) + "\n")
     return ["hpcc"]
 

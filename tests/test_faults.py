@@ -86,6 +86,13 @@ def test_contention_is_not_mistaken_for_slow_communication(system_mpi, messages)
     assert report["lost_by_category"]["communication"] < finding["lost_s"] / 2
 
 
+def test_contention_is_found_in_code_that_never_repeats(mpi):
+    report, window = disturbed(job(mpi, mpi.build("paced.c"), "300", "once"), competitor)
+    finding = costliest(report, cause="cpu_contention", kind="degradation")
+    assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
+    assert report["coverage"] < 0.25
+
+
 def test_a_rank_that_is_stopped_now_and_then(mpi):
     @contextlib.contextmanager
     def stops(pid):

@@ -30,6 +30,7 @@ from .workloads import Workloads, transfer_class
 class Baselines:
     # For each judged piece:
     time: Array
+    taken: Array  # what it really took
     asleep: Array  # the part of it that is normally spent asleep
     paging: Array  # and on page faults
     exposed: Array  # for a message, its time when nothing overlaps it; else the same as `time`
@@ -174,6 +175,7 @@ def find_baselines(
     exposed[is_message] = np.fmax(time, np.fmax(typical, most)[alike])[is_message]
     return Baselines(
         time[pair] * scale,
+        own_time[piece],
         np.where(by_peers, pooled_asleep, own_asleep)[pair] * scale,
         np.where(by_peers, pooled_paging, own_paging)[pair] * scale,
         exposed[pair] * scale,

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from . import thresholds
-from .columns import Array, far_lag, run_starts, scatter
+from .columns import Array, far_lag, ranges, run_starts, scatter
 from .excess import Channel, Excess
 from .timeline import Timeline
 
@@ -96,6 +96,23 @@ def _against_peers(series: list[Series]) -> list[Series]:
     ]
 
 
+def _queued_throughout(timeline: Timeline, excess: Excess, lane: int, whole: slice) -> Series:
+    """Even blocks over all of a lane's time. A long piece is spread over several."""
+    own = whole.start + np.flatnonzero(excess.on_core[whole] > 0)
+    time, queued = excess.on_core[own], excess.of(Channel.QUEUED, own) * (excess.owner[own] == lane)
+    length = max(thresholds.BLOCK_S, time.sum() / 500)
+    is_long = time > 2 * length
+    cuts = np.flatnonzero(run_starts((np.cumsum(time) - time) // length) | is_long)
+    first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
+    parts = np.where(is_long[cuts], time[cuts] // length, 1).astype(np.int64)
+    block, part = np.repeat(np.arange(len(cuts)), parts), ranges(0 * parts, parts)
+    span = ((timeline.piece_end[last] - timeline.piece_start[first]) / parts)[block]
+    start = timeline.piece_start[first][block] + part * span
+    expected, amount = ((np.add.reduceat(each, cuts) / parts)[block] for each in (time, queued))
+    columns = first[block], last[block] + 1, start, start + span, expected, amount
+    return Series(lane, Channel.QUEUED, *(each[expected >= expected.max() / 50] for each in columns))
+
+
 def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
     piece = excess.workloads.piece
     bounds = np.searchsorted(piece, 2 * timeline.lane_bounds)
@@ -109,7 +126,12 @@ def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
             excess.baseline[own], excess.workloads.workload[rows], timeline.events.step[own // 2]
         )
         first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
+        whole = slice(*2 * timeline.lane_bounds[lane : lane + 2])
+        is_partial = not np.array_equal(excess.on_core[whole], excess.baseline[whole])
         for channel in channels:
+            if channel == Channel.QUEUED and is_partial:
+                found.append(_queued_throughout(timeline, excess, lane, whole))
+                continue
             amount = excess.of(channel, own)
             if channel.is_absence:
                 amount = amount * (excess.owner[own] == lane)

@@ -127,7 +127,8 @@ class Inquiry:
         longer = f"{1 + self.size:.2f} times as long as"
         if excess.steady[rank] == Steady.NORMAL_CORE:
             evidence = f"it took {longer} its peers throughout, on a core as fast as theirs"
-            return Diagnosis("more_work", "medium", [evidence])
+            doubt = "slower memory would look the same, and hardware counters would tell"
+            return Diagnosis("more_work", "medium", [evidence, doubt])
         if excess.steady[rank] == Steady.STAGE:
             evidence = f"its pipeline stage took {longer} the others throughout"
             return Diagnosis("more_work", "low", [evidence, CANNOT_TELL])

@@ -12,9 +12,10 @@ from functools import partial
 
 import numpy as np
 
+from . import thresholds
 from .absence import BLOCKED, PAUSED, QUEUED, STOLEN, Absence
 from .baselines import Baselines, find_baselines
-from .columns import Array
+from .columns import Array, group_sum, ratio
 from .imbalance import find_surplus
 from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
 from .paging import paging_time
@@ -56,6 +57,7 @@ class Excess:
 
     workloads: Workloads
     baseline: Array
+    on_core: Array  # the baseline, and for what has none, its time without waiting for a core
     absent: Array  # by reason
     rest: Array  # belongs to the piece's own channel
     surplus: Array
@@ -82,7 +84,7 @@ class Excess:
     def expected(self, channel: Channel, pieces: Array | slice = slice(None)) -> Array:
         """The baseline time that a channel's excess is measured against."""
         if channel.is_absence:
-            return self.baseline[pieces]
+            return (self.on_core if channel == Channel.QUEUED else self.baseline)[pieces]
         if channel == Channel.PAGING:
             return self.expected(Channel.RUNNING, pieces)
         if channel == Channel.SURPLUS:
@@ -92,6 +94,14 @@ class Excess:
     def total(self, pieces: Array | slice = slice(None)) -> Array:
         """The time beyond the baseline of the piece's own work."""
         return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces] + self.paging[pieces])
+
+
+def _without_baseline(timeline: Timeline, baseline: Array, time: Array) -> Array:
+    lane, seen = timeline.piece_lane, interleave(True, timeline.events.kind != Kind.HOLE)
+    seen &= timeline.in_scope & timeline.active[lane] & ~timeline.on_device[lane]
+    bare = seen & (baseline == 0) & (time > 0)
+    share = ratio(group_sum(lane, time * bare), group_sum(lane, timeline.piece_length * seen))
+    return np.flatnonzero(bare & (share > thresholds.UNJUDGED_SHARE)[lane])
 
 
 def find_excess(
@@ -150,9 +160,13 @@ def find_excess(
         paging[piece] = (paged[piece] - normal.paging) * ~normal.first
         rest[piece] = (over - overslept) * ~normal.first - paging[piece]
         surplus[piece] = find_surplus(timeline, workloads, normal.pooled) + normal.extra
+    # Waiting for a core is measured, so it needs no baseline where much of a lane has none.
+    bare = _without_baseline(timeline, baseline, time) if absence.tracks else piece[:0]
+    on_core = baseline.copy() if len(bare) else baseline
+    on_core[bare], lost[bare, QUEUED] = own_time[bare], absent[bare, QUEUED]
     # The first three channels are numbered as the categories are.
     channel = np.where(interleave(False, events.kind == Kind.INPUT), Channel.LOADING, category)
-    columns = baseline, lost, rest, surplus, paging, exposed, unseen, owner
+    columns = baseline, on_core, lost, rest, surplus, paging, exposed, unseen, owner
     return Excess(
         workloads, *columns, roles, steady, outliers, category, channel.astype(np.int8), normal
     )

@@ -38,7 +38,8 @@ def performance_maps(timeline: Timeline, excess: Excess, overloaded: set[int]) -
         np.add.at(cells, timeline.lane_rank, np.diff(np.interp(edges, knots, np.cumsum(amount))))
         return cells
 
-    absent = excess.absent.sum(axis=1) * (excess.owner == lane) + excess.paging
+    is_own = (excess.owner == lane) & (excess.baseline > 0)
+    absent = excess.absent.sum(axis=1) * is_own + excess.paging
     maps = {}
     is_overloaded = np.array([rank.number in overloaded for rank in timeline.job.ranks])
     surplus = binned(excess.surplus).clip(min=0) * is_overloaded[:, None] if overloaded else 0
@@ -49,6 +50,8 @@ def performance_maps(timeline: Timeline, excess: Excess, overloaded: set[int]) -
         taken = expected + binned(extra)
         if category == COMPUTE:
             expected = np.maximum(expected - surplus, expected / 10)
+            # A few calls amid set-up do not stand for their cell.
+            taken[taken < np.median(taken, axis=1, keepdims=True) / 20] = 0
         if category == COMMUNICATION:  # a cell of a few microseconds says nothing
             taken[taken < 1e-3 * timeline.wall / BINS] = 0
         maps[name] = _bridged(ratio(expected, taken * (expected > 1e-12), np.nan))

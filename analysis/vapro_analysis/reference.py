@@ -11,11 +11,11 @@ import pandas as pd
 from . import thresholds
 from .baselines import Baselines
 from .columns import Array, group_sum, label, mix, ratio
-from .job import CATEGORIES, COMPUTE
+from .job import CATEGORIES, COMMUNICATION, COMPUTE
 from .timeline import Timeline, interleave
 from .workloads import Workloads
 
-PARTS = ("time", "asleep", "paging")
+PARTS = ("time", "asleep", "paging", "taken")
 
 
 def _keys(timeline: Timeline, workloads: Workloads, exact: bool) -> Array:
@@ -87,6 +87,10 @@ class Reference:
         doubt = np.maximum(1, np.sqrt(thresholds.BETWEEN_RUNS_REPEATS / np.bincount(state)))[state]
         slower = (factor(state) > 1 + effect * doubt) | (factor(label(category)) > 1 + effect)
         slower |= factor(label(category, rank)) > 1 + np.array(thresholds.STEADY_EFFECT)[category]
+        # An error between two clocks moves time from one direction of a link to the other.
+        talks = known & (category == COMMUNICATION)
+        least = 1 + thresholds.BETWEEN_RUNS_EFFECT[COMMUNICATION] / 2
+        slower &= ~talks | (normal.taken @ talks > least * (before[:, 3] @ talks))
         scale = np.where(slower & known, 1 / np.maximum(factor(label(state, rank)), 1e-9), 1.0)
         lowered = np.zeros((len(CATEGORIES), len(timeline.job.ranks)), bool)
         lowered[category[scale < 1], rank[scale < 1]] = True

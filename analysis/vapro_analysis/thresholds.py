@@ -132,6 +132,8 @@ HELPER_LOAD = 0.25
 COMMON_END = 0.8
 # Below this coverage, finding nothing does not mean that the run was normal.
 MIN_COVERAGE = 0.25
+# A lane with this much of its time unjudged is searched there too, for waiting for a core.
+UNJUDGED_SHARE = 0.1
 # A factor that explains this share of the excess is named as the cause.
 CAUSE_SHARE = 0.25
 # The probe repeats within 2% on a quiet core.

@@ -37,6 +37,15 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     int culprit = rank == size - 1, file = IS("io") ? creat(culprit ? "b" : "a", 0600) : -1;
+    if (IS("once")) { /* each stretch of work comes only once */
+        work(steps * 0.004);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (culprit) printf("begin %d\n", getpid()), fflush(stdout);
+        work(steps * 0.004);
+        if (culprit) printf("end\n"), fflush(stdout);
+        MPI_Barrier(MPI_COMM_WORLD);
+        steps /= 10, culprit = 0;
+    }
     for (int step = 0; step < steps; step++) {
         int faulty = culprit && step >= steps / 3 && step < 2 * steps / 3;
         if (culprit && (step == steps / 3 || step == 2 * steps / 3))
