@@ -1,6 +1,6 @@
 """Accuracy on simulated jobs, beside three simple rules.
 
-Each seed draws a job, its noise and habits, and its faults. Seeds below 200,000 are for
+Each seed draws a job, its noise and habits, and its faults. Seeds below 300,000 are for
 development, and the published figures come from the default ones, which are above.
 """
 
@@ -183,7 +183,7 @@ def fault_row(title, faults):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=200_000)
+    parser.add_argument("--first-seed", type=int, default=300_000)
     parser.add_argument("--runs", type=int, default=400, help="of each sort, at 8 ranks")
     parser.add_argument("--ranks", type=int, nargs="+", default=[8, 1024])
     parser.add_argument("--misses", action="store_true", help="list the wrong answers")

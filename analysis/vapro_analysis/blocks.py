@@ -110,7 +110,9 @@ def _queued_throughout(timeline: Timeline, excess: Excess, lane: int, whole: sli
     start = timeline.piece_start[first][block] + part * span
     expected, amount = ((np.add.reduceat(each, cuts) / parts)[block] for each in (time, queued))
     columns = first[block], last[block] + 1, start, start + span, expected, amount
-    return Series(lane, Channel.QUEUED, *(each[expected >= expected.max() / 50] for each in columns))
+    return Series(
+        lane, Channel.QUEUED, *(each[expected >= expected.max() / 50] for each in columns)
+    )
 
 
 def find_series(timeline: Timeline, excess: Excess) -> list[Series]:

@@ -10,6 +10,7 @@ from scipy.ndimage import median_filter, uniform_filter1d
 from . import thresholds
 from .blocks import Series
 from .columns import Array
+from .excess import Channel
 from .regions import Region
 
 
@@ -22,6 +23,10 @@ def settled(series: Series) -> Series:
     """The series measured from its lowest plateau, if that is clearly below its baseline."""
     width = int(thresholds.NORMAL_QUANTILE * len(series))
     if width < 2 * thresholds.MIN_LASTING_BLOCKS or series.channel.is_absence:
+        return series
+    if (
+        series.channel == Channel.TRANSFER
+    ):  # one that is quicker than usual had begun before its call
         return series
     level, error = _without_spikes(series), series.noise * series.wander / np.sqrt(width)
     smooth = uniform_filter1d(level, width, mode="reflect")
