@@ -231,12 +231,14 @@ def demo(folder: Path | None) -> None:
 
 @cli.command()
 @click.option("--include-dir", is_flag=True, help="Print only the folder of vapro.h and vapro.f90.")
-def doctor(include_dir: bool) -> None:
+@click.option("--library", is_flag=True, help="Print only the path of the library to preload.")
+def doctor(include_dir: bool, library: bool) -> None:
     """Say what can be measured here, and how to enable the rest."""
     from .doctor import include_folder, print_checks
+    from .launch.environment import library_path
 
-    if include_dir:
-        click.echo(include_folder())
+    if include_dir or library:
+        click.echo(include_folder() if include_dir else library_path())
     else:
         print_checks()
 

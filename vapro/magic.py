@@ -14,6 +14,7 @@ import click
 from .cli import NOTEBOOK, alert_options, cli
 from .errors import InputError
 from .launch.run import prepare_folder
+from .launch.sidecar import VAPRO
 from .report import Report, analyze
 
 
@@ -22,7 +23,7 @@ def _run(
 ) -> Report | None:
     """In a process of its own, which leaves the kernel's signals alone."""
     folder = prepare_folder(folder)
-    line = [sys.executable, "-m", "vapro", "run", "--no-report", "-o", str(folder)]
+    line = [*VAPRO, "run", "--no-report", "-o", str(folder)]
     line += ["--live"] * live + [*alert_options(alerts), "--", *command]
     with subprocess.Popen(
         line,

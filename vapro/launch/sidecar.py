@@ -11,11 +11,14 @@ from pathlib import Path
 from .supervisor import die_with_parent
 
 PATIENCE_S = 5
+# With -m, a file in the job's folder could pass for one of vapro's modules.
+_MAIN = "import sys; sys.path = list(filter(None, sys.path)); import vapro.cli; vapro.cli.main()"
+VAPRO = [sys.executable, "-c", _MAIN]
 
 
 @contextlib.contextmanager
 def watching(folder: Path, options: list[str]) -> Iterator[None]:
-    command = [sys.executable, "-m", "vapro", "watch", "--plain", *options, "--", str(folder)]
+    command = [*VAPRO, "watch", "--plain", *options, "--", str(folder)]
     try:
         # In a session of its own, it gets none of the signals that are meant for the job.
         watcher = subprocess.Popen(

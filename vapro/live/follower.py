@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -34,6 +33,14 @@ def _boot_id() -> str:
     with contextlib.suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return ""
+
+
+def _is_recording(process: object) -> bool:
+    """Its number may have gone to another process since, which has no writer thread."""
+    with contextlib.suppress(OSError):
+        names = Path(f"/proc/{process}/task").glob("*/comm")
+        return any(name.read_bytes() == b"vapro\n" for name in names)
+    return True
 
 
 class Follower:
@@ -71,8 +78,7 @@ class Follower:
         if tail.file.heartbeat.get("complete"):
             return True
         if self.is_local(tail):
-            alive = os.path.exists(f"/proc/{int(tail.file.facts['process'])}/exe")
-            return silent > LOCAL_PATIENCE_S and not alive
+            return silent > LOCAL_PATIENCE_S and not _is_recording(tail.file.facts["process"])
         return silent > PATIENCE_S
 
     @property

@@ -40,7 +40,8 @@ class Tail:
             if not head.startswith(MAGIC) or len(head) < 2 * len(MAGIC):
                 return False
             offset = max(file.add_heartbeat(memoryview(head)), file.length)
-            size = min(max(os.fstat(descriptor).st_size - offset, 0), SLICE_BYTES)
+            status = os.fstat(descriptor)
+            size = min(max(status.st_size - offset, 0), SLICE_BYTES)
             file.add_chunks(memoryview(os.pread(descriptor, size, offset)), offset, copy=True)
         finally:
             os.close(descriptor)
@@ -49,7 +50,7 @@ class Tail:
             self.process = process_of(file)
         if before == (file.heartbeat.get("beat"), file.length):
             return False
-        self.changed = time.monotonic()
+        self.changed = time.monotonic() - max(time.time() - status.st_mtime, 0) * (not before[1])
         self._take_pulse(file.pieces.get(SAMPLES, [])[samples:][-8:], before[0])
         return True
 

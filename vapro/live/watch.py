@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import signal
 import sys
 import time
@@ -27,7 +28,7 @@ from .tracker import Look, Tracker
 
 # Collectors write at each half second of the wall clock.
 TICK_S, WRITE_S = 0.5, 0.04
-FOLDER_PATIENCE_S = 3.0
+FOLDER_PATIENCE_S, SILENT_TICKS = 3.0, 60
 # A launcher may start the ranks again.
 RESTART_PATIENCE_S = 2.0
 
@@ -94,7 +95,8 @@ class Watcher:
     def _is_over(self) -> bool:
         follower = self.follower
         if not follower.ranks:
-            return (follower.folder / UNRECORDED).exists()
+            signs = (follower.folder / name for name in (UNRECORDED, "report.json"))
+            return any(each.exists() for each in signs) or not follower.folder.exists()
         if not follower.has_ended:
             return False
         self.look(is_last=True)
@@ -109,11 +111,15 @@ class Watcher:
             result = analyse(job)
             self.tell(News(job, result, result.findings, result.findings, []))
             return
-        while not self._is_over():
+        for tick in itertools.count():
+            if self._is_over():
+                break
+            if tick == SILENT_TICKS and not self.follower.ranks:
+                warn(f"no rank has begun to record in {self.follower.folder} yet; still waiting")
             time.sleep(TICK_S - (time.time() - WRITE_S) % TICK_S)
             self.step()
         if not self.follower.ranks:
-            warn(read_recording([self.follower.folder]).warnings[-1])
+            warn(" ".join(read_recording([self.follower.folder]).warnings))
 
 
 def _await_folder(folder: Path) -> None:
