@@ -139,7 +139,7 @@ def test_an_install_path_with_spaces_can_be_preloaded(tmp_path):
 def test_the_slurm_prolog_in_the_manual_records_a_job(mpi):
     manual = (Path(__file__).parent.parent / "docs/production.md").read_text()
     library = run([*VAPRO, "doctor", "--library"]).stdout.strip()
-    script = manual.partition("```sh\n")[2].partition("```")[0].replace("/scratch", os.getcwd())
+    script = manual.partition("```sh\n")[2].partition("```")[0].replace("/scratch", str(Path.cwd()))
     script = script.replace("/path/from/vapro-doctor/libvapro.so", library)
     slurm = {"SLURM_JOB_USER": "user", "SLURM_JOB_ID": "7"}
     lines = run(["sh", "-c", script], slurm).stdout.splitlines()

@@ -62,8 +62,10 @@ def _awaited(study: Study, finding: Finding, lanes: Array) -> list[Awaited]:
     rows = np.flatnonzero(inside & (waited > 0) & (lanes >= 0))
     waiter, awaited = timeline.lane_rank[timeline.lane[rows]], timeline.lane_rank[lanes[rows]]
     totals, found = group_sum(awaited, waited[rows]), []
-    for rank in np.argsort(-totals)[:MAX_AWAITED]:
-        if totals[rank] > totals.max() / 50:
+    # Another fault at the same time must not crowd this one's culprits out.
+    is_culprit = np.isin(study.numbers[: len(totals)], finding.ranks) & (totals > 0)
+    for rank in np.lexsort((-totals, ~is_culprit))[: min(is_culprit.sum() + 2, MAX_AWAITED)]:
+        if is_culprit[rank] or totals[rank] > totals.max() / 50:
             each = group_sum(waiter[awaited == rank], waited[rows][awaited == rank])
             waiters = np.flatnonzero(each >= each.max() / 10)
             names = study.numbers[waiters].tolist()
