@@ -76,6 +76,18 @@ def test_a_long_healthy_phase_is_no_hang(hung, kind):
     assert "hang" not in set(vapro.analyze(hung / kind).findings.kind)
 
 
+def test_a_hang_survives_sampling(hung, monkeypatch):
+    monkeypatch.setattr("vapro_analysis.thresholds.SAMPLE_ROWS", (600, 600))
+    report = vapro.analyze(hung / "polling").to_dict()
+    assert "to bound memory" in report["warnings"][0]
+    assert (report["findings"][0]["kind"], report["findings"][0]["ranks"]) == ("hang", [1])
+
+
+def test_a_culprit_that_left_no_file(hung):
+    top = vapro.analyze((hung / "stopped").glob("rank-0000[02]*")).findings.iloc[0]
+    assert (top.kind, top.ranks, top.confidence) == ("hang", [1], "medium")
+
+
 def test_a_hang_is_in_every_form_of_report(hung):
     assert "Hang, caused by rank 1" in vapro.analyze(hung / "stopped").to_html()
     run([*VAPRO, "export", hung / "stopped", "--to", "parquet", "-o", "out"])

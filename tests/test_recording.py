@@ -159,3 +159,11 @@ def test_a_rebuilt_program_is_not_named_wrongly(mpi):
 )
 def test_symbols_read_as_their_authors_wrote_them(symbol, name):
     assert readable(symbol) == name
+
+
+def test_requests_that_share_a_handle_are_completed_in_turn():
+    from vapro.readers.links import _requests
+
+    posts = np.array([1, 1, 0, 0, 1, 0, 1, 1, 0], bool)
+    rows = dict.fromkeys(("request", "thread", "holes"), np.ones(len(posts), int))
+    assert _requests(rows, posts, posts, ~posts)[1][posts].tolist() == [2, 3, 5, -1, 8]

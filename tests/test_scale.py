@@ -65,6 +65,13 @@ def test_a_table_is_sampled_whatever_it_lacks(absent):
     assert_found(sampled("events"), simulation)
 
 
+def test_epochs_and_rows_without_a_step_keep_their_time():
+    simulation = Simulation("bsp", 8, 6000)
+    table = simulation.table().eval("duration = end - start").drop(columns=["start", "end"])
+    table["step"] = (table.step % 2000).mask((table.name == "load") & (table.step % 5 == 0))
+    assert sampled(table)["wall_s"] == pytest.approx(simulation.wall_s(), rel=0.02)
+
+
 def test_a_bad_cell_outside_the_sample_is_still_refused():
     table = Simulation("bsp", 8, 6000).table()
     table.loc[77_777, "end"] = -1

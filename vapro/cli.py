@@ -84,6 +84,7 @@ def exec_(folder: Path, program: tuple[str, ...]) -> None:
 )
 @_alerts
 @click.option("--plain", is_flag=True, help="Print lines, even to a terminal.")
+@click.option("--stay", is_flag=True, help="Wait for further launches when one ends.")
 def watch(**options: Any) -> None:
     """Follow a running job, and report findings as they open."""
     from .live.watch import watch

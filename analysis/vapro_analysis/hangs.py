@@ -147,7 +147,7 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
             return reason, culprits, held, f"they {verb} {what}; {len(waiting)} ranks are waiting"
     if in_io := [place for place in places.values() if place.doing == Doing.IO]:
         return STORAGE, {place.rank for place in in_io}, in_io, "a file call has not returned"
-    if stuck := [call for call in waits if call.number and places and not missing]:
+    if stuck := [call for call in waits if call.number and len(places) == job.rank_count]:
         culprits = {call.rank for call in stuck}
         return STUCK, culprits, stuck, "every member has arrived, and the call does not end"
     return None

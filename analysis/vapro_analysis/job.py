@@ -129,7 +129,8 @@ class Ending:
     is_complete: bool
     frozen: tuple[float, float] | None  # the last time that its whole process was stopped
     calls: dict[int, OpenCall]  # by thread
-    groups: dict[int, int]  # its own rank in each
+    groups: dict[int, tuple[int, int]]  # its own rank in each, and the size
+    has_gaps: bool  # the collector dropped rows
 
 
 @dataclass

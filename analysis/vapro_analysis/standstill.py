@@ -50,15 +50,19 @@ def _moves(events: Events, own: Array) -> Array:
 
 def _standing(rank: Rank, ending: Ending) -> Standing | None:
     events = rank.events
-    threads = rank.drivers or [int(group_sum(events.thread, events.kind != Kind.FILE).argmax())]
+    says = np.isin(events.kind, (Kind.POLL, Kind.HOLE, Kind.FILE), invert=True)
+    threads = rank.drivers or [int(group_sum(events.thread, says).argmax())]
     own = np.flatnonzero(events.thread == threads[0])
-    if not len(moves := _moves(events, own)):
+    moves = _moves(events, own)
+    if not ending.has_gaps:  # a sample keeps the last move, so later holes held only polls
+        moves = moves[moves <= moves[events.kind[moves] != Kind.HOLE].max(initial=-1)]
+    if not len(moves):
         return None
     marks, at = np.append(events.end[moves], ending.time), len(moves) - 1
     long = np.diff(marks) > thresholds.HANG_S / 2
     long[:-1] &= events.kind[moves[1:]] != Kind.HOLE
     long[:-1] &= marks[-2] - marks[1:-1] <= thresholds.WOKEN_S
-    if long.any():
+    if long.any() and marks[-1] - marks[-2] <= thresholds.HANG_S:
         at = int(np.argmax(np.diff(marks) * long))
     found = Standing(rank, ending, own, int(moves[at]), float(marks[at + 1]), at < len(moves) - 1)
     after = found.last + 1
@@ -72,6 +76,11 @@ def _standing(rank: Rank, ending: Ending) -> Standing | None:
         if events.kind[found.last] == Kind.HOLE and call.start < found.since:
             found.last = int(moves[max(at - 1, 0)])
     if found.kind not in (Kind.BLOCKING, Kind.LOCAL, Kind.POLL, Kind.FILE, Kind.FINISH):
+        found.site = None
+    # A failed poll stays the open call until the next one, however long the rank computes.
+    polled = own[-1] > found.last and events.kind[own[-1]] == Kind.POLL
+    gave_up = ending.time - events.end[own[-1]] > thresholds.HANG_S / 2
+    if polled and gave_up and found.site == events.site[own[-1]] and not found.is_over:
         found.site = None
     return found
 
@@ -110,15 +119,22 @@ def _shifts(ranks: list[Rank]) -> list[float]:
 class _Lister:
     """Lists what the ranks had begun, in the form in which other tools dump it."""
 
-    def __init__(self, job: Job, standings: list[Standing]) -> None:
+    def __init__(self, job: Job, standings: list[Standing], idle: list[int]) -> None:
+        """`idle` are the ranks that do not wait."""
         self.job = job
         self.members: dict[int, dict[int, int]] = {}
+        sizes: dict[int, int] = {}
         for each in standings:
-            for group, me in each.ending.groups.items():
+            for group, (me, size) in each.ending.groups.items():
+                sizes[group] = size
                 self.members.setdefault(group, {})[me] = each.rank.number
         self.names = {group: str(n) for n, group in enumerate(self.members)}
         job.groups = {self.names[g]: sorted(ranks.values()) for g, ranks in self.members.items()}
-        job.groups[""] = [each.rank.number for each in standings]
+        job.groups[""] = [each.rank.number for each in standings] + job.missing_ranks
+        # A member that never used its group, or left no file, has not said that it is one.
+        for group in (g for g, ranks in self.members.items() if len(ranks) < sizes[g]):
+            known = self.members[group].values()
+            job.groups[self.names[group]] = sorted({*known, *idle, *job.missing_ranks})
 
     def add(self, each: Standing, site: int, time: float, link: tuple[int, ...] = ()) -> Issued:
         place = self.job.sites[site]
@@ -200,10 +216,13 @@ def list_standstill(job: Job) -> None:
     ]
     # A wait that ended because its partner came was only slow, unless that one had to be woken.
     if longest.is_over and all(
-        each.is_over and doing != Doing.STOPPED
+        doing == Doing.MOVING or (each.is_over and doing != Doing.STOPPED)
         for each, doing in zip(standings, doings, strict=True)
     ):
         return
-    lister = _Lister(job, standings)
+    idle = [
+        e.rank.number for e, doing in zip(standings, doings, strict=True) if doing != Doing.WAITING
+    ]
+    lister = _Lister(job, standings, idle)
     for each, doing, shift in zip(standings, doings, shifts, strict=True):
         lister.add_rank(each, doing, shift + (job.epoch or 0))

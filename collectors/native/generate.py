@@ -173,6 +173,9 @@ def body(call: Call, invoke: str) -> Iterator[str]:
         yield f"mpi_init_end(OP_{call.name}, from, start, rc);"
     else:
         yield f"struct thread *t = mpi_enter(OP_{call.name});"
+        # Libraries free their own handles from callbacks, inside another call.
+        if freed := call.first("freecomm", "freewin", "freefile", default=""):
+            yield f"if (!t && recording && {freed}) group_free({freed[4:]}_at({freed}));"
         yield f"if (!t) return {invoke};"
         if call.role == "abort":
             yield "mpi_aborting(t, from);"

@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
         if (step == 100 && rank == 1) {
             printf("%d\n", getpid()), fflush(stdout);
             if (IS("stopped") || IS("chain") || IS("polling")) raise(SIGSTOP);
-            if (IS("absent")) pause();
+            if (IS("absent")) MPI_Iprobe(0, 7, MPI_COMM_WORLD, &done, MPI_STATUS_IGNORE), pause();
             if (IS("mismatch")) MPI_Barrier(MPI_COMM_WORLD);
             if (IS("early")) break;
             for (int file = creat("progress", 0600); IS("busy"); usleep(100000))

@@ -18,7 +18,7 @@ VAPRO = [sys.executable, "-c", _MAIN]
 
 @contextlib.contextmanager
 def watching(folder: Path, options: list[str]) -> Iterator[None]:
-    command = [*VAPRO, "watch", "--plain", *options, "--", str(folder)]
+    command = [*VAPRO, "watch", "--plain", "--stay", *options, "--", str(folder)]
     try:
         # In a session of its own, it gets none of the signals that are meant for the job.
         watcher = subprocess.Popen(

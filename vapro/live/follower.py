@@ -1,4 +1,4 @@
-"""Follows a recording's newest launch, in memory that does not grow with its length."""
+"""Follows a recording's running launch, in memory that does not grow with its length."""
 
 from __future__ import annotations
 
@@ -86,18 +86,25 @@ class Follower:
         return bool(self._starts) and all(map(self._has_ended, self.ranks))
 
     def _choose_launch(self) -> None:
-        launches = find_launches([each.process for each in self.tails.values() if each.process])
-        self.launch, self._starts = launches[-1], dict(launches[-1].starts())
-        for earlier in launches[:-1]:
-            self.restarts += 1
-            for process in earlier.processes.values():
-                self._done_with.add(self.tails.pop(process.path).file.path)
+        """The largest that is still running, and of equals the newest."""
+        processes = [each.process for each in self.tails.values() if each.process]
+        if not processes:
+            return
+        launches = find_launches(processes)[::-1]
+        paths = [{each.path for each in launch.processes.values()} for launch in launches]
+        over = [all(self._has_ended(self.tails[path]) for path in own) for own in paths]
+        best = max(range(len(launches)), key=lambda n: (not over[n]) * launches[n].first.size)
+        self.restarts += bool(self._starts) and paths[best].isdisjoint(self._starts)
+        self.launch, self._starts = launches[best], dict(launches[best].starts())
+        for own in (own for n, own in enumerate(paths) if over[n] and n != best):
+            self._done_with |= own
+            self.tails = {path: tail for path, tail in self.tails.items() if path not in own}
 
     def _windows(self, now: float) -> Windows:
         return remembered(now, self.rate, len(self._starts))
 
     def _thin(self, tail: Tail, windows: Windows) -> Clock:
-        clock = Clock(tail.file, self._starts[tail.file.path])
+        clock = Clock(tail.file, self._starts.get(tail.file.path, 0.0))
         tail.file = thinned(tail.file, clock, windows, (), ())
         return clock
 
@@ -114,7 +121,7 @@ class Follower:
                 self._starts.pop(tail.file.path, None)
             else:
                 has_joined |= tail.process is not was_known
-        if has_joined:
+        if has_joined or (len(self.tails) > len(self._starts) and self.has_ended):
             self._choose_launch()
         return is_news
 
@@ -136,13 +143,17 @@ class Follower:
                     self._thin(tail, self._windows(self._starts[tail.file.path] + tail.age))
         self._reads += is_news
         rows = sum(each.file.calls for each in self.ranks)
-        if self._reads > PILE_READS or rows - self._thinned_at > PILE_ROWS * len(self._starts):
+        is_piled = self._reads > PILE_READS or rows - self._thinned_at > PILE_ROWS * len(self.ranks)
+        if is_piled and self._starts:
             self._thin_all()
         return is_news
 
     def _thin_all(self) -> tuple[Windows, list[Clock]]:
         self._reads, self._thinned_at = 0, sum(each.file.calls for each in self.ranks)
         windows = self._windows(self.now)
+        for path, tail in self.tails.items():
+            if tail.process and path not in self._starts:
+                self._thin(tail, remembered(tail.age, tail.file.calls / max(tail.age, 0.1), 1))
         return windows, [self._thin(tail, windows) for tail in self.ranks]
 
     def job(self) -> Job:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..readers.chunks import MAGIC, Piece, RankFile
 from ..readers.launches import Process, process_of
+from ..readers.windows import is_only_polls
 
 HEAD_BYTES = 1 << 15
 # Larger than any chunk.
@@ -46,7 +47,10 @@ class Tail:
         finally:
             os.close(descriptor)
         self.is_behind = size == SLICE_BYTES and file.length > offset
-        if not self.process and "world_rank" in file.facts and file.has("clock"):
+        # A process may be recorded alone at first, and join its job later.
+        role = file.facts.get("world_rank"), file.facts.get("world_size")
+        known = (self.process.rank, self.process.size) if self.process else (None, None)
+        if role != known and file.has("clock"):
             self.process = process_of(file)
         if before == (file.heartbeat.get("beat"), file.length):
             return False
@@ -57,7 +61,7 @@ class Tail:
     def _has_moved(self) -> bool:
         newest = self.file.pieces.get(CALLS, [])[-1:]
         is_new = newest and newest[0].origin >= self._moved_at
-        return bool(is_new and not self.file.columns(CALLS, newest, ("count",))["count"].all())
+        return bool(is_new and not is_only_polls(self.file, newest[0]))
 
     def _take_pulse(self, samples: list[Piece], last_beat: object) -> None:
         beat = self.file.heartbeat

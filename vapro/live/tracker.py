@@ -47,6 +47,7 @@ class Look:
     horizon: float  # what ended longer ago than this is over
     ranks: int
     is_settled: bool  # the run is over or long, so its past is judged as a report would
+    has_loop: bool
     own_cost: Callable[[Finding], float]  # the CPU time that watching took from the culprits
 
 
@@ -63,8 +64,10 @@ def _cost(finding: Finding, look: Look) -> float:
 def _is_proven(case: Case, look: Look) -> bool:
     finding = case.finding
     lost, span = _cost(finding, look), finding.end_s - finding.start_s
-    if finding.kind == "hang" or not lost:
-        return finding.kind == "hang"
+    if finding.kind == "hang":  # start-up has no usual pace, and may keep one rank busy for long
+        return look.has_loop or look.is_settled or span >= thresholds.LIVE_SETTLED_S
+    if not lost:
+        return False
     if look.is_settled and lost >= thresholds.MIN_COST * look.now:
         return True
     if finding.cause in MEASURED and finding.kind == "degradation":

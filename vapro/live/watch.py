@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import signal
 import sys
 import time
@@ -29,8 +30,8 @@ from .tracker import Look, Tracker
 # Collectors write at each half second of the wall clock.
 TICK_S, WRITE_S = 0.5, 0.04
 FOLDER_PATIENCE_S, SILENT_TICKS = 3.0, 60
-# A launcher may start the ranks again.
-RESTART_PATIENCE_S = 2.0
+# A script may start more ranks, and after a failure torchrun may, which takes it longer.
+RESTART_PATIENCE_S = 2.0, 30.0
 
 
 class Watcher:
@@ -67,7 +68,7 @@ class Watcher:
         is_settled = is_last or (not self._has_looked and now > thresholds.LIVE_SETTLED_S)
         look = Look(
             now + (job.epoch or 0) - origin,
-            *(horizon, len(job.ranks), is_settled),
+            *(horizon, len(job.ranks), is_settled, result.study is not None),
             lambda finding: self._own_cost(finding, origin),
         )
         opened, closed = self.tracker.update(result.findings, look)
@@ -92,7 +93,7 @@ class Watcher:
         files = {rank: each.path for rank, each in follower.launch.processes.items()}
         self.asker.renew(self.tracker.cases, files)
 
-    def _is_over(self) -> bool:
+    def _is_over(self, stays: bool) -> bool:
         follower = self.follower
         if not follower.ranks:
             signs = (follower.folder / name for name in (UNRECORDED, "report.json"))
@@ -100,19 +101,26 @@ class Watcher:
         if not follower.has_ended:
             return False
         self.look(is_last=True)
-        time.sleep(RESTART_PATIENCE_S)
-        follower.poll(look=True)
-        return follower.has_ended
+        files = [each.file for each in follower.ranks]
+        may_restart = "TORCHELASTIC_RESTART_COUNT" in files[0].facts["launch"]
+        may_restart &= not all(each.heartbeat.get("complete") for each in files)
+        deadline = time.monotonic() + (math.inf if stays else RESTART_PATIENCE_S[may_restart])
+        while follower.has_ended:
+            if time.monotonic() > deadline or (follower.folder / "report.json").exists():
+                return True
+            time.sleep(TICK_S)
+            follower.poll(look=True)
+        return False
 
-    def run(self) -> None:
+    def run(self, stays: bool) -> None:
         self.follower.poll()
-        if self.follower.has_ended:
+        if self.follower.has_ended and not stays:
             job = read_recording([self.follower.folder])
             result = analyse(job)
             self.tell(News(job, result, result.findings, result.findings, []))
             return
         for tick in itertools.count():
-            if self._is_over():
+            if self._is_over(stays):
                 break
             if tick == SILENT_TICKS and not self.follower.ranks:
                 warn(f"no rank has begun to record in {self.follower.folder} yet; still waiting")
@@ -137,6 +145,7 @@ def watch(
     prometheus: Path | None,
     on_finding: str | None,
     plain: bool,
+    stay: bool,
 ) -> None:
     """Until the job ends, or a signal ends the watching."""
     _await_folder(folder)
@@ -158,4 +167,4 @@ def watch(
         watcher = Watcher(folder, outlets)
         stack.callback(watcher.asker.withdraw)
         with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
-            watcher.run()
+            watcher.run(stay)

@@ -40,6 +40,7 @@ class Piece:
     data: memoryview
     until: int = 0  # the next one's origin, once that is known
     passed_over: bool = False  # the one before it was not read
+    only_polls: bool | None = None  # once that is known
 
 
 @dataclass

@@ -43,8 +43,16 @@ def _requests(
     made, posted = latest(creates[used]), latest(posts[used])
     creator[used] = np.where(made >= first, used[made], -1)
     ends = np.flatnonzero(completes[used] & (posted >= np.maximum(first, made)))
-    ends = ends[run_starts(posted[ends])]
-    begun, ended = used[posted[ends]], used[ends]
+    # Requests that are complete at once may all get one handle. As many completions as posts in a
+    # row are then taken in turn.
+    last, opens = posted[ends], run_starts(posted[ends])
+    turn = np.arange(len(ends)) - latest(opens)
+    count = np.bincount(last, minlength=len(used))[last]
+    fresh = (posts & creates)[used]
+    in_a_row = last - np.maximum(latest(~fresh), first - 1)[last]
+    shared = count == in_a_row
+    begun = used[np.where(shared, last - count + 1 + turn, last)][shared | opens]
+    ended = used[ends][shared | opens]
     unbroken = (rows["holes"][begun] == rows["holes"][ended]) | (
         rows["thread"][begun] != rows["thread"][ended]
     )
@@ -59,9 +67,9 @@ def _group(note: dict[str, Any]) -> tuple[int, int, int, int]:
     return int(note["group"], 16) >> 1, note["size"], me, offset
 
 
-def memberships(objects: dict[int, dict[str, Any]]) -> dict[int, int]:
+def memberships(objects: dict[int, dict[str, Any]]) -> dict[int, tuple[int, int]]:
     groups = (_group(note) for note in objects.values() if "group" in note)
-    return {identity: me for identity, _, me, _ in groups}
+    return {identity: (me, size) for identity, size, me, _ in groups}
 
 
 def open_link(operation: list[str], note: dict[str, Any], peer: int, tag: int) -> tuple[int, ...]:

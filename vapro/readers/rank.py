@@ -136,6 +136,9 @@ def _rows(file: RankFile, clock: Clock, windows: Windows | None) -> Rows:
         ]
         is_last = np.roll(rows["thread"], -LAST_ROWS)[call] != rows["thread"]
         is_last |= call >= len(call) - LAST_ROWS
+        moves = np.flatnonzero((rows["count"] == 0) | (rows["kind"] == Kind.FILE))
+        last_moves = call[moves[np.roll(run_starts(rows["thread"][moves]), -1)]]
+        is_last |= np.isin(call, np.append(last_moves, last_moves + 1))
         is_long = end - start > thresholds.HANG_S / 2
         kept &= windows.meet(start, end) | np.array(lasting)[op] | is_long | is_last
     rows["holes"] = np.cumsum(lost | ~kept)
@@ -198,7 +201,10 @@ def _ending(file: RankFile, clock: Clock, catalogue: Catalogue) -> Ending | None
             began = float(clock.seconds(np.array([start]))[0])
             call = OpenCall(began, catalogue.site(file, note), _kind(operation), link)
             calls[file.serves.get(thread, thread)] = call
-    return Ending(clock.end, bool(beat["complete"]), clock.frozen, calls, memberships(file.objects))
+    # Near the disk budget the collector's notes of the time are dropped too.
+    has_gaps = bool(beat.get("dropped_rows"))
+    frozen, groups = None if has_gaps else clock.frozen, memberships(file.objects)
+    return Ending(clock.end, bool(beat["complete"]), frozen, calls, groups, has_gaps)
 
 
 def read_rank(file: RankFile, clock: Clock, catalogue: Catalogue, windows: Windows | None) -> Rank:

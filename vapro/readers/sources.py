@@ -122,9 +122,10 @@ def read_tables(
 ) -> Job:
     """`files` has each path's parts."""
     headers = [parts[0].headers for parts in files]
-    if not whole and not is_exported(headers[0]):
-        ranked = ["rank" in known_columns(each, columns) for each in headers]
-        ranks = file_ranks(paths, ranked)
+    known = [known_columns(each, columns) for each in headers]
+    alike = all(each | {"rank"} == known[0] | {"rank"} for each in known)
+    if alike and not whole and not is_exported(headers[0]):
+        ranks = file_ranks(paths, ["rank" in each for each in known])
         parts = [replace(p, rank=rank) for own, rank in zip(files, ranks, strict=True) for p in own]
         if job := read_sampled(parts, columns):
             return job

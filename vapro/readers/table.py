@@ -144,7 +144,9 @@ def _with_holes(
     hole = np.flatnonzero(np.append(rows[1:] == rows[:-1], False))
     table, kind = table.iloc[rows], kind[rows]
     duration, kind[hole] = table.duration.to_numpy().copy(), Kind.HOLE
-    duration[hole] = excerpt.skipped_s[window[follows]]
+    # Steps that begin again with each epoch come to a window several times.
+    visits = np.bincount(window[run_starts(window) | run_starts(lane)]) / lane[-1]
+    duration[hole] = excerpt.skipped_s[window[follows]] / visits[window[follows]].clip(min=1)
     if "start" in table:
         start = table.start.to_numpy().copy()
         start[hole] = np.minimum(start[hole - 1] + duration[hole - 1], start[hole + 1])

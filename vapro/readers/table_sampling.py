@@ -48,6 +48,14 @@ def _collectives(table: pd.DataFrame, source: str) -> Array:
     )
 
 
+def _steps(table: pd.DataFrame) -> Array:
+    """A row without a step, such as a checkpoint's, goes with its rank's step before it."""
+    step = table.step
+    if step.hasnans:
+        step = step.groupby(_ranks(table)).ffill().groupby(_ranks(table)).bfill()
+    return np.asarray(step.to_numpy())
+
+
 def _plus(one: Array, other: Array) -> Array:
     size = max(len(one), len(other))
     return np.asarray(np.pad(one, (0, size - len(one))) + np.pad(other, (0, size - len(other))))
@@ -68,7 +76,7 @@ class Ticker:
         for frame in self.part.batches(self.columns, only if self.by == "step" else ()):
             table = tidy(frame, cells)
             if self.by == "step":
-                yield table, table.step.to_numpy()
+                yield table, _steps(table)
             elif self.by == "time":
                 yield table, _seconds(table) // self.tick_s
             else:
@@ -168,8 +176,9 @@ def _excerpt(first: Array, last: Array, ticker: Ticker) -> pd.DataFrame:
     if ticker.by == "step":  # the other columns need no look in rows that are passed over
         for frame in ticker.part.batches(ticker.columns):
             step = next(header for header in frame if (meaning(header) or [""])[0] == "step")
-            table = tidy(frame[window_of(cells.numbers(frame[step])) >= 0], cells)
-            found.append(table.assign(window=window_of(table.step.to_numpy())))
+            steps = cells.numbers(frame[step])
+            table = tidy(frame if np.isnan(steps).any() else frame[window_of(steps) >= 0], cells)
+            found.append(table.assign(window=window_of(_steps(table))).query("window >= 0"))
     else:
         for table, tick in ticker.batches():
             found.append(table.assign(window=window_of(tick)).query("window >= 0"))

@@ -58,6 +58,24 @@ def _needed(
     return [piece for piece, keep in zip(pieces, needed, strict=True) if keep]
 
 
+def _last_move(file: RankFile, pieces: list[Piece]) -> set[int]:
+    """The chunk with a thread's last call that was no failed poll, and the one after it."""
+    for index in reversed(range(len(pieces))):
+        if not is_only_polls(file, pieces[index]):
+            return set(map(id, pieces[index : index + 2]))
+    return set()
+
+
+def is_only_polls(file: RankFile, piece: Piece) -> bool:
+    if piece.only_polls is None:
+        rows = file.columns(0, [piece], ("site", "count"))
+        operations = file.facts["operations"]
+        notes = (file.sites.get(site) for site in np.unique(rows["site"]).tolist())
+        has_io = any(note and operations[note["op"]][1] == "io" for note in notes)
+        piece.only_polls = bool(rows["count"].all()) and not has_io
+    return piece.only_polls
+
+
 def thinned(
     file: RankFile, clock: Clock, windows: Windows, whole: Collection[str], pinned: Collection[int]
 ) -> RankFile:
@@ -69,6 +87,8 @@ def thinned(
         for piece in pieces:
             threads.setdefault(piece.thread, []).append(piece)
         margin = 0.0 if name in ("calls", "samples", "device") else 1.0
+        for own in threads.values() if name == "calls" else ():
+            pinned = {*pinned, *_last_move(file, own)}
         kept[number] = [
             piece
             for own in threads.values()

@@ -11,24 +11,24 @@
 struct event {
     char name[32];
     uint32_t type;
-    uint64_t config;
+    uint64_t config, scale; /* older Intel cores count some slots in cycles */
 };
 
 static const struct event generic[] = {
-    {"instructions", PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS},
-    {"cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES},
-    {"frontend_stalls", PERF_TYPE_HARDWARE, PERF_COUNT_HW_STALLED_CYCLES_FRONTEND},
-    {"backend_stalls", PERF_TYPE_HARDWARE, PERF_COUNT_HW_STALLED_CYCLES_BACKEND},
-    {"branch_misses", PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES},
-    {"cache_misses", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_MISSES},
-    {"task_clock", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK},
-    {"page_faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS},
+    {"instructions", PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS, 1},
+    {"cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, 1},
+    {"frontend_stalls", PERF_TYPE_HARDWARE, PERF_COUNT_HW_STALLED_CYCLES_FRONTEND, 1},
+    {"backend_stalls", PERF_TYPE_HARDWARE, PERF_COUNT_HW_STALLED_CYCLES_BACKEND, 1},
+    {"branch_misses", PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES, 1},
+    {"cache_misses", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_MISSES, 1},
+    {"task_clock", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK, 1},
+    {"page_faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS, 1},
 };
 
 /* Intel cores keep these in fixed registers, which leaves the others to the job's own tools. */
 #define DEFAULT_COUNTERS "instructions,cycles"
 
-/* The first list whose first event exists is used: Intel from Ice Lake, earlier Intel, the rest. */
+/* The first list whose first event opens is used: Intel from Ice Lake, earlier Intel, the rest. */
 static const char *const top_down[] = {
     "slots,topdown-retiring,topdown-bad-spec,topdown-fe-bound,topdown-be-bound,instructions",
     "topdown-total-slots,topdown-slots-issued,topdown-slots-retired,topdown-fetch-bubbles,"
@@ -62,6 +62,10 @@ static bool describe_from_kernel(struct event *event) {
             for (; bit <= last && bit < 64; value >>= 1) event->config |= (value & 1) << bit++;
         }
     }
+    char scale[48];
+    snprintf(scale, sizeof scale, "%s.scale", event->name);
+    if (read_pmu("events/", scale, text, sizeof text) && !strpbrk(text, "e."))
+        event->scale = nth_number(text, 0);
     read_pmu("", "type", text, sizeof text);
     event->type = (uint32_t)nth_number(text, 0);
     return true;
@@ -110,8 +114,11 @@ static void choose_group(const char *variable, const char *otherwise) {
     const char *list = getenv(variable);
     struct counters trial = {0};
     if (!list) list = otherwise;
-    for (size_t i = 0; i < LENGTH(top_down) && !strcmp(list, "topdown"); i++)
-        if (describe(&chosen[counter_count], top_down[i])) list = top_down[i];
+    for (size_t i = 0; i < LENGTH(top_down) && !strcmp(list, "topdown"); i++) {
+        struct event first;
+        if (describe(&first, top_down[i]) && add_event(&trial, &first)) list = top_down[i];
+        counters_close(&trial);
+    }
     while (*list && trial.count < GROUP_COUNTERS) {
         struct event *event = &chosen[counter_count];
         if (describe(event, list) && !is_chosen(event->name) && add_event(&trial, event))
@@ -131,7 +138,8 @@ void counters_choose(void) {
 
 void counters_open(struct counters *counters, enum level level) {
     int stop = level == DEEP ? counter_count : cheap_counter_count;
-    for (int i = level == DEEP ? cheap_counter_count : 0; i < stop; i++) {
+    *counters = (struct counters){.first = level == DEEP ? cheap_counter_count : 0};
+    for (int i = counters->first; i < stop; i++) {
         if (add_event(counters, &chosen[i])) continue;
         counters_close(counters);
         return;
@@ -139,15 +147,18 @@ void counters_open(struct counters *counters, enum level level) {
 }
 
 void counters_read(struct counters *counters, uint64_t *totals) {
-    struct {
-        uint64_t count, enabled_ns, running_ns, values[GROUP_COUNTERS];
-    } group;
-    if (!intact(counters) || syscall(SYS_read, counters->files[0].fd, &group, sizeof group) <= 0 ||
-        !group.running_ns)
+    struct reading now, *before = &counters->last;
+    if (!intact(counters) || syscall(SYS_read, counters->files[0].fd, &now, sizeof now) <= 0 ||
+        now.running_ns == before->running_ns)
         return;
     /* The kernel time-slices counters when more are wanted than the core has. */
-    double scale = (double)group.enabled_ns / (double)group.running_ns;
-    for (int i = 0; i < counters->count; i++) totals[i] = (uint64_t)(group.values[i] * scale);
+    double share = (double)(now.running_ns - before->running_ns) /
+                   (double)(now.enabled_ns - before->enabled_ns);
+    for (int i = 0; i < counters->count; i++) {
+        uint64_t scale = chosen[counters->first + i].scale;
+        totals[i] += (uint64_t)((now.values[i] - before->values[i]) / share) * (scale ? scale : 1);
+    }
+    *before = now;
 }
 
 void counters_close(struct counters *counters) {

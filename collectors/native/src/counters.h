@@ -9,8 +9,13 @@
 /* The deep group counts only while a watcher asks for it. */
 enum level { CHEAP, DEEP, LEVELS };
 
+struct reading {
+    uint64_t count, enabled_ns, running_ns, values[GROUP_COUNTERS];
+};
+
 struct counters {
-    int count;
+    int count, first;
+    struct reading last;
     struct owned_file files[GROUP_COUNTERS];
     uint64_t leader_id;
 };
@@ -21,6 +26,6 @@ extern int counter_count, cheap_counter_count;
 
 void counters_choose(void);
 void counters_open(struct counters *counters, enum level level);
-/* Leaves the totals as they were if the counters cannot be read. */
+/* Adds what was counted since the last time, if the counters can be read. */
 void counters_read(struct counters *counters, uint64_t *totals);
 void counters_close(struct counters *counters);

@@ -7,6 +7,7 @@
 
 #define FREED ((word)-1)
 #define MAX_PROBES 64
+#define OUTLINE_MEMBERS 16
 #define LINEAGE_BITS 10
 
 static struct group groups[1 << GROUP_BITS];
@@ -52,17 +53,21 @@ static struct group *insert(word handle, struct group group, const char *path) {
     return slot;
 }
 
-/* A group's first and last members in world ranks, which costs the same at any size. */
+/* A digest of evenly spaced members' world ranks, which costs the same at any size. */
 static uint64_t outline(int (*get_group)(word, word *), word comm, int size) {
     word members = 0, world = 0;
-    int ends[2] = {0, size - 1}, ranks[2] = {0};
+    int some[OUTLINE_MEMBERS], ranks[OUTLINE_MEMBERS] = {0};
+    int count = size < OUTLINE_MEMBERS ? size : OUTLINE_MEMBERS;
+    uint64_t digest = (uint64_t)size;
+    for (int i = 0; i < count; i++) some[i] = i ? (int)((long)i * (size - 1) / (count - 1)) : 0;
     if (get_group(comm, &members)) return 0;
     if (!abi.comm_group(abi.comm_world, &world)) {
-        abi.group_translate(members, 2, ends, world, ranks);
+        abi.group_translate(members, count, some, world, ranks);
         abi.group_free(&world);
     }
     abi.group_free(&members);
-    return mix(mix((uint32_t)ranks[0], (uint32_t)ranks[1]), (uint64_t)size);
+    for (int i = 0; i < count; i++) digest = mix(digest, (uint32_t)ranks[i]);
+    return digest;
 }
 
 /* Communicators with no common parent are told apart by the order of their creation. */

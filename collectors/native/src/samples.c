@@ -56,8 +56,6 @@ static void read_totals(struct sampler *sampler, uint64_t *totals) {
 
 static void set_depth(struct sampler *sampler, bool deep) {
     sampler->deep = deep;
-    for (int i = cheap_counter_count; i < counter_count; i++)
-        sampler->totals[SAMPLE_COUNTERS + i] = 0;
     if (deep)
         counters_open(&sampler->counters[DEEP], DEEP);
     else

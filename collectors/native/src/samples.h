@@ -11,8 +11,8 @@
     X(cpu_ns)                                                                                      \
     X(system_ns)                                                                                   \
     X(runqueue_ns)                                                                                 \
-    X(minor_faults) X(major_faults) X(voluntary_switches) X(involuntary_switches) X(cpu)           \
-        X(probe_ns) X(deep)
+    X(minor_faults)                                                                                \
+    X(major_faults) X(voluntary_switches) X(involuntary_switches) X(cpu) X(probe_ns) X(deep)
 
 enum {
 #define X(name) SAMPLE_##name,
