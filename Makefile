@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BENCHMARK ?= overhead
 PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+SANITIZED = $(VENV)/bin/pytest tests/collector $(PYTEST_ARGS) \
+	--sanitized=$(CURDIR)/build/sanitized/libvapro.so
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
 
@@ -14,8 +16,8 @@ demo: $(VENV)/installed
 	$(VENV)/bin/vapro demo
 
 test: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch build/mpi/mpich build/mpi/openmpi
-	$(VENV)/bin/pytest -m offline -n 2 $(PYTEST_ARGS)
-	$(VENV)/bin/pytest -m 'not offline' $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m 'not alone' -n 3 $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m alone $(PYTEST_ARGS)
 
 lint: $(VENV)/lint-tools
 	$(VENV)/bin/ruff check .
@@ -27,7 +29,8 @@ lint: $(VENV)/lint-tools
 sanitize: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch build/mpi/mpich build/mpi/openmpi
 	cmake -S . -B build/sanitized -DVAPRO_SANITIZE=ON
 	cmake --build build/sanitized --parallel 2
-	$(VENV)/bin/pytest tests/collector --sanitized=$(CURDIR)/build/sanitized/libvapro.so $(PYTEST_ARGS)
+	$(SANITIZED) -m 'not alone' -n 3
+	$(SANITIZED) -m alone
 
 # On a machine with one or more NVIDIA cards.
 gpu-check: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch

@@ -4,8 +4,8 @@ import pytest
 
 from harness import MPIS, Mpi, Recorder
 
-OFFLINE = {"corpus", "diagnosis", "engine", "formats", "recording", "table", "table_files"}
-OFFLINE |= {"scale", "streams", "compare", "notebook", "page"}
+# These files' tests time real jobs, and need the machine to themselves.
+ALONE = {"evidence", "faults", "gpu", "hangs", "harmless", "live", "run", "torch_faults"}
 
 
 def pytest_addoption(parser):
@@ -20,10 +20,8 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.stem.removeprefix("test_") in OFFLINE and not item.get_closest_marker(
-            "online"
-        ):
-            item.add_marker("offline")
+        if item.path.stem.removeprefix("test_") in ALONE:
+            item.add_marker("alone")
 
 
 @pytest.hookimpl(wrapper=True)

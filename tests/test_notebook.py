@@ -73,7 +73,7 @@ def test_a_job_too_short_to_judge_has_empty_tables_and_no_figures():
             getattr(report.plot, name)()
 
 
-@pytest.mark.online
+@pytest.mark.alone
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_names_its_culprit(path):
     for module in ("nbclient", "ipykernel", "torch", "mpi4py"):
