@@ -66,21 +66,15 @@ def _standing(rank: Rank, ending: Ending) -> Standing | None:
         at = int(np.argmax(np.diff(marks) * long))
     found = Standing(rank, ending, own, int(moves[at]), float(marks[at + 1]), at < len(moves) - 1)
     after = found.last + 1
-    if after <= own[-1] and (found.is_over or events.kind[after] == Kind.POLL):
+    goes_on = ending.time - events.end[own[-1]] < thresholds.HANG_S / 2
+    if after <= own[-1] and (found.is_over or (goes_on and events.kind[after] == Kind.POLL)):
         found.site, found.kind = int(events.site[after]), int(events.kind[after])
         found.began = float(events.start[after])
     if not found.is_over and (call := ending.calls.get(threads[0])):
-        polled_long = found.site is not None and call.site == found.site
-        if not polled_long:
-            found.site, found.kind, found.began = call.site, call.kind, call.start
+        found.site, found.kind, found.began = call.site, call.kind, call.start
         if events.kind[found.last] == Kind.HOLE and call.start < found.since:
             found.last = int(moves[max(at - 1, 0)])
     if found.kind not in (Kind.BLOCKING, Kind.LOCAL, Kind.POLL, Kind.FILE, Kind.FINISH):
-        found.site = None
-    # A failed poll stays the open call until the next one, however long the rank computes.
-    polled = own[-1] > found.last and events.kind[own[-1]] == Kind.POLL
-    gave_up = ending.time - events.end[own[-1]] > thresholds.HANG_S / 2
-    if polled and gave_up and found.site == events.site[own[-1]] and not found.is_over:
         found.site = None
     return found
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from vapro_analysis.standstill import list_standstill
 
 from ..reports.words import rank_list
 from .chunks import RankFile, reading
-from .rank import Catalogue, read_rank
+from .rank import POLLS, Catalogue, read_rank
 from .symbols import Namer
 from .ticks import Clock
 from .windows import Windows
@@ -27,7 +26,6 @@ FOLDED_POLL_NS = 8
 # The Python collector does not time itself. benchmarks/pytorch.py finds about these with warm
 # caches, so they are a lower bound. Each collective has one wait.
 PYTHON_NS = {"wait": 20_000, "phase_end": 30_000}
-POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
 
 
 def _counts(file: RankFile, rank: Rank, catalogue: Catalogue) -> Counter[str]:

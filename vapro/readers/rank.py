@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,7 @@ KINDS = {
     "shared_io": Kind.FILE,
     "start": Kind.LOCAL,
 }
+POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
 LOGS = ("pauses", "workers", "gpu")
 DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment")
 
@@ -199,8 +201,10 @@ def _ending(file: RankFile, clock: Clock, catalogue: Catalogue) -> Ending | None
             operation = file.facts["operations"][note["op"]]
             link = open_link(operation, file.objects.get(number, {}), peer, tag)
             began = float(clock.seconds(np.array([start]))[0])
-            call = OpenCall(began, catalogue.site(file, note), _kind(operation), link)
-            calls[file.serves.get(thread, thread)] = call
+            # A failed poll stays the open call until the next, however long the rank computes.
+            if not POLLS.fullmatch(operation[0]):
+                call = OpenCall(began, catalogue.site(file, note), _kind(operation), link)
+                calls[file.serves.get(thread, thread)] = call
     # Near the disk budget the collector's notes of the time are dropped too.
     has_gaps = bool(beat.get("dropped_rows"))
     frozen, groups = None if has_gaps else clock.frozen, memberships(file.objects)
