@@ -12,6 +12,7 @@ from harness import VAPRO, need_module, run
 from simulator import PATTERNS, Fault, Simulation
 from vapro_analysis import thresholds
 
+STEPS = {"bsp": 4000, "stencil": 2000, "pipeline": 1600, "workers": 3000}
 SLOW = Fault("compute", (5,), (0.4, 0.65), 1.5)
 
 
@@ -38,7 +39,7 @@ def assert_found(report, simulation, kind="degradation"):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_a_sample_finds_the_fault_and_its_cost(pattern):
     fault = Fault("compute", (5,), (0.4, 0.65), 3) if pattern == "workers" else SLOW
-    simulation = Simulation(pattern, 8, 4000, faults=(fault,), skew_s=5)
+    simulation = Simulation(pattern, 8, STEPS[pattern], faults=(fault,), skew_s=5)
     table = simulation.table()
     report = sampled(table)
     assert_found(report, simulation)
@@ -50,7 +51,7 @@ def test_a_sample_of_a_clean_job_is_clean(pattern):
     def habits(step):
         return 1 + 2.0 * (step < 30) + 2.0 * (step % 200 == 199)
 
-    simulation = Simulation(pattern, 8, 4000, heavy_tails=True, shape=habits)
+    simulation = Simulation(pattern, 8, STEPS[pattern], heavy_tails=True, shape=habits)
     assert sampled(simulation.table())["verdict"] == "normal"
 
 

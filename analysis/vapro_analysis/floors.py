@@ -24,9 +24,8 @@ def settled(series: Series) -> Series:
     width = int(thresholds.NORMAL_QUANTILE * len(series))
     if width < 2 * thresholds.MIN_LASTING_BLOCKS or series.channel.is_absence:
         return series
-    if (
-        series.channel == Channel.TRANSFER
-    ):  # one that is quicker than usual had begun before its call
+    # A quick transfer had begun before its call, and less work is only a peer's surplus.
+    if series.channel in (Channel.TRANSFER, Channel.SURPLUS):
         return series
     level, error = _without_spikes(series), series.noise * series.wander / np.sqrt(width)
     smooth = uniform_filter1d(level, width, mode="reflect")

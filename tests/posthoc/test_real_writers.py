@@ -10,6 +10,7 @@ import vapro
 from harness import PROGRAMS, need, need_module, run, top_finding, torchrun
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     "fault, category",
     [("--fault backward --parallel fsdp", "compute"), ("--fault dataset", "io")],
@@ -32,6 +33,7 @@ def test_torch_profiler(fault, category):
     assert report["missing_ranks"] == [0] and "cut short" in report["warnings"][0]
 
 
+@pytest.mark.alone
 def test_eztrace(mpi):
     need_module("otf2")
     tracer = [need("eztrace", "eztrace"), "-t", "openmpi", "-o", "traces"]

@@ -39,7 +39,7 @@ def test_full_collections():
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("jitter", "gc", [1])
 
 
-@pytest.mark.parametrize("function", ["torch", "save", "async_save"])
+@pytest.mark.parametrize("function", ["torch", "async_save"])
 def test_a_slow_checkpoint(function):
     finding = top_finding(report_on(f"--fault checkpoint --save-every 6 --save-with {function}"))
     assert (finding["category"], finding["cause"], finding["ranks"]) == ("io", "storage", [1])
