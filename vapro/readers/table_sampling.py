@@ -193,7 +193,10 @@ def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     ]
     joined = pd.concat([each.drop(columns=coded) for each in tables], ignore_index=True)
     for name in coded:
-        joined[name] = pd.api.types.union_categoricals([each[name] for each in tables])
+        columns = (each[name].cat for each in tables)
+        joined[name] = pd.api.types.union_categoricals(
+            [pd.Categorical.from_codes(c.codes, c.categories.astype(object)) for c in columns]
+        )
     return joined
 
 
