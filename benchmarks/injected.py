@@ -140,9 +140,13 @@ def score(folder, rounds):
                 run = folder / f"{prepare.__name__}-{fault.replace(' ', '-')}-{turn}"
                 record(run, prepare, fault, culprit)
                 trace, true = vapro.load(run), [0, 1] if fault == "network" else [culprit]
-                top = next(iter(vapro.analyze(trace).to_dict()["findings"]), {})
+                findings = vapro.analyze(trace).to_dict()["findings"]
+                top = next(iter(findings), {})
                 right = (top.get("ranks"), top.get("category")) == (true, category)
                 outcome = {"vapro": right, "with the cause": right and top["cause"] == cause}
+                outcome["at any place"] = any(
+                    (each["ranks"], each["cause"]) == (true, cause) for each in findings
+                )
                 if not outcome["with the cause"]:
                     print(f"  wrong: {run.name}: {json.dumps(top)[:200]}", flush=True)
                 blamed = rules.apply(*rules.of_recording(trace.events))

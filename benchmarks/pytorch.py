@@ -135,9 +135,11 @@ def diagnoses(tools):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("only", nargs="*", help="collective, transformer, switched or faults")
+    parser.add_argument(
+        "only", nargs="*", help="collective, transformer, switched, buckets or faults"
+    )
     options = parser.parse_args()
-    wanted = options.only or ["collective", "transformer", "switched", "faults"]
+    wanted = options.only or ["collective", "transformer", "switched", "buckets", "faults"]
     tools = ["vapro", "torch.profiler"] + ["TraceML"] * (BIN / "traceml").exists()
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder:
@@ -148,8 +150,9 @@ def main():
         if "transformer" in wanted:
             cost("transformer step, DDP on two ranks", "transformer", 2, tools, options.rounds, 30)
         if "switched" in wanted:
-            for work in ("transformer", "transformer with small buckets"):
-                switched(work, 500)
+            switched("transformer", 500)
+        if "buckets" in wanted:
+            switched("transformer with small buckets", 500)
         if "faults" in wanted:
             diagnoses(tools)
 

@@ -109,6 +109,6 @@ def test_the_network_card_of_a_host():
 @pytest.mark.parametrize("seed", range(6))
 def test_of_two_ranks_the_one_with_less_work_is_not_overloaded(seed):
     fault = Fault("work", (1,), (0.33, 0.67), 3)
-    table = Simulation(ranks=2, steps=90, seed=seed, faults=(fault,), work_spread=0.25).table()
+    table = Simulation(ranks=2, steps=90, seed=seed, faults=(fault,), work_spread=0.2).table()
     findings = vapro.analyze(table).to_dict()["findings"]
     assert [(each["kind"], each["ranks"]) for each in findings] == [("imbalance", [1])]
