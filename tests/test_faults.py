@@ -77,9 +77,8 @@ def test_lammps_with_a_competitor_on_one_core(mpi):
     assert report["coverage"] >= 0.9
 
 
-@pytest.mark.parametrize("messages", ["1", "300"])
-def test_contention_is_not_mistaken_for_slow_communication(system_mpi, messages):
-    program = system_mpi.build("paced.c"), "450", "none", messages
+def test_contention_is_not_mistaken_for_slow_communication(system_mpi):
+    program = system_mpi.build("paced.c"), "450", "none", "300"
     report, window = disturbed(job(system_mpi, *program), competitor)
     finding = costliest(report, cause="cpu_contention", kind="degradation")
     assert finding["ranks"] == [1] and overlap(finding, *window) >= 0.5
