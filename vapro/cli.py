@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,12 @@ def cli() -> None:
     """Find which rank of a parallel job was slow, when, why and at what cost."""
 
 
+def _with(options: Sequence[Callable[..., Any]], command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def alert_options(alerts: dict[str, Any]) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in alerts.items() if value]
 
@@ -39,7 +45,7 @@ def _alerts(command: Callable[..., Any]) -> Callable[..., Any]:
     gauges = click.option(
         "--prometheus", type=PATH, metavar="FILE", help="Keep gauges in this file."
     )
-    return hook(gauges(command))
+    return _with((hook, gauges), command)
 
 
 @cli.command(context_settings=WRAPS_A_COMMAND)
@@ -108,9 +114,7 @@ def _reads(command: Callable[..., Any]) -> Callable[..., Any]:
             help="A table's own header.",
         ),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return _with(options, command)
 
 
 def _pairs(option: str, given: tuple[str, ...], example: str) -> dict[str, str]:
@@ -160,9 +164,7 @@ def _reports(command: Callable[..., Any]) -> Callable[..., Any]:
             help="min_cost, min_slowdown, min_spike or false_alarm.",
         ),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return _with(options, command)
 
 
 def _deliver(

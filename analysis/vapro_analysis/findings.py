@@ -51,15 +51,14 @@ class Finding:
     advice: str
 
 
-def _with_line(site: Site) -> str:
-    return f"{site.name} ({site.location})" if site.function and site.location else site.name
-
-
 def site_name(timeline: Timeline, piece: int) -> str:
     sites, event = timeline.job.sites, piece // 2
-    site = sites[timeline.events.site[event]]
-    # A compiled function's name places it, but a phase of a script needs its line.
-    name = _with_line if site.scripted else lambda each: each.name
+    site: Site = sites[timeline.events.site[event]]
+
+    def name(each: Site) -> str:
+        # A compiled function's name places it, but a phase of a script needs its line.
+        return each.with_line if site.scripted else each.name
+
     if piece % 2:
         plain = site.operation in (site.name, "phase_end")
         return name(site) if plain else f"{site.operation} in {name(site)}"
@@ -68,7 +67,7 @@ def site_name(timeline: Timeline, piece: int) -> str:
         return f"{name(before)} > {name(site)}"
     if before.location != site.location:
         return f"{site.name} ({before.location} > {site.location})"
-    return _with_line(site)
+    return site.with_line
 
 
 def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:

@@ -62,6 +62,10 @@ class Site:
     def name(self) -> str:
         return self.function or self.location or self.operation
 
+    @property
+    def with_line(self) -> str:
+        return f"{self.name} ({self.location})" if self.function and self.location else self.name
+
 
 T = TypeVar("T", bound="Table")
 

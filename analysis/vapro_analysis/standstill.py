@@ -132,8 +132,7 @@ class _Lister:
 
     def add(self, each: Standing, site: int, time: float, link: tuple[int, ...] = ()) -> Issued:
         place = self.job.sites[site]
-        where = f"{place.name} ({place.location})" if place.function and place.location else None
-        name = where or place.function or place.location
+        name = place.with_line if place.function or place.location else ""
         call = Issued(each.rank.number, "", None, place.operation, "", time, False, None, name)
         if link and link[1] in self.members:
             pattern, group, peer, tag = link
@@ -153,7 +152,7 @@ class _Lister:
         collective = begun[links.pattern[begun] >= Pattern.ALL][::-1]
         newest = collective[np.unique(links.group[collective], return_index=True)[1]]
         open_call = None if each.is_over else each.ending.calls.get(int(events.thread[each.last]))
-        own_link = open_call.link if waits and open_call and each.kind != Kind.POLL else ()
+        own_link = open_call.link if waits and open_call else ()
         pending = ((links.done < 0) | (links.done > each.last)) & (waits and not own_link)
         found = False
         for row in np.union1d(begun[-RECENT_LINKS:], newest).tolist():

@@ -43,9 +43,13 @@ def absorb_spins(rank: Rank) -> tuple[Events, Links]:
     return merged, replace(links, post=moved[links.post], done=moved[links.done])
 
 
+def weight_at(weights: tuple[Array, Array] | None, end: Array) -> Array:
+    """How much the events that end then count, by a rank's `weights`."""
+    return weights[1][np.searchsorted(weights[0], end)] if weights else np.ones(len(end))
+
+
 def _weights(rank: Rank, events: Events) -> Array:
-    edges, weights = rank.weights or (np.zeros(0), np.ones(1))
-    weight = weights[np.searchsorted(edges, events.end)] * (events.kind != Kind.HOLE)
+    weight = weight_at(rank.weights, events.end) * (events.kind != Kind.HOLE)
     return np.asarray(weight, np.float32)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from vapro_analysis import thresholds
 from vapro_analysis.columns import Array, latest, run_starts
 from vapro_analysis.job import UNRECORDED_SITE, Ending, Events, Kind, OpenCall, Rank
+from vapro_analysis.timeline import weight_at
 
 from .chunks import RankFile
 from .device import retime
@@ -213,13 +214,13 @@ def _ending(file: RankFile, clock: Clock, catalogue: Catalogue) -> Ending | None
 
 def read_rank(file: RankFile, clock: Clock, catalogue: Catalogue, windows: Windows | None) -> Rank:
     facts, rows = file.facts, _rows(file, clock, windows)
+    weights = windows.weights if windows else None
     drivers: tuple[int, ...] = ()
     if "torch" in facts and len(rows["site"]):
         phases = Phases(file)
         rows = phases.with_steps(phases.with_spans(rows))
         drivers = phases.drivers(rows)
-        edges, weights = windows.weights if windows else (np.zeros(0), np.ones(1))
-        weight = weights[np.searchsorted(edges, rows["end"])]
+        weight = weight_at(weights, rows["end"])
         catalogue.phases.update(phases.times(rows | {"weight": weight}))
     events = _events(file, rows, catalogue)
     if len(events) and file.heartbeat.get("dropped_rows", 0) > file.marked_as_lost:
@@ -238,6 +239,6 @@ def read_rank(file: RankFile, clock: Clock, catalogue: Catalogue, windows: Windo
         {name: _log(file, name, clock) for name in LOGS if file.has(name)},
         drivers,
         str(facts.get("gpu", "GPU")) if file.has("device") else None,
-        weights=windows.weights if windows else None,
+        weights=weights,
         ending=_ending(file, clock, catalogue),
     )
