@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
     for (int step = 0; step < 1000000; step++) {
-        usleep(2000);
+        usleep(8000); /* the collector must have written once before a rank stops */
         if (step == 100 && rank == 1) {
             printf("%d\n", getpid()), fflush(stdout);
             if (IS("stopped") || IS("chain") || IS("polling")) raise(SIGSTOP);

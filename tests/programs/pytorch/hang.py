@@ -15,5 +15,6 @@ for step in range(10**6):
     if step == 100 and dist.get_rank() == 1:
         print(os.getpid(), flush=True)
         os.kill(os.getpid(), signal.SIGSTOP) if sys.argv[1] == "stopped" else time.sleep(1000)
+    time.sleep(0.01)  # the collector must have written once before a rank stops
     model(torch.ones(4, 8)).sum().backward()
     optimizer.step()
