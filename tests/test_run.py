@@ -44,7 +44,7 @@ def test_the_job_starts_as_it_would_alone(wrapper):
     bare, wrapped = (set(run([*start, *w, *look]).stdout.splitlines()) for w in ([], wrapper))
     assert bare - wrapped == {"LD_PRELOAD=libm.so.6"}
     added = dict(line.split("=") for line in wrapped - bare)
-    added.pop("VAPRO_PACKAGE", None)  # only an editable install needs it
+    added.pop("_VAPRO_PACKAGE", None)  # only an editable install needs it
     assert set(added) == {"LD_PRELOAD", "VAPRO_DIR"}
     assert added["LD_PRELOAD"].startswith("libm.so.6:")
 

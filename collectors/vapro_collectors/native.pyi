@@ -18,6 +18,9 @@ def describe(fields: bytes, /) -> int:
 
 def thread() -> int: ...
 def ticks() -> int: ...
+def collecting(stage: str, info: dict[str, int], /) -> None:
+    """Time the garbage collector, as one of `gc.callbacks`."""
+
 def begin(site: int, group: int, peer: int, tag: int, request: int = 0, /) -> int:
     """Open a call, and return its start."""
 

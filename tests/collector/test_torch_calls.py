@@ -15,7 +15,7 @@ def test_every_call_completes_its_record(recorder):
     # The sanitizer must find C++'s exceptions when it starts.
     runtime = [run(["c++", "-print-file-name=libstdc++.so"]).stdout.strip()] * recorder.sanitized
     package = vapro_collectors.__file__.rpartition("/")[0]
-    rank = [*recorder.prefix(runtime, VAPRO_PACKAGE=package), sys.executable]
+    rank = [*recorder.prefix(runtime, _VAPRO_PACKAGE=package), sys.executable]
     launcher = torchrun("", options=["--no-python"])[:-1]
     expected = tallies(run([*launcher, *rank, PROGRAMS / "pytorch/calls.py"]).stdout)
     trace = recorder.load()

@@ -30,6 +30,7 @@ def test_results_and_compilation_are_identical():
     bare = run(torchrun("exact.py")).stdout
     done, report = recorded(torchrun("exact.py"))
     assert done.stdout == bare and len(bare.splitlines()) == 16
+    assert bare.endswith("RuntimeError RuntimeError SystemExit\n")
     assert not any("not fully recorded" in each for each in report["warnings"])
     events = vapro.load("run").events
     assert {"all_gather", "reduce_scatter"} <= set(events.name)

@@ -11,7 +11,7 @@ from vapro_collectors import installed_file
 
 from ..errors import InputError
 
-VARIABLES = ("LD_PRELOAD", "VAPRO_DIR", "VAPRO_PACKAGE")
+VARIABLES = ("LD_PRELOAD", "VAPRO_DIR", "_VAPRO_PACKAGE")
 SETTINGS = ("VAPRO_BUDGET_MB", "VAPRO_CLOCK", "VAPRO_COUNTERS", "VAPRO_DEEP_COUNTERS")
 
 
@@ -70,5 +70,5 @@ def job_environment(folder: Path, library: str) -> dict[str, str]:
     environment["VAPRO_DIR"] = str(folder)
     package = os.path.dirname(os.path.realpath(vapro_collectors.__file__))
     if package != os.path.dirname(os.path.realpath(library)):  # an editable install
-        environment["VAPRO_PACKAGE"] = package
+        environment["_VAPRO_PACKAGE"] = package
     return environment

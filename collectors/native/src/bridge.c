@@ -21,6 +21,8 @@
 #define FILE_INPUT 257
 /* A thread that waited this long has slept, and that must not count against the next fragment. */
 #define SLEPT_US 200
+/* Shorter collections come many times a step, and are part of the code that causes them. */
+#define LEAST_PAUSE_US 300
 
 static const char bootstrap[] =
     "import sys, importlib.util as util\n"
@@ -33,6 +35,8 @@ static struct {
     unsigned long long (*as_number)(void *);
     void *(*number)(unsigned long long);
     char *(*as_bytes)(void *);
+    int (*differs)(void *, const char *);
+    void *(*item)(void *, const char *);
     void *(*error)(void);
     void (*clear_error)(void);
     int (*holds_lock)(void);
@@ -177,6 +181,23 @@ INLINE void *call(uint64_t (*target)(const uint64_t *), ssize_t texts, bool alwa
 FUNCTIONS(X)
 #undef X
 
+/* Python code here would run the job's signal handlers, and the collector drops what they raise. */
+static void *python_collecting(void *module, void **given, ssize_t count) {
+    static uint64_t began;
+    uint64_t time = now();
+    void *generation;
+    if (count == 2 && !api.differs(given[0], "start")) {
+        began = time;
+    } else if (count == 2 && recording && began && time - began >= ticks_of_us(LEAST_PAUSE_US) &&
+               (generation = api.item(given[1], "generation"))) {
+        int saved = errno;
+        uint64_t row[] = {time, ns_of_ticks(time - began), api.as_number(generation)};
+        rows((uint64_t[]){(word) "pauses", (word)row, LENGTH(row)});
+        errno = saved;
+    }
+    return (void)module, api.number(0);
+}
+
 static struct {
     const char *name;
     void *(*call)(void *, void **, ssize_t);
@@ -184,7 +205,7 @@ static struct {
     const char *doc;
 } methods[] = {
 #define X(name, texts, always) {#name, python_##name, FASTCALL, NULL},
-    FUNCTIONS(X){NULL, NULL, 0, NULL}};
+    FUNCTIONS(X){"collecting", python_collecting, FASTCALL, NULL}, {NULL, NULL, 0, NULL}};
 
 static bool bind_api(void) {
     bool complete = true;
@@ -193,6 +214,8 @@ static bool bind_api(void) {
     BIND(as_number, "PyLong_AsUnsignedLongLongMask");
     BIND(number, "PyLong_FromUnsignedLongLong");
     BIND(as_bytes, "PyBytes_AsString");
+    BIND(differs, "PyUnicode_CompareWithASCIIString");
+    BIND(item, "PyDict_GetItemString");
     BIND(error, "PyErr_Occurred");
     BIND(clear_error, "PyErr_Clear");
     BIND(holds_lock, "PyGILState_Check");
@@ -208,7 +231,7 @@ static bool bind_api(void) {
 /* The package lies around the library, except in a development build. */
 static const char *package_folder(char *path) {
     Dl_info own;
-    const char *setting = getenv("VAPRO_PACKAGE");
+    const char *setting = getenv("_VAPRO_PACKAGE");
     if (setting) return setting;
     if (!dladdr(methods, &own) || !realpath(own.dli_fname, path)) return "";
     *strrchr(path, '/') = 0;

@@ -10,7 +10,7 @@ from .. import native
 FLUSH_EVERY_S = 0.25
 
 # Each row is a tuple that begins with its time. docs/format.md gives the columns.
-tables: dict[str, list[tuple[int, ...]]] = {"pauses": [], "workers": [], "device": [], "gpu": []}
+tables: dict[str, list[tuple[int, ...]]] = {"workers": [], "device": [], "gpu": []}
 _due = 0.0
 
 

@@ -6,7 +6,9 @@ for the device.
 
 from __future__ import annotations
 
+import functools
 import os
+import threading
 from collections import deque
 from time import perf_counter_ns
 from typing import Any
@@ -16,6 +18,7 @@ import torch
 from .. import native
 from . import sensors, state
 from .buffers import tables
+from .compiler import passes_through
 from .safety import fields, give_up
 
 MAX_UNREAD = 8192
@@ -24,6 +27,9 @@ MAX_DEFERRED = 1024
 DRIFT = 50e-6
 
 _broken = False
+# An event that any thread records or asks about can spoil a graph that another is capturing.
+_capturing: set[int] = set()
+_lock = threading.RLock()
 
 
 class Device:
@@ -51,11 +57,12 @@ class Device:
         """Mark the main stream, which is the one on which the model last computed."""
         if computes:
             self.main = torch.cuda.current_stream(self.index)
-        if ticks and not _broken and len(self._unread) < MAX_UNREAD:
-            event = self._pool.pop() if self._pool else torch.cuda.Event(enable_timing=True)
-            launched = perf_counter_ns()
-            event.record(self.main)
-            self._unread.append((event, ticks, launched))
+        with _lock:
+            if ticks and not _broken and not _capturing and len(self._unread) < MAX_UNREAD:
+                event = self._pool.pop() if self._pool else torch.cuda.Event(enable_timing=True)
+                launched = perf_counter_ns()
+                event.record(self.main)
+                self._unread.append((event, ticks, launched))
 
     def defer(self, requests: list[Any], stream: Any = None) -> bool:
         """Whether it is a side stream that waits for the requests, so that the rank does not."""
@@ -67,6 +74,11 @@ class Device:
 
     def read(self) -> None:
         """Turn the events that are done into rows."""
+        with _lock:
+            if not _capturing:
+                self._read()
+
+    def _read(self) -> None:
         global _broken
         try:
             while self._unread and not self.is_capturing() and self._unread[0][0].query():
@@ -83,6 +95,31 @@ class Device:
             _broken = True
             self._unread.clear()
             give_up("GPU times", error)
+
+
+def patch_captures(graph: Any) -> None:
+    begin, end = graph.capture_begin, graph.capture_end
+
+    @functools.wraps(begin)
+    @passes_through
+    def capture_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with _lock:
+            _capturing.add(id(self))
+        try:
+            return begin(self, *args, **kwargs)
+        except BaseException:
+            _capturing.discard(id(self))
+            raise
+
+    @functools.wraps(end)
+    @passes_through
+    def capture_end(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return end(self, *args, **kwargs)
+        finally:
+            _capturing.discard(id(self))
+
+    graph.capture_begin, graph.capture_end = capture_begin, capture_end
 
 
 def adopt() -> Device | None:

@@ -142,12 +142,13 @@ def patch_graphs(module: Any) -> None:
         phase.label = "CUDA graph"
 
     module.CUDAGraph.replay = timed("forward", module.CUDAGraph.replay, name)
+    device.patch_captures(module.CUDAGraph)
 
 
 def _backward(phase: Phase, roots: Any) -> None:
     """Its work is that of the forward passes up to its roots: a pipeline has begun later ones."""
     phase.thread, phase.waits = native.thread(), waits.Scope()
-    nodes = [getattr(root, "grad_fn", None) for root in roots]
+    nodes = [getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in roots]
     newest = max((node._sequence_nr() for node in nodes if node is not None), default=1 << 63)
     while _unwound and (_unwound[0][0] <= newest or newest > 1 << 62):
         _, work, shape = _unwound.popleft()

@@ -22,9 +22,10 @@ def build_of(model: Any) -> int:
         if len(_builds) > 1000:
             _builds.clear()
         modules, weights = [model], 0
-        for module in islice(modules, 20_000):
-            modules += [each for _, each in module._modules.items() if each is not None]
-            weights += sum(p.numel() for _, p in module._parameters.items() if p is not None)
+        with torch._C.DisableTorchFunction():  # a lazy module's weights refuse to be counted
+            for module in islice(modules, 20_000):
+                modules += [each for _, each in module._modules.items() if each is not None]
+                weights += sum(p.numel() for _, p in module._parameters.items() if p is not None)
         # Shards of one model differ a little.
         _builds[key] = hash((len(modules), round(4 * math.log2(weights + 1))))
     return _builds[key]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .. import native
-from . import buffers, pauses, safety, sensors
+from . import buffers, safety, sensors
 from .safety import fields, give_up
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def start(rank: int = 0, size: int = 0) -> bool:
         if processes and processes.parent_process():
             # Such a process may end without running exit handlers.
             __import__("multiprocessing.util").util.Finalize(None, _finish_child, exitpriority=-99)
-        pauses.watch()
+        gc.callbacks.append(native.collecting)
         for action in at_start:
             action()
     return live

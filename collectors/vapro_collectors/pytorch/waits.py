@@ -77,16 +77,21 @@ class Scope:
     def __init__(self) -> None:
         self.requests: list[Request] = []
         self.start = 0
+        self.task: int | None = None
 
     def begin(self) -> None:
         try:
             self.start = begin_wait(self.requests[-1])
+            if state.device:  # only the device waits, and another thread may end this scope
+                native.cancel()
         except Exception as error:
             give_up("waits for collectives", error)
 
     def add_in_backward(self, request: Request) -> None:
         self.requests.append(request)
-        if len(self.requests) == 1:
+        # Recomputed layers have backward passes of their own. The last callback counts.
+        if (task := torch._C._current_graph_task_id()) != self.task:
+            self.task = task
             # Callbacks run in order once the gradients are done, and DDP queues its wait later.
             torch.autograd.Variable._execution_engine.queue_callback(self.begin)
 
@@ -147,33 +152,36 @@ def post(
                 scope.add_in_backward(request)
 
 
-def _waiting(function: Any, find: Callable[[Any], Sequence[Request]]) -> Any:
-    """Wrap a function that waits for the requests that `find` gives for its arguments."""
+def _waiting(function: Any, find: Callable[..., Sequence[Request]]) -> Any:
+    """Wrap a function that waits for the requests that `find` gives for its arguments.
+
+    A subclass's call ends in C++ only if it comes from a method of the same name, with its `self`.
+    """
 
     @passes_through
-    def wait(*args: Any, **kwargs: Any) -> Any:
+    def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or not state.live:
-            return function(*args, **kwargs)
+            return function(self, *args, **kwargs)
         try:
-            requests = find(args)
+            requests = find(self, *args)
             start = begin_wait(requests[-1]) if requests else 0
         except Exception as error:
             start = 0
             give_up("waits for collectives", error)
         try:
-            return function(*args, **kwargs)
+            return function(self, *args, **kwargs)
         finally:
             if start:
                 if requests[-1][PEER] == ANYBODY:
                     with contextlib.suppress(Exception):  # it failed, and the job has that error
-                        requests[-1][PEER] = args[0]._source_rank() + FIRST_PEER
+                        requests[-1][PEER] = self._source_rank() + FIRST_PEER
                 end_wait(requests, start)
 
     return wait
 
 
-def _of_work(args: Any) -> Sequence[Request]:
-    request = _by_work.pop(_address(args[0]), None)
+def _of_work(work: Any, *_: Any) -> Sequence[Request]:
+    request = _by_work.pop(_address(work), None)
     if request and request[NUMBER]:
         return (request,)
     batched, thread.batched = thread.batched, ()
@@ -186,28 +194,28 @@ def _work_wait(function: Any) -> Any:
 
     @functools.wraps(function)
     @passes_through
-    def wait(*args: Any, **kwargs: Any) -> Any:
+    def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or (request := thread.prompt) is None:
-            return general(*args, **kwargs)
+            return general(self, *args, **kwargs)
         thread.prompt = None
         site, group, peer, tag, number = request
         start = begin(site, group, peer, tag)
         try:
-            return function(*args, **kwargs)
+            return function(self, *args, **kwargs)
         finally:
             end(site, group, peer, tag, number, start)
 
     return wait
 
 
-def _of_futures(_: Any) -> Sequence[Request]:
+def _of_futures(*_: Any) -> Sequence[Request]:
     # Futures can be chained, so any of them may stand for those asked for so far.
     promised, thread.promised = thread.promised, ()
     return [request for request in promised if request[NUMBER]]
 
 
-def _of_tensor(args: Any) -> Sequence[Request]:
-    request = _by_output.pop(args[1].data_ptr(), None) if type(args[1]) is torch.Tensor else None
+def _of_tensor(_: Any, tensor: Any) -> Sequence[Request]:
+    request = _by_output.pop(tensor.data_ptr(), None) if type(tensor) is torch.Tensor else None
     return (request,) if request and request[NUMBER] else ()
 
 
@@ -245,19 +253,19 @@ def _scoped(function: Any) -> Any:
 def patch_waits(dist: Any) -> None:
     if not dist.is_available():
         return
-    work, future, get_future = dist.Work, torch._C.Future, dist.Work.get_future
+    work, future, future_of = dist.Work, torch._C.Future, dist.Work.get_future
 
-    @functools.wraps(get_future)
+    @functools.wraps(future_of)
     @passes_through
-    def promised(self: Any) -> Any:
+    def get_future(self: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
             _promise(self)
-        return get_future(self)
+        return future_of(self)
 
     for kind in (work, *work.__subclasses__()):
         if "wait" in vars(kind):
             kind.wait = _work_wait(kind.wait)
     future.wait = functools.wraps(future.wait)(_waiting(future.wait, _of_futures))
-    work.get_future = promised
+    work.get_future = get_future
     # DDP sends its buffers this way before each forward pass.
     dist._broadcast_coalesced = _scoped(dist._broadcast_coalesced)

@@ -1,12 +1,15 @@
 """Trains in one way after another, and prints a digest of every loss and gradient for each."""
 
 import copy
+import gc
 import hashlib
 import io
 import pickle
+import signal
 import sys
 import time
 import warnings
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -123,7 +126,30 @@ try:
     dist.broadcast(torch.ones(1), group_src=5)
 except Exception as error:
     failure = f"{type(error).__name__}: {str(error).splitlines()[0]}"
+nn.LazyLinear(2)(torch.ones(3))
+
+
+def raised(action):
+    try:
+        action()
+    except (RuntimeError, SystemExit) as error:
+        return type(error).__name__
+
+
+def collect_until_signalled():
+    gc.collect()  # a finaliser would swallow the exception too
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+    signal.setitimer(signal.ITIMER_REAL, 0.02)
+    for _ in range(5):
+        gc.collect()
+    time.sleep(0.05)
+
+
+own = type("OwnWork", (dist.Work,), {})()
+actions = own.get_future, lambda: own.wait(timedelta(milliseconds=1)), collect_until_signalled
+errors = list(map(raised, actions))
 if rank == 0:
-    print(len(exported.graph.nodes), failure, any("allreduce" in e.name for e in profile.events()))
+    profiled = any("allreduce" in each.name for each in profile.events())
+    print(len(exported.graph.nodes), failure, profiled, *errors)
 dist.destroy_process_group()
 time.sleep(0.1)  # torch aborts if Gloo's threads still hold tensors when Python ends

@@ -7,8 +7,10 @@ such as a wait for the device or an event during a capture, ends this one.
 import collections
 import contextlib
 import gc
+import io
 import os
 import sys
+import threading
 import time
 import types
 from pathlib import Path
@@ -51,7 +53,7 @@ class Stream:
 
 
 main, side = Stream(0), Stream(1)
-gpu = types.SimpleNamespace(current=main, capturing=False, events=0)
+gpu = types.SimpleNamespace(current=main, capturing=None, events=0)
 arrivals = torch.from_file("arrivals", shared=True, size=2 * STEPS, dtype=torch.float64).view(-1, 2)
 
 
@@ -88,8 +90,17 @@ class Event:
         harm("the collector waited for the device")
 
 
-# The real class cannot be made without CUDA, so the stand-in gets its patches.
+class CUDAGraph:
+    def capture_begin(self):
+        gpu.capturing = threading.current_thread()
+
+    def capture_end(self):
+        gpu.capturing = None
+
+
+# The real classes cannot be made without CUDA, so the stand-ins get their patches.
 if "_vapro" in sys.modules:
+    sys.modules["_vapro.pytorch.device"].patch_captures(CUDAGraph)
     sys.modules["_vapro.pytorch.streams"].patch_events(types.SimpleNamespace(Event=Event))
 vars(torch.cuda).update(
     Event=Event,
@@ -98,7 +109,7 @@ vars(torch.cuda).update(
     device_count=lambda: 2,
     current_device=lambda: rank,
     current_stream=lambda index=None: gpu.current,
-    is_current_stream_capturing=lambda: gpu.capturing,
+    is_current_stream_capturing=lambda: gpu.capturing is threading.current_thread(),
     memory_reserved=lambda index: 1 << 30 if index == rank else 0,
     memory_stats_as_nested_dict=lambda index: {"num_alloc_retries": 0},
     get_device_properties=lambda index: types.SimpleNamespace(name="Stand-in", uuid=str(index)),
@@ -158,9 +169,11 @@ optimizer = torch.optim.SGD(model.parameters())
 garbage = [[] for _ in range(1_500_000 * (FAULT == "gc"))]
 for step in range(STEPS):
     if step == 5:
-        gpu.capturing = True
+        (graph := CUDAGraph()).capture_begin()
         model(torch.ones(4))
-        gpu.capturing = False
+        (saving := threading.Thread(target=torch.save, args=(0, io.BytesIO()))).start()
+        saving.join()
+        graph.capture_end()
     Path(f"hot-{rank}").touch() if faulty("kernels") else Path(f"hot-{rank}").unlink(
         missing_ok=True
     )
