@@ -10,6 +10,9 @@ import sys
 import threading
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import cgroups
+
 BURSTS = """
 import time
 while True:
@@ -37,24 +40,8 @@ def bursts(pid, core):
     return _beside(core, BURSTS, nice=-10)
 
 
-@contextlib.contextmanager
 def quota(pid, core):
-    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    home = Path("/sys/fs/cgroup", "cpu" * ("cpu" in own), own.get("cpu", own.get("")).lstrip("/"))
-    group = home / f"vapro-benchmark-{pid}"
-    group.mkdir()
-    try:
-        if "cpu" in own:
-            (group / "cpu.cfs_period_us").write_text("10000")
-            (group / "cpu.cfs_quota_us").write_text("4000")
-        else:
-            (group / "cpu.max").write_text("4000 10000")
-        (group / "cgroup.procs").write_text(str(pid))
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            (home / "cgroup.procs").write_text(str(pid))
-        group.rmdir()
+    return cgroups.quota(pid)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ import threading
 import time
 from pathlib import Path
 
+import injections
+
 PROGRAMS = Path(__file__).parent.parent / "tests" / "programs"
 VAPRO = [sys.executable, "-m", "vapro"]
 CORES = sorted(os.sched_getaffinity(0))[:2]
@@ -52,12 +54,9 @@ def trial(program, folder):
         time.sleep(START_UP_S)
         begun, start_up = time.monotonic(), cpu_s(watch.pid)
         time.sleep(random.uniform(10, 15))
-        with subprocess.Popen(
-            ["taskset", "-c", str(CORES[1]), "sh", "-c", "while :; do :; done"]
-        ) as busy:
+        with injections.contention(0, CORES[1]):
             came = time.monotonic()
             time.sleep(4)
-            busy.kill()
         running.wait()
         share = (cpu_s(watch.pid) - start_up) / (time.monotonic() - begun)
     wanted = ("cpu_contention", [1])

@@ -63,6 +63,19 @@ def test_cause(case):
     assert finding["evidence"] and finding["advice"]
 
 
+def test_a_lost_core_slows_the_rank_and_not_the_scrap_that_it_interrupts():
+    table = Simulation(ranks=2).table()
+    table["duration"] = table.pop("end") - table.pop("start")
+    table.loc[table.name == "load", ["kind", "duration"]] = "compute", 1e-4
+    hit = (table.name == "load") & (table["rank"] == 1) & table.step.between(80, 139)
+    table = table.assign(runqueue_s=hit * BASELINE_S, duration=table.duration + hit * BASELINE_S)
+    table.loc[(table.name == "allreduce") & (table["rank"] == 0), "duration"] += (
+        table.step.between(80, 139) * BASELINE_S
+    )
+    top = vapro.analyze(table).findings.iloc[0]
+    assert (top.cause, top.slowdown) == ("cpu_contention", pytest.approx(2, rel=0.15))
+
+
 def test_more_instructions_are_more_work():
     finding = finding_with(lambda n, x: {"instructions": (n + x) * HERTZ})
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])
@@ -106,9 +119,9 @@ def test_the_network_card_of_a_host():
     assert (finding["cause"], finding["hosts"]) == ("network", ["node1"])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(12))
 def test_of_two_ranks_the_one_with_less_work_is_not_overloaded(seed):
     fault = Fault("work", (1,), (0.33, 0.67), 3)
-    table = Simulation(ranks=2, steps=90, seed=seed, faults=(fault,), work_spread=0.2).table()
+    table = Simulation(ranks=2, steps=90, seed=seed, faults=(fault,), work_spread=0.25).table()
     findings = vapro.analyze(table).to_dict()["findings"]
     assert [(each["kind"], each["ranks"]) for each in findings] == [("imbalance", [1])]

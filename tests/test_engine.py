@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vapro
-from simulator import Fault, Simulation
+from simulator import Fault, Log, Simulation
 from vapro_analysis.job import Kind
 
 PATTERNS = ["bsp", "stencil", "pipeline"]
@@ -235,6 +235,25 @@ def test_a_wait_counted_one_sample_early_is_still_contention():
     rank.samples["cpu_s"] -= lost
     rank.samples["runqueue_s"] = np.roll(lost, -1)
     assert list(vapro.analyze(trace).findings.cause) == ["cpu_contention"]
+
+
+def factorisation(seed, power, slow=()):
+    """Each of 24 panels is smaller than the last, and only its broadcast says so."""
+    rng, log = np.random.default_rng(seed), Log(4)
+    for panel, left in enumerate(np.linspace(1, 0.04, 24)):
+        log.add(np.nan, "allreduce", "communication", log.now.max() + 1e-3 * left, work=4e6 * left)
+        time = (0.002 + left**power) * rng.lognormal(0, 0.02, 4)
+        time[1] *= 1 + 0.5 * (panel in slow)
+        log.add(np.nan, "update", "compute", log.now + time)
+    return vapro.analyze(log.table().drop(columns="step")).to_dict()
+
+
+@pytest.mark.parametrize("power", [1, 1.5, 2, 3])
+def test_work_that_shrinks_with_its_messages_is_judged(power):
+    for seed in range(4):
+        clean = factorisation(seed, power)
+        assert clean["verdict"] == "normal" and clean["coverage"] > 0.85
+        assert blame(factorisation(seed, power, range(4, 10))) == [("degradation", "compute", [1])]
 
 
 def test_too_few_repeats_are_never_normal():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import cgroups
 import vapro
 from harness import (
     PROGRAMS,
@@ -121,27 +122,12 @@ def test_a_long_recording_is_sampled_to_the_same_finding(mpi, monkeypatch):
 
 @contextlib.contextmanager
 def quota(pid):
-    v1, v2 = Path("/sys/fs/cgroup/cpu"), Path("/sys/fs/cgroup")
-    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    home = v1 / own["cpu"].lstrip("/") if "cpu" in own else v2 / own.get("", "").lstrip("/")
-    group = home / f"vapro-test-{pid}"
-    try:
-        group.mkdir()
-        if "cpu" in own:
-            (group / "cpu.cfs_period_us").write_text("10000")
-            (group / "cpu.cfs_quota_us").write_text("4000")
-        else:
-            (group / "cpu.max").write_text("4000 10000")
-        (group / "cgroup.procs").write_text(str(pid))
-    except OSError:
-        with contextlib.suppress(OSError):
-            group.rmdir()
-        pytest.skip("needs permission to make a cgroup with a CPU quota")
-    try:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(cgroups.quota(pid))
+        except OSError:
+            pytest.skip("needs permission to make a cgroup with a CPU quota")
         yield
-    finally:
-        (home / "cgroup.procs").write_text(str(pid))
-        group.rmdir()
 
 
 def test_a_cpu_quota(mpi):

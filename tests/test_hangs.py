@@ -83,6 +83,10 @@ def test_a_hang_survives_sampling(hung, monkeypatch):
     assert (report["findings"][0]["kind"], report["findings"][0]["ranks"]) == ("hang", [1])
 
 
+def test_narrowing_to_the_ranks_that_wait_keeps_the_hang(hung):
+    assert vapro.analyze(hung / "stopped", ranks=[0]).findings.kind[0] == "hang"
+
+
 def test_a_culprit_that_left_no_file(hung):
     top = vapro.analyze((hung / "stopped").glob("rank-0000[02]*")).findings.iloc[0]
     assert (top.kind, top.ranks, top.confidence) == ("hang", [1], "medium")

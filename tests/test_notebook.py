@@ -37,6 +37,8 @@ def test_the_tables_agree_on_the_culprits(table):
         ({"end_s": 5}, [[1]]),
         ({"ranks": [1], "start_s": 6}, []),
         ({"thresholds": {"min_cost": 0.1}}, [[1]]),
+        ({"thresholds": {"min_slowdown": 100, "min_spike": 100}}, []),
+        ({"thresholds": {"min_slowdown": 1.1}, "start_s": "0"}, [[1], [6]]),
         ({}, [[1], [6]]),
     ],
 )
@@ -47,6 +49,7 @@ def test_an_analysis_is_narrowed_and_tuned(table, options, ranks):
 @pytest.mark.parametrize(
     "options",
     [{"ranks": [99]}, {"ranks": "1"}, {"start_s": 1e9}, {"start_s": 2, "end_s": 1}]
+    + [{"thresholds": {"min_slowdown": 0.2}}, {"columns": {"solve": "name"}}]
     + [{"thresholds": each} for each in ({"cost": 1}, {"min_cost": "x"}, {"min_cost": 2})],
 )
 def test_options_that_make_no_sense_are_refused(table, options):
@@ -87,3 +90,8 @@ def test_a_notebook_runs_and_names_its_culprit(path):
     shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
     assert sum("image/png" in each for each in shown) >= 2
     assert any("degradation, rank 1" in each.get("text/html", "") for each in shown)
+
+
+def test_a_decorator_without_a_name_is_refused():
+    with pytest.raises(TypeError, match="needs a name"):
+        vapro.section(len)

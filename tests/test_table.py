@@ -78,3 +78,8 @@ def test_the_summary_fits_a_screen_however_much_went_wrong():
     assert len(report.findings) == 10
     assert len(lines) < 24 and max(map(len, lines)) <= 80
     assert lines[0].startswith("vapro: variance")
+
+
+def test_ranks_without_rows_are_pointed_out():
+    summary = repr(vapro.analyze(TABLE[TABLE["rank"] != 2]))
+    assert "4 ranks" in summary and "No events from rank 2" in summary

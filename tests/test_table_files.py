@@ -39,6 +39,9 @@ SAVED = {
     "capitals": lambda: CSV.upper(),
     "a title and blank rows": lambda: "Run time, 2 March\n\n" + CSV.replace("\n", "\n\n,,,\n", 5),
     "joined files": lambda: CSV + CSV.splitlines()[0] + "\n",
+    "a row of totals": lambda: (
+        CSV + "Total," + TABLE.sum(numeric_only=True).to_frame().T.to_csv(header=False)
+    ),
     "units": lambda: IN_MS.to_csv(index=False),
     "dates": lambda: TABLE.assign(**DATES).to_csv(index=False),
     "gzip": lambda: gzip.compress(CSV.encode()),

@@ -185,7 +185,7 @@ def _deliver(
         report.to_html(html)
     if click.get_current_context().obj is NOTEBOOK:
         return report
-    if "-" not in (str(json), str(html)):
+    if str(json) != "-":
         report._print(sys.stdout)
     if check and report.verdict != "normal":
         sys.exit(1)

@@ -31,16 +31,15 @@ def _hosts(job: Job) -> set[str]:
 
 
 def _summary(name: str, job: Job, result: Result) -> Run:
-    wall, lost = result.wall_s, result.lost_s
     # More work is the program's fault, and not its host's.
     blamed = {h for each in result.findings if each.kind != "imbalance" for h in each.hosts}
     return Run(
         name,
         result.verdict,
         result.start_unix,
-        wall,
-        None if wall is None or lost is None else wall - lost,
-        lost,
+        result.wall_s,
+        result.undisturbed_s,
+        result.lost_s,
         sorted(_hosts(job)),
         sorted(blamed),
     )
@@ -75,6 +74,7 @@ def _check_same_job(names: tuple[str, str], ranks: int, job: Job, result: Result
 
 def compare(
     baseline: Source,
+    /,
     *runs: Source,
     launch: int | None = None,
     pattern: str | None = None,

@@ -87,13 +87,6 @@ def _system_checks() -> Iterator[Check]:
     )
     optional = (
         (quotas, "CPU quotas", "tells throttling from contention", f"mount cgroups at {cgroups}"),
-        (_read("/proc/pressure/cpu"), "pressure", "recorded", "boot the kernel with psi=1"),
-        (
-            _read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_cur_freq"),
-            "clock frequency",
-            "recorded",
-            "needs a cpufreq driver, which virtual machines seldom have",
-        ),
         (shutil.which("addr2line"), "line numbers", "for code built with -g", "install binutils"),
     )
     for works, name, use, remedy in optional:

@@ -14,7 +14,7 @@ from vapro_analysis.selection import Selection
 from vapro_analysis.thresholds import SETTINGS
 
 from .errors import InputError
-from .reports.words import rank_list
+from .words import rank_list
 
 SHARES = ("min_cost", "false_alarm")
 
@@ -22,9 +22,10 @@ SHARES = ("min_cost", "false_alarm")
 def parse_ranks(text: str) -> list[int]:
     ranks: list[int] = []
     for part in text.split(","):
-        if not (match := re.fullmatch(r" *(\d{1,7})(?:-(\d{1,7}))? *", part)):
+        match = re.fullmatch(r" *(\d{1,7})(?:-(\d{1,7}))? *", part)
+        if not (span := match and range(int(match[1]), int(match[2] or match[1]) + 1)):
             raise InputError(f"--ranks {text}: not a list of ranks; write it like 0-7,12")
-        ranks += range(int(match[1]), int(match[2] or match[1]) + 1)
+        ranks += span
     return ranks
 
 
@@ -42,18 +43,22 @@ def checked_settings(thresholds: Mapping[str, Any] | None) -> dict[str, float]:
     for name, value in (thresholds or {}).items():
         if name not in SETTINGS:
             raise InputError(f"there is no threshold {name!r}; choose from {', '.join(SETTINGS)}")
-        settings[name], most = _number(name, value), 1 if name in SHARES else 1000
-        if not 1e-9 <= settings[name] < most:
-            raise InputError(f"{name} is {value}; it must be between 0 and {most}, as in 0.05")
+        # The rest are factors, like a finding's slowdown. The engine counts from 0.
+        low, high, example = (0, 1, 0.05) if name in SHARES else (1, 1000, 1.2)
+        settings[name] = _number(name, value) - low
+        if not 1e-9 <= settings[name] < high - low:
+            raise InputError(
+                f"{name} is {value}; it must be between {low} and {high}, as in {example}"
+            )
     return settings
 
 
-def _ranks(job: Job, ranks: Any) -> frozenset[int]:
+def checked_ranks(job: Job, ranks: Any) -> frozenset[int]:
     try:
         chosen = frozenset(map(operator.index, ranks if isinstance(ranks, Iterable) else [ranks]))
     except TypeError:
         raise InputError(f"ranks is {ranks!r}; give whole numbers, as in range(8)") from None
-    present = [rank.number for rank in job.ranks]
+    present = [rank.number for rank in job.ranks] or list(range(job.size))
     if chosen.isdisjoint(present):
         has = rank_list(present) if present else "no ranks"
         raise InputError(f"none of the chosen ranks has events; the job has {has}")
@@ -65,7 +70,7 @@ def checked_options(job: Job, ranks: Any, start_s: Any, end_s: Any, thresholds: 
     end = math.inf if end_s is None else _number("the end", end_s)
     if end <= start:
         raise InputError(f"the end ({end:g} s) is not after the start ({start:g} s); swap them")
-    selection = Selection(None if ranks is None else _ranks(job, ranks), start, end)
+    selection = Selection(None if ranks is None else checked_ranks(job, ranks), start, end)
     return Options(selection, checked_settings(thresholds))
 
 

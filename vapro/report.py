@@ -15,12 +15,13 @@ from vapro_analysis.job import CATEGORIES, Job
 from vapro_analysis.study import COLUMNS
 
 from .errors import InputError
+from .folders import REPORT_HTML, REPORT_JSON
 from .options import checked_options, described
 from .reports.comparison import Comparison
 from .reports.files import write_json, write_text
 from .reports.text import plain_summary, print_summary
-from .reports.words import step_summary
 from .trace import PathLike, Source, load
+from .words import step_summary
 
 if TYPE_CHECKING:
     from .reports.plots import Plots
@@ -102,8 +103,8 @@ class Report:
         return text
 
     def _save(self, folder: Path) -> None:
-        write_json(self.to_dict(), folder / "report.json")
-        self.to_html(folder / "report.html")
+        write_json(self.to_dict(), folder / REPORT_JSON)
+        self.to_html(folder / REPORT_HTML)
 
     def _print(self, file: TextIO) -> None:
         print_summary(self._job, self._result, file, self._comparison)
@@ -111,7 +112,6 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         job, result = self._job, self._result
-        wall, lost = result.wall_s, result.lost_s
         report: dict[str, Any] = _rounded(
             {
                 "schema": SCHEMA,
@@ -119,13 +119,13 @@ class Report:
                 "ranks": job.rank_count,
                 "missing_ranks": job.missing_ranks,
                 "start_unix": result.start_unix,
-                "wall_s": wall,
-                "undisturbed_s": None if wall is None or lost is None else wall - lost,
-                "lost_s": lost,
+                "wall_s": result.wall_s,
+                "undisturbed_s": result.undisturbed_s,
+                "lost_s": result.lost_s,
                 "lost_by_category": result.lost_by_category or dict.fromkeys(CATEGORIES),
                 "coverage": result.coverage,
                 "overhead_s": job.overhead_s,
-                "phases_s": job.phases,
+                "phases_s": job.phases or None,
                 "steps": step_summary(job),
                 "calls": dict(sorted(job.calls.items())),
                 "findings": [asdict(finding) for finding in result.findings],
@@ -138,6 +138,7 @@ class Report:
 
 def analyze(
     source: Source,
+    /,
     *more: PathLike,
     launch: int | None = None,
     pattern: str | None = None,
@@ -156,7 +157,7 @@ def analyze(
     job = load(source, *more, launch=launch, pattern=pattern, columns=columns)._job
     options = checked_options(job, ranks, start_s, end_s, thresholds)
     result = analyse(job, options)
-    if start_s and result.wall_s is not None and start_s >= result.wall_s:
+    if result.wall_s and options.selection.start >= result.wall_s:
         raise InputError(f"the run ends at {result.wall_s:.4g} s; choose an earlier start")
     if ranks is not None or start_s is not None or end_s is not None:
         result.warnings.append(f"Findings and costs are narrowed to {described(options)}.")

@@ -74,6 +74,7 @@ Source = PathLike | Iterable[PathLike] | pd.DataFrame | Trace
 
 def load(
     source: Source,
+    /,
     *more: PathLike,
     launch: int | None = None,
     pattern: str | None = None,
@@ -91,6 +92,8 @@ def load(
                 "more paths, `launch` and `pattern` apply only to files; leave them out"
             )
         if isinstance(source, Trace):
+            if columns:
+                raise InputError("a Trace has been read already; give `columns` to `load`")
             return source
         parts = frame_parts(source, Cells("the table", "row"))
         return Trace(read_tables([parts], [Path()], columns or {}, whole=False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -39,7 +40,9 @@ def spread(
     function: Callable[[Task], Outcome], tasks: Sequence[Task], *, is_large: bool
 ) -> Iterator[Outcome]:
     """`map`, in parallel where that pays. Only small values should come back."""
-    cores = min(len(os.sched_getaffinity(0)), MAX_PROCESSES, len(tasks))
+    # Only Linux has affinities, and elsewhere forking is unsafe.
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    cores = min(allowed, MAX_PROCESSES, len(tasks))
     if mpi := _mpi.get():
         yield from mpi[0].map(function, tasks, chunksize=max(len(tasks) // BATCHES // mpi[1], 1))
     elif not is_large or cores < 2 or multiprocessing.current_process().daemon:

@@ -65,6 +65,10 @@ ADVICE = {
         "other processes. If it recurs, keep jobs off that device."
     ),
     "more_work": "Spread this code's work more evenly over the ranks.",
+    "work_or_memory": (
+        "Run the job again. If the same ranks are slower, spread this code's work more evenly. If "
+        "others are, check their memory's placement (numactl --localalloc) and alignment."
+    ),
     "unknown": (
         "Check whether the program has more to do here. If not, look for a neighbour that uses the "
         "cache or memory bandwidth of {hosts}."

@@ -123,8 +123,8 @@ def find_baselines(
     """A rank is judged against itself while it keeps pace with its peers, and else against them.
 
     `times` are each piece's own time and the parts of it asleep and on page faults.
-    `explain` is given how much slower
-    than its peers each rank computes and whether at equal work, and says which have more to do.
+    `explain` is given how much slower than its peers each rank computes and whether at equal work,
+    and says which have more to do.
     """
     own_time = times[0]
     piece, pair = workloads.piece, workloads.pair
@@ -133,7 +133,7 @@ def find_baselines(
     own, own_asleep, own_paging, first, normal = _own_baselines(workloads, *parts)
     count, example = np.bincount(pair), workloads.example
     workload, category = workloads.workload[example], timeline.category[piece[example]]
-    rank = timeline.lane_rank[timeline.piece_lane[piece[example]]]
+    rank = timeline.rank_at(piece[example])
 
     size, ranks = int(workload.max()) + 1, len(timeline.job.ranks)
     pooled = group_quantile(workload, own, 0.5, size)[workload]

@@ -128,7 +128,7 @@ def find_series(timeline: Timeline, excess: Excess) -> list[Series]:
             excess.baseline[own], excess.workloads.workload[rows], timeline.events.step[own // 2]
         )
         first, last = own[cuts], own[np.append(cuts[1:], len(own)) - 1]
-        whole = slice(*2 * timeline.lane_bounds[lane : lane + 2])
+        whole = timeline.pieces_of(lane)
         is_partial = not np.array_equal(excess.on_core[whole], excess.baseline[whole])
         for channel in channels:
             if channel == Channel.QUEUED and is_partial:

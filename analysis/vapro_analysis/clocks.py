@@ -264,7 +264,8 @@ def align(timeline: Timeline, collectives: Collectives, messages: Messages) -> A
             times = np.column_stack([events.start[rows], events.end[rows]]).ravel()
             times = np.maximum.accumulate(offsets[rank].apply(times))
             events.start[rows], events.end[rows] = times[0::2], times[1::2]
-    origin = float(events.start.min())
+    # Totals count from the job's start, which comes before the first call that was timed.
+    origin = float(events.start.min()) if timeline.job.totals is None else 0.0
     events.start -= origin
     events.end -= origin
     return Alignment(offsets, origin, error, rough)

@@ -77,7 +77,7 @@ def close_ups(study: Study, findings: list[Finding]) -> list[CloseUp | None]:
     """None for a finding that rests on no fragment."""
     timeline, excess, lanes = study.timeline, study.excess, awaited_lanes(study)
     piece = excess.workloads.piece
-    rank, time = study.numbers[study.rank_at(piece)], timeline.piece_start[piece]
+    rank, time = study.numbers[study.timeline.rank_at(piece)], timeline.piece_start[piece]
     over, state = excess.total(piece), timeline.state[piece]
 
     def close_up(finding: Finding) -> CloseUp | None:

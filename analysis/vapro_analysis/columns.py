@@ -28,6 +28,17 @@ def label(*columns: Array) -> Array:
     return np.asarray(pd.factorize(columns[0] if len(columns) == 1 else mix(*columns))[0])
 
 
+def bucket(amount: Array, step: float) -> Array:
+    """Equal for amounts within about the factor `step`."""
+    return np.asarray(np.log(np.maximum(amount, 1e-30)) / np.log(step) + 2**20, np.int64)
+
+
+def one_of_each(groups: Array) -> Array:
+    rows = np.empty(groups.max(initial=-1) + 1, np.int64)
+    rows[groups] = np.arange(len(groups))
+    return rows
+
+
 def run_starts(values: Array) -> Array:
     """True where a value differs from the one before it."""
     starts = np.ones(len(values), bool)

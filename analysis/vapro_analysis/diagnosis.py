@@ -128,7 +128,8 @@ class Inquiry:
         if excess.steady[rank] == Steady.NORMAL_CORE:
             evidence = f"it took {longer} its peers throughout, on a core as fast as theirs"
             doubt = "slower memory would look the same, and hardware counters would tell"
-            return Diagnosis("more_work", "medium", [evidence, doubt])
+            confidence = "medium" if self.size > thresholds.LAYOUT_EFFECT else "low"
+            return Diagnosis("more_work", confidence, [evidence, doubt], "work_or_memory")
         if excess.steady[rank] == Steady.STAGE:
             evidence = f"its pipeline stage took {longer} the others throughout"
             return Diagnosis("more_work", "low", [evidence, CANNOT_TELL])

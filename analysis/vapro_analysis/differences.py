@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .columns import group_sum, label
+from .columns import group_sum, label, one_of_each
 from .job import CATEGORIES, Kind
-from .study import Study, one_of_each
+from .study import Study
 from .timeline import interleave
 
 LISTED = 10
@@ -37,7 +37,7 @@ def spent(study: Study) -> pd.DataFrame:
     pair = label(timeline.state, timeline.piece_lane)
     example = one_of_each(pair)
     table = {
-        "rank": study.numbers[study.rank_at(example)],
+        "rank": study.numbers[timeline.rank_at(example)],
         "site": study.names(example),
         "category": np.array(CATEGORIES)[timeline.category[example]],
         "seconds": group_sum(pair, time),

@@ -52,6 +52,10 @@ class Result:
     probe_s: float = np.nan
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def undisturbed_s(self) -> float | None:
+        return None if self.wall_s is None or self.lost_s is None else self.wall_s - self.lost_s
+
 
 def _coverage(timeline: Timeline, excess: Excess) -> tuple[float, float]:
     """The judged share of all the time in scope, and of the part of it that was recorded."""
@@ -113,12 +117,12 @@ def _last_to_arrive(timeline: Timeline, collectives: Collectives) -> list[str]:
 
 def _always_slow(timeline: Timeline, excess: Excess, series: list[Series]) -> list[Region]:
     """What is slower than in the reference run is lost time, even if it is too little to report."""
-    lowered = excess.normal.lowered if excess.normal else excess.outliers
     return [
         Region(each, np.zeros(1, np.int64), np.array([len(each)]))
         for each in series
         if each.channel <= Channel.LOADING
-        and lowered[each.channel.category, timeline.lane_rank[each.lane]]
+        and excess.normal
+        and excess.normal.lowered[each.channel.category, timeline.lane_rank[each.lane]]
     ]
 
 
@@ -157,14 +161,17 @@ def _judge_events(job: Job, options: Options) -> Result:
     return result
 
 
-def _with_totals(job: Job, totals: pd.DataFrame, result: Result) -> None:
+def _with_totals(job: Job, totals: pd.DataFrame, result: Result, selection: Selection) -> None:
     """Totals show a rank that is slow in its few large calls, which never repeat enough."""
     wall = job.run_s or float(totals.end.max())
     verdict = judge_totals(totals, wall)
+    if selection != Selection():
+        kept = list(filter(selection.has_finding, verdict.findings))
+        lost = max((each.lost_s or 0 for each in kept), default=0.0)
+        verdict = replace(verdict, findings=kept, lost_s=lost)
     named = {rank for finding in verdict.findings for rank in finding.ranks}
-    shift = (result.start_unix or job.epoch or 0) - (job.epoch or 0)
     timed = [
-        replace(each, start_s=each.start_s + shift, end_s=each.end_s + shift)
+        each
         for each in result.findings
         if not named & set(each.ranks) and (each.lost_s or 0) >= thresholds.MIN_COST * wall
     ]
@@ -194,17 +201,18 @@ def _with_steps(job: Job, result: Result, options: Options) -> None:
         found = _judge_events(
             as_series(job), Options(replace(options.selection, ranks=None))
         ).findings
-    if found:
-        result.verdict, result.warnings = "variance", []
-        result.findings = found if job.is_whole_job else list(map(of_other_ranks, found))
+    found = found if job.is_whole_job else list(map(of_other_ranks, found))
+    if found := list(filter(options.selection.has_finding, found)):
+        result.verdict, result.warnings, result.findings = "variance", [], found
         result.lost_s = sum(each.lost_s or 0 for each in found)
         shares = {result.findings[0].category: result.lost_s}
         result.lost_by_category = dict.fromkeys(CATEGORIES, 0.0) | shares
 
 
-def _with_hang(job: Job, result: Result) -> None:
+def _with_hang(job: Job, result: Result, selection: Selection) -> None:
     origin = result.start_unix or min(call.time for call in job.issued)
-    if not (hang := find_hang(job, origin)):
+    # It holds up every rank, whichever were chosen.
+    if not (hang := find_hang(job, origin)) or hang.start_s > selection.end:
         return
     result.verdict, result.start_unix = "variance", origin
     if hang.lost_s is not None:
@@ -230,21 +238,16 @@ def _analyse(job: Job, options: Options) -> Result:
     if len(job.step_times) >= thresholds.MIN_REPEATS and not result.findings:
         _with_steps(job, result, options)
     if job.totals is not None:
-        _with_totals(job, job.totals, result)
+        _with_totals(job, job.totals, result, options.selection)
     if job.issued:
-        _with_hang(job, result)
+        _with_hang(job, result, options.selection)
     return result
 
 
 def analyse(job: Job, options: Options | None = None) -> Result:
     options = options or Options()
     with thresholds.changed(options.settings):
-        result = _analyse(job, options)
-    if options.selection != Selection():  # those that rest on no timeline are not narrowed yet
-        result.findings = list(filter(options.selection.has_finding, result.findings))
-        if result.verdict == "variance" and not result.findings:
-            result.verdict = "normal"
-    return result
+        return _analyse(job, options)
 
 
 def as_reference(result: Result) -> Reference | None:

@@ -63,8 +63,10 @@ def site_name(timeline: Timeline, piece: int) -> str:
         plain = site.operation in (site.name, "phase_end")
         return name(site) if plain else f"{site.operation} in {name(site)}"
     before = sites[timeline.events.site[max(event - 1, 0)]]
-    if before.name != site.name:
-        return f"{name(before)} > {name(site)}"
+    if before.name != site.name or not site.function:
+        # An address says nothing without the call that it makes.
+        ends = (f"{s.operation} in {s.name}" if s.is_bare else name(s) for s in (before, site))
+        return " > ".join(dict.fromkeys(ends))
     if before.location != site.location:
         return f"{site.name} ({before.location} > {site.location})"
     return site.with_line
@@ -80,7 +82,8 @@ def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
             np.array([r.series.lane for r in fault.regions]),
             np.array([r.excess for r in fault.regions]),
         )
-        return sorted(set(timeline.lane_rank[np.flatnonzero(excess >= excess.max() / 6)].tolist()))
+        major = np.flatnonzero(excess >= thresholds.MINOR_SHARE * excess.max())
+        return sorted(set(timeline.lane_rank[major].tolist()))
     if fault.channel != Channel.TRANSFER:
         return ranks
     cost, peer = saved[1::2], pricer.waiting.peer
@@ -174,9 +177,9 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     if fault.kind == "jitter":
         affected &= saved[pieces] >= 0.25 * np.average(saved[pieces], weights=saved[pieces] + 1e-30)
     slowdown = 1 + saved[pieces][affected].sum() / max(expected[affected].sum(), 1e-12)
-    if (
-        fault.channel == Channel.PAUSED
-    ):  # a pause has nothing to do with the code that it interrupts
+    # A pause or a lost core has nothing to do with the code that it interrupts.
+    off_core = fault.channel in (Channel.QUEUED, Channel.STOLEN) and fault.kind == "degradation"
+    if off_core or fault.channel == Channel.PAUSED:
         slowdown = 1 + fault.size
     worst = pieces[np.argmax(np.where(state == np.argmax(loss), saved[pieces], -1))]
 

@@ -49,10 +49,10 @@ def _is_settling(fault: Fault, lanes: int) -> bool:
 
 def _is_shared_habit(fault: Fault, lanes: int) -> bool:
     """What the ranks all do together, at regular moments or a few times in all."""
-    if fault.kind != "jitter" or lanes < 2 or len(fault.lanes) < 0.9 * lanes:
+    if fault.kind != "jitter" or lanes < 2 or len(fault.lanes) < thresholds.HABIT_RANKS * lanes:
         return False
     count, (start, end) = len(fault.episodes), fault.window
-    if sum(len(region.first) for region in fault.regions) < 0.7 * count * lanes:
+    if sum(len(region.first) for region in fault.regions) < thresholds.HABIT_SPIKES * count * lanes:
         return False
     if count < 4:
         return fault.channel in (Channel.RUNNING, Channel.PAGING, Channel.BLOCKED, Channel.PAUSED)

@@ -71,11 +71,13 @@ LAST_SEEN = {
     Doing.COMPUTING: "is alive, and has made no call since",
     Doing.WAITING: "waits in",
 }
+PLAIN_WORDS = {"phase_begin": "the start of", "phase_end": "the end of", "wait": "the call at"}
 Blame = tuple[Reason, set[int], list[Issued], str]
 
 
 def _place(call: Issued) -> str:
-    return f"{call.operation} at {call.site}" if call.site else call.operation
+    what = PLAIN_WORDS.get(call.operation, f"{call.operation} at")
+    return f"{what} {call.site}" if call.site else call.operation
 
 
 def _mismatch(calls: list[Issued]) -> Blame | None:
@@ -132,8 +134,8 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
         return None
     options = (
         (ABSENT, absent, "never began"),
-        (SILENT, set(awaited) & missing, "left no record, and are not known to have begun"),
-        (CIRCLE, set(awaited), "wait elsewhere, in a circle, and never began"),
+        (SILENT, set(awaited) & missing, "left no record, and may never have begun"),
+        (CIRCLE, set(awaited), "waited elsewhere, in a circle, and never began"),
     )
     for reason, culprits, verb in options:
         # With only a few of the ranks at hand, the rest are no suspects.
@@ -141,10 +143,12 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
             held = [awaited[rank] for rank in culprits]
             first = min(held, key=lambda call: call.time)
             what = f"{first.operation} {first.number} of group {first.group}"
-            what = what if first.number else f"their side of {first.operation}"
+            what = what if first.number else f"the other side of {first.operation}"
+            who = "they" if len(culprits) > 1 else "it"
+            others = f"{len(waiting):,} ranks are" if len(waiting) > 1 else "one rank is"
             if reason is ABSENT and min(culprits) in places:
                 reason = BY_DOING.get(places[min(culprits)].doing, ABSENT)
-            return reason, culprits, held, f"they {verb} {what}; {len(waiting)} ranks are waiting"
+            return reason, culprits, held, f"{who} {verb} {what}; {others} waiting"
     if in_io := [place for place in places.values() if place.doing == Doing.IO]:
         return STORAGE, {place.rank for place in in_io}, in_io, "a file call has not returned"
     if stuck := [call for call in waits if call.number and len(places) == job.rank_count]:

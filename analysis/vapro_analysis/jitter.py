@@ -17,7 +17,7 @@ from .regions import Region
 
 def _period_of_trains(times: Array, resolution: float) -> float | None:
     """The period that one or several interleaved trains of events keep exactly."""
-    if len(times) < 12:
+    if len(times) < thresholds.MIN_TRAIN_SPIKES:
         return None
     rate = len(times) / np.ptp(times)
     for trains in range(1, 5):
@@ -31,7 +31,7 @@ def _period_of_trains(times: Array, resolution: float) -> float | None:
         found = times[np.searchsorted(times, due - tolerance).clip(max=len(times) - 1)]
         close, chance = np.abs(found - due) <= tolerance, -np.expm1(-2 * tolerance * rate)
         if (
-            close.mean() >= 0.55
+            close.mean() >= thresholds.KEEP_TRAIN
             and bdtrc(close.sum() - 2, len(due), chance) < thresholds.FALSE_ALARM / 10
         ):
             return guess + float((found - due)[close].mean())
@@ -51,7 +51,9 @@ def period_of(times: Array, resolution: float = 0.0) -> float | None:
     close = np.abs(gaps - usual) <= tolerance
     # Random gaps fall that close to their median about this often.
     chance = 1.5 * tolerance / usual
-    if close.mean() < 0.6 or (not close.all() and bdtrc(close.sum() - 2, len(gaps), chance) > 0.01):
+    if close.mean() < thresholds.KEEP_PERIOD or (
+        not close.all() and bdtrc(close.sum() - 2, len(gaps), chance) > 0.01
+    ):
         return None
     return float(gaps[close].mean())
 
@@ -202,7 +204,7 @@ def _quiet_blocks(series: list[Series], spikes: list[Region]) -> Array:
 def _costly(spikes: list[Region]) -> list[Region]:
     """Leave out the lanes with next to nothing, unless together they have much."""
     excess = np.array([each.excess for each in spikes])
-    minor = excess < excess.max() / 6
+    minor = excess < thresholds.MINOR_SHARE * excess.max()
     minor &= excess[minor].sum() < excess.sum() / 4
     return [_without_strays(each) for each, small in zip(spikes, minor, strict=True) if not small]
 

@@ -63,6 +63,10 @@ class Site:
         return self.function or self.location or self.operation
 
     @property
+    def is_bare(self) -> bool:
+        return bool(self.location and not self.function)
+
+    @property
     def with_line(self) -> str:
         return f"{self.name} ({self.location})" if self.function and self.location else self.name
 

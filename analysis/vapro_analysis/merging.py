@@ -24,7 +24,7 @@ def _overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
 
 def _same_spikes(one: Fault, other: Fault) -> bool:
     """Whether they come together, or are so alike that one culprit may have moved about."""
-    if one.channel != Channel.RUNNING or abs(np.log(one.size / other.size)) < 0.15:
+    if one.channel != Channel.RUNNING or abs(np.log(one.size / other.size)) < thresholds.SAME_SPIKE:
         return True
     counts = len(one.episodes), len(other.episodes)
     return len(episodes(one.regions + other.regions)) < sum(counts) - 0.8 * min(counts)
@@ -39,7 +39,7 @@ def merged(faults: list[Fault]) -> list[Fault]:
             alike &= not (seed.regions[0].is_shared and fault.lanes & seed.lanes)
             if not alike or seed.diagnosis.cause != fault.diagnosis.cause:
                 continue
-            if period and seed_period and abs(period / seed_period - 1) > 0.25:
+            if period and seed_period and abs(period / seed_period - 1) > thresholds.SAME_PERIOD:
                 continue
             if fault.kind == "jitter" and not _same_spikes(seed, fault):
                 continue
@@ -99,13 +99,16 @@ def _follows_from(effect: Fault, cause: Fault) -> bool:
     if effect.excess / len(effect.lanes) >= cause.excess / len(cause.lanes) / 2:
         return False
     window = effect.window
-    if _shared(window, cause.window) < 0.7 * (window[1] - window[0]):
+    if _shared(window, cause.window) < thresholds.DURING_ITS_CAUSE * (window[1] - window[0]):
         return False
     coincides = _overlap(window, cause.window) >= thresholds.SAME_WINDOW[0]
     if effect.channel == Channel.TRANSFER:
         nearby = coincides and len(effect.lanes) <= 3 * len(cause.lanes) + 1
-        most = np.inf if cause.channel == Channel.PAGING else 3  # buffers fault too
+        # Buffers fault too, and the threads that move them wait for the same core.
+        most = np.inf if cause.channel in (Channel.PAGING, Channel.QUEUED) else 3
         return effect.size < (most if nearby else 1) and cause.kind in (effect.kind, "degradation")
+    # A core that is slow already and then slows further is one fault.
+    coincides |= effect.diagnosis.cause == cause.diagnosis.cause == "slow_core"
     coincides &= cause.channel != effect.channel or cause.kind == effect.kind
     return coincides and effect.lanes <= cause.lanes and cause.channel.category != IO
 

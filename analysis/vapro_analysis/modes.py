@@ -18,7 +18,7 @@ BRIEF = 9
 def _cuts(ordered: Array, depth: int = 3) -> Iterator[tuple[float, float]]:
     """The values that best split a sorted sample in two, and those halves again. With each, how
     far apart the two parts lie."""
-    if depth == 0 or len(ordered) < 4 or ordered[-1] - ordered[0] < thresholds.LASTING_EFFECT[0]:
+    if depth == 0 or len(ordered) < 4 or ordered[-1] - ordered[0] < thresholds.MIN_MODE_GAP:
         return
     below = np.arange(1, len(ordered))
     lead = np.cumsum(ordered - ordered.mean())[:-1]

@@ -30,7 +30,7 @@ def paging_time(absence: Absence) -> Array:
     time = np.zeros(2 * len(timeline.events))
     for lane, samples in enumerate(absence.samples):
         if {"minor_faults", "system_s"} <= set(samples) and (price := _price(samples)):
-            own = slice(2 * timeline.lane_bounds[lane], 2 * timeline.lane_bounds[lane + 1])
+            own = timeline.pieces_of(lane)
             total = price * np.cumsum(samples["minor_faults"])
             low, high = (
                 np.interp(edge[own], samples["time"], total)

@@ -28,13 +28,9 @@ def _keys(timeline: Timeline, workloads: Workloads, exact: bool) -> Array:
     return mix(state[workloads.piece], workloads.amount)
 
 
-def _ranks(timeline: Timeline, workloads: Workloads) -> Array:
-    return np.asarray(timeline.lane_rank[timeline.piece_lane[workloads.piece]])
-
-
 def _with_rank(key: Array, timeline: Timeline, workloads: Workloads) -> Array:
     numbers = np.array([rank.number for rank in timeline.job.ranks])
-    return mix(key, numbers[_ranks(timeline, workloads)])
+    return mix(key, numbers[timeline.rank_at(workloads.piece)])
 
 
 @dataclass
@@ -75,7 +71,7 @@ class Reference:
         )
         known = (row >= 0) & (self.table.time.to_numpy()[row] > 0)
         before = self.table.to_numpy()[row] * known[:, None]
-        rank, category = _ranks(timeline, workloads), timeline.category[workloads.piece]
+        rank, category = timeline.rank_at(workloads.piece), timeline.category[workloads.piece]
 
         def factor(group: Array) -> Array:
             now, then = group_sum(group, normal.time * known), group_sum(group, before[:, 0])

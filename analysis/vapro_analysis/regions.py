@@ -103,12 +103,10 @@ def _stretches(series: Series, tests: int) -> Iterator[Stretch]:
         if found is None:
             continue
         # A median is a quarter noisier than a mean, and the noise is itself an estimate.
-        error = (
-            1.25
-            * series.noise
-            * series.wander
-            * np.sqrt(1 / len(found) + 1 / (series.normal_share * len(series)))
-        )
+        doubt = 1 / len(found) + 1 / (series.normal_share * len(series))
+        # Surplus is measured against peers at the same moment, and so from a known zero.
+        doubt = 1 / len(found) if series.channel == Channel.SURPLUS else doubt * series.wander**2
+        error = 1.25 * series.noise * np.sqrt(doubt)
         # Heavy tails put two or three spikes close together, somewhere among many series.
         held = np.sort(series.level[low + found.first : low + found.stop])[(len(found) - 2) // 3]
         level = held if len(found) < 2 * thresholds.MIN_LASTING_BLOCKS else found.level

@@ -84,7 +84,9 @@ def explain_steady(
     probe = np.full(len(level), np.nan)
     probe[timeline.lane_rank[timeline.active]] = probes.steady()[timeline.active]
     slow_core = explains(probe, level)
-    reason = np.where(np.isfinite(probe) & ~slow_core & ~equal_work, Steady.NORMAL_CORE, 0)
+    reason = np.where(
+        np.isfinite(probe) & ~slow_core & ~equal_work, Steady.NORMAL_CORE, Steady.MACHINE
+    )
     stage, last = roles.stage, int(roles.stage.max())
     if last:
         usual = group_quantile(stage, level, 0.5, last + 1)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.optimize import nnls
 
 from . import thresholds
-from .columns import Array, each_group
+from .columns import Array, bucket, each_group, group_sum, label
 
 MAX_SAMPLE = 4000
 
 
-def _fit(work: Array, time: Array) -> Array:
-    """A fixed, a linear and a quadratic cost. None is negative, so more work never takes less, and
-    a fault cannot pass for a steep rise."""
-    terms = (work / np.median(work))[:, None] ** np.arange(3)
+def _fit(work: Array, time: Array, degree: int = 2) -> Array:
+    """A cost for each power of the work. None is negative, so more work never takes less, and a
+    fault cannot pass for a steep rise."""
+    terms = (work / np.median(work))[:, None] ** np.arange(degree + 1)
     sample = slice(None, None, -(-len(work) // MAX_SAMPLE))
     known, time = terms[sample], time[sample] / time.mean()
     fitted, trust = np.ones(len(time)), np.ones(len(time))
@@ -36,4 +37,45 @@ def find_scale(state: Array, work: Array, time: Array) -> Array:
         rows = declared[rows]
         if len(np.unique(work[rows])) > thresholds.MAX_DISTINCT_WORK and time[rows].any():
             scale[rows] = _fit(work[rows], time[rows])
+    return scale
+
+
+def _spread(rank: Array, values: Array) -> float:
+    """How far a typical value lies from its rank's median."""
+    apart = [np.abs(values[rows] - np.median(values[rows])) for _, rows in each_group(rank)]
+    return float(np.median(np.concatenate(apart)))
+
+
+def _trusted(rank: Array, scale: Array, time: Array) -> Array:
+    """No polynomial is the true cost, so a slight and lasting miss is the fit's own. The scale is 0
+    for the smallest repeats, which it misses most, and for those that skipped the work."""
+    scale = scale.copy()
+    for _, rows in each_group(rank):
+        miss = np.log(time[rows] / scale[rows])
+        miss -= np.median(miss)
+        trend = median_filter(miss, footprint=[1, 1, 0, 1, 1], mode="mirror")
+        scale[rows] *= np.exp(trend * (np.abs(trend) < thresholds.FIT_ERROR))
+        scale[rows] *= (miss > -1) & (scale[rows] > scale[rows].max() / 10)
+    return scale
+
+
+def scale_by_size(group: Array, rank: Array, sizes: list[Array], time: Array) -> Array:
+    """The same where a message's size tells the work, and too few repeats share one.
+
+    So it is in a factorisation, whose matrix shrinks with every panel.
+    """
+    scale, best = np.full(len(group), np.nan), np.full(group.max() + 1, thresholds.FIT_ERROR)
+    for size in sizes:
+        alike = label(group, rank, bucket(size, thresholds.SIZE_STEP))
+        rare = np.bincount(alike)[alike] < thresholds.MIN_REPEATS
+        wanted = group_sum(group, time * rare) > thresholds.UNJUDGED_SHARE * group_sum(group, time)
+        wanted &= group_sum(group, time * (size == 0)) < group_sum(group, time) / 10
+        candidates = np.flatnonzero(wanted[group] & (time > 0))
+        for number, rows in each_group(group[candidates]):
+            rows = candidates[rows]
+            if len(np.unique(size[rows])) >= thresholds.MIN_FITTED_SIZES:
+                fitted, own, taken = _fit(size[rows], time[rows], 3), rank[rows], time[rows]
+                left = _spread(own, np.log(taken / fitted))
+                if left < min(best[number], thresholds.FIT_LEAVES * _spread(own, np.log(taken))):
+                    best[number], scale[rows] = left, _trusted(own, fitted, taken)
     return scale

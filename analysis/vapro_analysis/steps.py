@@ -29,7 +29,8 @@ def uneven_steps(times: Array, numbers: Array) -> list[Finding]:
     slow = np.flatnonzero(times > (1 + thresholds.FEW_STEPS_EFFECT) * usual)
     # Slow steps at the very start are warm-up.
     slow = slow[slow != np.arange(len(slow))]
-    if len(slow) < 2 or usual <= 0:
+    lost = float(np.sum(times[slow] - usual))
+    if len(slow) < 2 or usual <= 0 or lost < thresholds.MIN_COST * times.sum():
         return []
     end = np.cumsum(times)
     return [
@@ -44,7 +45,7 @@ def uneven_steps(times: Array, numbers: Array) -> list[Finding]:
             start_step=int(numbers[slow[0]]),
             end_step=int(numbers[slow[-1]]),
             slowdown=float(times[slow].mean() / usual),
-            lost_s=float(np.sum(times[slow] - usual)),
+            lost_s=lost,
             site="step",
             evidence=[f"{len(slow)} of only {len(times)} steps took far longer than the rest"],
             advice="Record more steps, to tell a fault from the program's own pattern.",

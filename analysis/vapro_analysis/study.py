@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from . import thresholds
-from .columns import Array, group_sum, label, ratio
+from .columns import Array, group_sum, label, one_of_each, ratio
 from .excess import Excess
 from .findings import site_name
 from .job import CATEGORIES, Kind
@@ -17,6 +17,7 @@ from .maps import performance_maps
 from .selection import Selection
 from .timeline import Timeline, interleave
 from .waiting import Waiting
+from .workloads import declared
 
 COLUMNS = {
     "fragments": [
@@ -35,12 +36,6 @@ def _table(name: str, *columns: object) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(COLUMNS[name], columns, strict=True)))
 
 
-def one_of_each(groups: Array) -> Array:
-    rows = np.empty(groups.max(initial=-1) + 1, np.int64)
-    rows[groups] = np.arange(len(groups))
-    return rows
-
-
 @dataclass
 class Study:
     timeline: Timeline
@@ -48,6 +43,8 @@ class Study:
     excess: Excess
     selection: Selection
     overloaded: set[int]  # the ranks whose surplus work is a finding
+    # The tables are made later, when the limits of this analysis no longer hold.
+    spike_effect: Array = field(default_factory=lambda: np.array(thresholds.SPIKE_EFFECT))
 
     @cached_property
     def maps(self) -> dict[str, Array]:
@@ -56,10 +53,6 @@ class Study:
     @cached_property
     def numbers(self) -> Array:
         return np.array([rank.number for rank in self.timeline.job.ranks])
-
-    def rank_at(self, piece: Array) -> Array:
-        """Indices into the job's ranks."""
-        return np.asarray(self.timeline.lane_rank[self.timeline.piece_lane[piece]])
 
     @cached_property
     def judged(self) -> tuple[Array, Array]:
@@ -86,13 +79,13 @@ class Study:
 
     def fragments(self) -> pd.DataFrame:
         piece, workload = self.judged
-        pair = label(workload, self.rank_at(piece))
+        pair = label(workload, self.timeline.rank_at(piece))
         example, count, baseline, over = self._sums(pair)
         return _table(
             "fragments",
             self.names(example),
             np.array(CATEGORIES)[self.timeline.category[example]],
-            self.numbers[self.rank_at(example)],
+            self.numbers[self.timeline.rank_at(example)],
             *(count, baseline, baseline + over / count, over),
             workload[one_of_each(pair)],
         ).sort_values("excess_s", ascending=False, ignore_index=True)
@@ -101,22 +94,23 @@ class Study:
         (piece, workload), timeline = self.judged, self.timeline
         group = label(workload)
         example, count, baseline, over = self._sums(group)
-        effect = np.array(thresholds.SPIKE_EFFECT)[timeline.category[piece]]
+        effect = self.spike_effect[timeline.category[piece]]
         slow = self.excess.total(piece) > effect * self.excess.baseline[piece]
-        work = np.where(piece % 2, self.waiting.size[piece // 2], np.nan)
+        work = declared(timeline, timeline.events.work)[piece]
+        work = np.where(work > 0, work, np.where(piece % 2, self.waiting.size[piece // 2], np.nan))
         return _table(
             "clusters",
             workload[one_of_each(group)],
             self.names(example),
             np.array(CATEGORIES)[timeline.category[example]],
-            np.bincount(group[one_of_each(label(group, self.rank_at(piece)))]),
+            np.bincount(group[one_of_each(label(group, self.timeline.rank_at(piece)))]),
             *(count, group_sum(group, work) / count, baseline, baseline + over / count),
             *(group_sum(group, slow) / count, over),
         ).sort_values("excess_s", ascending=False, ignore_index=True)
 
     def scores(self) -> pd.DataFrame:
         piece, timeline, size = self.judged[0], self.timeline, len(self.numbers)
-        rank, weight = self.rank_at(piece), timeline.weight[piece // 2]
+        rank, weight = self.timeline.rank_at(piece), timeline.weight[piece // 2]
         over, baseline = self.excess.total(piece) * weight, self.excess.baseline[piece] * weight
         cell = rank * len(CATEGORIES) + timeline.category[piece]
         expected, extra = (group_sum(cell, x, size * len(CATEGORIES)) for x in (baseline, over))

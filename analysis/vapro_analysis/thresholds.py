@@ -1,4 +1,4 @@
-"""Every number that decides a verdict, with its reason."""
+"""The limits that decide a verdict, each with its reason."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -26,6 +26,12 @@ CONTEXT_EXPLAINS = 0.1
 SIZE_EXPLAINS = 0.3
 # Time that follows growing sizes this closely is theirs, though no size ever repeats.
 FOLLOWS_SIZE = 0.85
+# Sizes that never repeat are fitted, given thrice as many as the fit has terms. It must come this
+# near to a typical repeat, and leave under this share of the spread.
+MIN_FITTED_SIZES = 12
+FIT_ERROR, FIT_LEAVES = 0.15, 0.25
+# Modes closer than this are not worth telling apart.
+MIN_MODE_GAP = 0.04
 # States with less of the job's time cannot cost enough to be worth splitting.
 MIN_STATE_SHARE = 0.001
 # Only states with this share of the time are searched for modes, which is slow.
@@ -48,6 +54,9 @@ NO_BASELINE = 0.93
 # How much slower than its peers a rank must be throughout, for compute, communication and IO.
 # Healthy ranks differ by a few percent in speed and load, and by far more in their neighbours.
 STEADY_EFFECT = (0.10, 1.0, 1.0)
+
+# Equal work has differed this much between ranks, by where their arrays happened to lie.
+LAYOUT_EFFECT = 0.25
 
 # How much slower than another run a whole job must be. Two runs meet different cores and links.
 BETWEEN_RUNS_EFFECT = (0.05, 0.2, 0.25)
@@ -107,8 +116,12 @@ LONE_STALL_COST = 0.05
 LONE_STALL_FACTOR = 4.0
 # Intervals within this of a multiple of the period count as periodic.
 PERIOD_TOLERANCE = 0.15
+# The share of spikes that must keep it, and how many it takes to show interleaved trains.
+KEEP_PERIOD, KEEP_TRAIN, MIN_TRAIN_SPIKES = 0.6, 0.55, 12
 # Several trains of spikes come close to any period by chance, so they must keep one more exactly.
 TRAIN_TOLERANCE = 0.03
+# Spikes are the program's if this share of the ranks have them, and have this share of them.
+HABIT_RANKS, HABIT_SPIKES = 0.9, 0.7
 # A slow start on most ranks that is over within this share of the run is warm-up.
 WARM_UP_SHARE = 0.15
 # A whole job may slow this much for good, this early, as its processors leave their boost clocks.
@@ -122,6 +135,12 @@ SAME_WINDOW = (0.5, 0.7)
 # How much one fault's size may differ between lanes, for compute, communication and IO. Calls
 # differ widely in how much of a slow link or disk they meet.
 MERGED_SPREAD = (4, 50, 50)
+# Spikes whose sizes and periods differ by less than these shares may be one fault's.
+SAME_SPIKE, SAME_PERIOD = 0.15, 0.25
+# This share of a side effect's window lies within its cause's.
+DURING_ITS_CAUSE = 0.7
+# A rank with less than this share of the worst one's excess is no culprit.
+MINOR_SHARE = 1 / 6
 # A finding must have cost this share of the run.
 MIN_COST = 0.01
 # Any system takes this much from a process now and then, which in a short run exceeds MIN_COST.
@@ -168,6 +187,8 @@ WOKEN_S = 3.0
 LIVE_HORIZON_S, LIVE_ROWS = 8.0, 400
 # A job is tested thousands of times, so a finding must cost more: this share, and this much.
 LIVE_COST, LIVE_LOSS_S = 0.03, 0.25
+# A few rows say little of which rank has more to do.
+LIVE_IMBALANCE_COST = 0.09
 # How long a slowdown must go on: one that the kernel measured, one of some ranks, and one of all,
 # which may be a phase of the program.
 LIVE_LASTING_S = (1.0, 3.0, 30.0)

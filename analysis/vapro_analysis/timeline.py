@@ -95,6 +95,13 @@ class Timeline:
     def rank_of(self, lane: int) -> Rank:
         return self.job.ranks[int(self.lane_rank[lane])]
 
+    def rank_at(self, piece: Array) -> Array:
+        """Indices into the job's ranks."""
+        return np.asarray(self.lane_rank[self.piece_lane[piece]])
+
+    def pieces_of(self, lane: int) -> slice:
+        return slice(2 * self.lane_bounds[lane], 2 * self.lane_bounds[lane + 1])
+
     # What follows depends on aligned clocks, and is first read after the alignment.
 
     @cached_property

@@ -111,7 +111,7 @@ def judge_totals(totals: pd.DataFrame, wall: float) -> Verdict:
     ranks = ranks.assign(usual=np.where(alone, np.nanmax(usual), usual))
     # Those just past the bar, beside others far past it, are the tail and not the fault.
     excess = ranks.seconds - ranks.usual
-    slow &= excess >= excess[slow].max() / 6
+    slow &= excess >= thresholds.MINOR_SHARE * excess[slow].max()
     normal = ranks.seconds <= (1 + thresholds.STEADY_EFFECT[IO]) * ranks.usual
     rest = ranks.seconds.where(normal | (alone & ~heavy), ranks.usual).max()
     findings = []

@@ -100,7 +100,7 @@ class Witness:
         timeline, samples = self.timeline, self.absence.samples[lane]
         if not samples:
             return {}
-        own = slice(2 * timeline.lane_bounds[lane], 2 * timeline.lane_bounds[lane + 1])
+        own = timeline.pieces_of(lane)
         knots = np.append(timeline.piece_start[own][0], timeline.piece_end[own])
         edges = samples["time"] - samples["elapsed_s"], samples["time"]
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from . import thresholds
 from .absence import Absence
-from .columns import Array, each_group, group_sum, label, latest, mix, ratio
+from .columns import Array, bucket, each_group, group_sum, label, latest, mix, one_of_each, ratio
 from .job import COMPUTE, Kind
 from .modes import shared_modes
 from .roles import Roles
-from .scaling import find_scale
+from .scaling import find_scale, scale_by_size
 from .timeline import Timeline, interleave
 from .waiting import Waiting
 
@@ -41,22 +41,16 @@ class Workloads:
     @cached_property
     def example(self) -> Array:
         """One row of each pair."""
-        rows = np.empty(self.pair.max() + 1, np.int64)
-        rows[self.pair] = np.arange(len(self.pair))
-        return rows
-
-
-def _bucket(amount: Array, step: float) -> Array:
-    return np.asarray(np.log(np.maximum(amount, 1e-30)) / np.log(step) + 2**20, np.int64)
+        return one_of_each(self.pair)
 
 
 def transfer_class(waiting: Waiting) -> Array:
     """Equal for events that move about as much, about as far."""
-    size = _bucket(waiting.size + thresholds.LATENCY_BYTES, thresholds.SIZE_STEP)
+    size = bucket(waiting.size + thresholds.LATENCY_BYTES, thresholds.SIZE_STEP)
     return np.asarray(2 * size + waiting.remote)
 
 
-def _declared(timeline: Timeline, column: Array) -> Array:
+def declared(timeline: Timeline, column: Array) -> Array:
     """What the source says of each computation: in its own row, or in the mark before it."""
     kind = timeline.events.kind
     mark = np.roll(latest(kind == Kind.MARK), 1)
@@ -122,7 +116,7 @@ def _refine(
 
 
 def _by_size(group: Array, rank: Array, log_time: Array, amount: Array, known: Array) -> Array:
-    size = _bucket(amount, thresholds.SIZE_STEP)
+    size = bucket(amount, thresholds.SIZE_STEP)
     own = _centred(label(group, rank), log_time)
     x, y = _centred(label(group, rank), size) * known, own * known
     fit = ratio(group_sum(group, x * y), np.sqrt(group_sum(group, x * x) * group_sum(group, y * y)))
@@ -139,7 +133,7 @@ def _instructions(absence: Absence) -> Array:
     counted, close = np.zeros((2, 2 * len(timeline.events)))
     for lane, samples in enumerate(absence.samples):
         if "instructions" in samples and samples["instructions"].any():
-            own = slice(2 * timeline.lane_bounds[lane], 2 * timeline.lane_bounds[lane + 1])
+            own = timeline.pieces_of(lane)
             time, spent = samples["time"], samples["instructions"] * (samples["elapsed_s"] > 0)
             knots = np.maximum.accumulate(
                 np.column_stack([time - samples["elapsed_s"], time]).ravel()
@@ -158,19 +152,28 @@ def _instructions(absence: Absence) -> Array:
     return np.asarray(counted * (measured & (timeline.category == COMPUTE)))
 
 
+def _fitted(
+    timeline: Timeline, waiting: Waiting, piece: Array, workload: Array, time: Array
+) -> Array:
+    """Each computation's scale, where it follows the size of the call before or after it."""
+    size = np.where(timeline.events.kind == Kind.WORK, 0, waiting.size)
+    sizes = [size[piece // 2 - 1], size[np.minimum((piece + 1) // 2, len(size) - 1)]]
+    return scale_by_size(label(workload), timeline.rank_at(piece), sizes, time)
+
+
 def find_workloads(
     timeline: Timeline, waiting: Waiting, absence: Absence, roles: Roles, own_time: Array
 ) -> Workloads:
     """`own_time` is each piece's time without waiting for a partner or a core."""
     recorded = interleave(True, timeline.events.kind != Kind.HOLE)
     piece = np.flatnonzero(timeline.in_scope & recorded & (timeline.piece_length > 0))
-    events, rank = timeline.events, timeline.lane_rank[timeline.piece_lane[piece]]
+    events, rank = timeline.events, timeline.rank_at(piece)
     state = label(timeline.state[piece], roles.number[rank])
-    work, shape = _declared(timeline, events.work)[piece], _declared(timeline, events.shape)[piece]
+    work, shape = declared(timeline, events.work)[piece], declared(timeline, events.shape)[piece]
     counted = _instructions(absence)[piece]
     work = np.where(counted > 0, counted, work)
     scale = find_scale(state, work, own_time[piece])
-    amount = _bucket(work, thresholds.WORK_STEP) * (work > 0)
+    amount = bucket(work, thresholds.WORK_STEP) * (work > 0)
     moves = (events.kind != Kind.POLL) & (events.kind != Kind.WORK) & (events.kind != Kind.MARK)
     moved = interleave(0, transfer_class(waiting) * moves)[piece]
     workload = label(state, moved, amount * np.isnan(scale))
@@ -184,6 +187,12 @@ def find_workloads(
 
     totals = group_sum(workload, time)
     heavy = np.flatnonzero((totals > thresholds.MIN_STATE_SHARE * totals.sum())[workload])
+    fitted = np.zeros(len(piece), bool)
+    if len(rows := heavy[(timeline.category[piece[heavy]] == COMPUTE) & (work[heavy] == 0)]):
+        found = _fitted(timeline, waiting, piece[rows], workload[rows], time[rows])
+        fitted[rows], scale[rows] = np.isfinite(found), np.nan_to_num(found, nan=1)
+        heavy = heavy[scale[heavy] > 0]
+        time = ratio(own_time[piece], scale)
     if len(heavy):
         group = label(workload[heavy])
         # The floor keeps near-zero times from dominating the logarithms.
@@ -191,7 +200,7 @@ def find_workloads(
         log_time = np.log(time[heavy] + floor)
         if assignment.any():
             # A fit misses a step in the cost, as where the work outgrows a cache.
-            coarse = _bucket(work[heavy], thresholds.SIZE_STEP)
+            coarse = bucket(work[heavy], thresholds.SIZE_STEP)
             group = _refine(group, log_time, coarse, thresholds.SIZE_EXPLAINS)
             group = _refine(group, log_time, shape[heavy], thresholds.CONTEXT_EXPLAINS)
         # A rank at the edge of a grid has other neighbours, and smaller messages in all. Neither
@@ -201,7 +210,7 @@ def find_workloads(
         for context, known in contexts:
             group = _refine(group, own, context, thresholds.CONTEXT_EXPLAINS, known)
         for amount_moved, known in sizes:
-            group = _by_size(group, rank[heavy], log_time, amount_moved, known)
+            group = _by_size(group, rank[heavy], log_time, amount_moved, known & ~fitted[heavy])
         mode = np.zeros(len(heavy), np.int64)
         for _, rows in each_group(group):
             costly = time[heavy[rows]].sum() > thresholds.MIN_MODE_SHARE * totals.sum()
@@ -210,7 +219,7 @@ def find_workloads(
         workload[heavy] = label(group, mode) + len(totals)
 
     pair = label(workload, rank)
-    repeats = np.bincount(pair)[pair] >= thresholds.MIN_OWN_REPEATS
+    repeats = (np.bincount(pair)[pair] >= thresholds.MIN_OWN_REPEATS) & (scale > 0)
     repeats &= group_sum(workload, repeats)[workload] >= thresholds.MIN_REPEATS
     kept = (column[repeats] for column in (scale, work > 0, assignment, digest))
     return Workloads(piece[repeats], label(workload[repeats]), label(pair[repeats]), *kept)

@@ -26,7 +26,9 @@ class section(ContextDecorator):
     `work` is whatever its time should scale with. Outside `vapro run` this does nothing.
     """
 
-    def __init__(self, name: str, work: float | None = None) -> None:
+    def __init__(self, name: str, *, work: float | None = None) -> None:
+        if callable(name):  # or the decorated function would silently never run
+            raise TypeError('a section needs a name; write @vapro.section("name")')
         self._name = str(name).encode(errors="replace")
         self._work = float(work or 0)
 

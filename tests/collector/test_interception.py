@@ -44,6 +44,17 @@ def test_c_counts_are_exact_and_results_unchanged(any_mpi, recorder):
     assert shared.work.sum() == 4 * (8000 + 4000)
 
 
+def test_communicators_made_in_callbacks_or_by_some_ranks_pair_up(system_mpi, recorder):
+    recorder.run(system_mpi, 3, system_mpi.build("handles.c"))
+    trace = recorder.load()
+    timeline = Timeline.of(trace._job)
+    found = match_collectives(timeline)
+    site = timeline.events.site[timeline.links.post[found.link]]
+    name = np.array([each.operation for each in trace._job.sites])[site]
+    for call, members in (("MPI_Barrier", [2, 2]), ("MPI_Allreduce", [2, 2, 3])):
+        assert sorted(np.unique(found.instance[name == call], return_counts=True)[1]) == members
+
+
 @pytest.mark.parametrize(
     "compiler, flags",
     [

@@ -69,9 +69,11 @@ def _lanes(timeline: Timeline) -> Iterator[Record]:
 
 
 def write_perfetto(job: Job, path: Path) -> None:
+    result = analyse(job)
     with path.open("w") as file:
         file.write('{"displayTimeUnit":"ms","traceEvents":[\n')
-        file.write(",\n".join(map(json.dumps, _findings(analyse(job).findings))))
-        for record in _lanes(aligned(job)[0]) if job.ranks else ():
-            file.write(f",\n{json.dumps(record)}")
+        file.write(",\n".join(map(json.dumps, _findings(result.findings))))
+        if job.ranks:
+            timeline = result.study.timeline if result.study else aligned(job)[0]
+            file.writelines(f",\n{json.dumps(record)}" for record in _lanes(timeline))
         file.write("\n]}\n")

@@ -14,7 +14,7 @@ import pandas as pd
 from vapro_analysis.columns import Array, run_starts
 from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Job, Kind, Pattern, Rank
 
-from ..readers.exported import JOB, RANK, SAME_CALL, WAIT
+from ..readers.exported import JOB, RANK, SAME_CALL, VERSION, WAIT
 
 TEXTS = ["host", "name", "kind", "function", "location", "path", "role", "op", "group"]
 TEXTS += ["event", "details"]
@@ -100,7 +100,8 @@ def _rank_rows(job: Job, rank: Rank) -> pd.DataFrame:
 
 
 def event_table(job: Job) -> pd.DataFrame:
-    facts = {name: getattr(job, name) for name in Job.PLAIN_FIELDS}
+    facts: dict[str, Any] = {"version": VERSION}
+    facts |= {name: getattr(job, name) for name in Job.PLAIN_FIELDS}
     facts["ranks"] = [rank.number for rank in job.ranks]
     facts["steps"], facts["issued"] = (
         [job.step_numbers.tolist(), job.step_times.tolist()],

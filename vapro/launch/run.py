@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..errors import InputError, printable
+from ..folders import REPORT_HTML, REPORT_JSON, UNRECORDED
 from .environment import job_environment, library_path, loadable, original_environment
 from .supervisor import become, supervise
 
-# Says why a job left no rank files.
-UNRECORDED = "unrecorded.txt"
 # A rank's file of at most this size holds no event.
 HEAD_BYTES = 20_000
 
@@ -43,7 +42,7 @@ def prepare_folder(wanted: Path | None, prefix: str = "vapro") -> Path:
                 break
             folder = Path(f"{dated}-{serial}")
         names = os.listdir(folder)
-        if any(name.endswith(".vapro") or name in (UNRECORDED, "report.json") for name in names):
+        if any(name.endswith(".vapro") or name in (UNRECORDED, REPORT_JSON) for name in names):
             raise InputError(f"{folder}: already holds a recording; choose another folder with -o")
         # Permissions alone say nothing about root, read-only mounts or /proc.
         trial = folder / f".trial-{os.getpid()}"
@@ -130,7 +129,7 @@ def conclude(folder: Path, *, report: bool) -> None:
                 found._save(folder)
             finally:
                 found._print(sys.stderr)
-            print(f"Full report: {printable(folder / 'report.html')}", file=sys.stderr)
+            print(f"Full report: {printable(folder / REPORT_HTML)}", file=sys.stderr)
         else:
             save_names(folder)
     except BaseException as error:

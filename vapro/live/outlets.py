@@ -23,7 +23,7 @@ from vapro_analysis.job import Job
 from ..errors import InputError, printable
 from ..reports.files import write_text
 from ..reports.text import summary
-from ..reports.words import duration, headline, rank_list, title
+from ..words import duration, headline, rank_spans, title
 
 HOOK_PATIENCE_S = 30.0
 
@@ -126,14 +126,17 @@ class Prometheus(Outlet):
             _labels(
                 recording=self.recording,
                 **{name: getattr(each, name) for name in ("kind", "category", "cause")},
-                ranks=rank_list(each.ranks).partition(" ")[2],
+                ranks=",".join(rank_spans(each.ranks)[:64]),
                 hosts=",".join(each.hosts[:8]),
             ): each
             for each in self.news.open
         }
         gauges: dict[str, tuple[str, dict[str, float | None]]] = {
             "watching": ("Whether the job is being watched.", {job: is_watching}),
-            "updated_seconds": ("The Unix time of the last analysis.", {job: time.time()}),
+            "updated_timestamp_seconds": (
+                "The Unix time of the last analysis.",
+                {job: time.time()},
+            ),
             "wall_seconds": ("The job's run time so far.", {job: result.wall_s}),
             "lost_seconds": ("The part of it that was lost.", {job: result.lost_s}),
             "open_findings": ("How many findings are open.", {job: len(self.news.open)}),

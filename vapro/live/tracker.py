@@ -56,8 +56,7 @@ def _cost(finding: Finding, look: Look) -> float:
     lost, span = finding.lost_s or 0, finding.end_s - finding.start_s
     if finding.cause == "cpu_contention":
         lost -= look.own_cost(finding)
-    # A few rows say little of which rank has more to do.
-    share = thresholds.LIVE_COST * (3 if finding.kind == "imbalance" else 1)
+    share = thresholds.LIVE_IMBALANCE_COST if finding.kind == "imbalance" else thresholds.LIVE_COST
     return lost * (lost >= max(share * max(span, look.horizon), thresholds.LIVE_LOSS_S))
 
 

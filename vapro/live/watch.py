@@ -18,7 +18,7 @@ from vapro_analysis.engine import Options, analyse
 from vapro_analysis.findings import Finding
 
 from ..errors import InputError
-from ..launch.run import UNRECORDED
+from ..folders import REPORT_JSON, UNRECORDED
 from ..readers.recording import read_recording
 from .asks import Asker
 from .follower import Follower
@@ -96,7 +96,7 @@ class Watcher:
     def _is_over(self, stays: bool) -> bool:
         follower = self.follower
         if not follower.ranks:
-            signs = (follower.folder / name for name in (UNRECORDED, "report.json"))
+            signs = (follower.folder / name for name in (UNRECORDED, REPORT_JSON))
             return any(each.exists() for each in signs) or not follower.folder.exists()
         if not follower.has_ended:
             return False
@@ -106,7 +106,7 @@ class Watcher:
         may_restart &= not all(each.heartbeat.get("complete") for each in files)
         deadline = time.monotonic() + (math.inf if stays else RESTART_PATIENCE_S[may_restart])
         while follower.has_ended:
-            if time.monotonic() > deadline or (follower.folder / "report.json").exists():
+            if time.monotonic() > deadline or (follower.folder / REPORT_JSON).exists():
                 return True
             time.sleep(TICK_S)
             follower.poll(look=True)

@@ -13,8 +13,9 @@ import numpy as np
 from vapro_analysis.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 from vapro_analysis.standstill import list_standstill
 
-from ..reports.words import rank_list
+from ..words import rank_list
 from .chunks import RankFile, reading
+from .missing import note_missing
 from .rank import POLLS, Catalogue, read_rank
 from .symbols import Namer
 from .ticks import Clock
@@ -131,11 +132,6 @@ def assemble(readings: Iterable[tuple[Path, Reading]], size: int, namer: Namer, 
             job.ranks.append(each.rank)
     job.sites, job.paths, job.calls = list(assembler.sites), list(assembler.paths), dict(calls)
     job.phases = {name: total / len(job.ranks) for name, total in phases.items()}
-    job.missing_ranks = sorted(set(range(size)) - {rank.number for rank in job.ranks})
     job.warnings += [f"On {rank_list(ranks)}, {trouble}." for trouble, ranks in troubles.items()]
-    if job.missing_ranks:
-        job.warnings.append(
-            f"No events from {rank_list(job.missing_ranks)}, so waiting for them cannot be "
-            "explained. Gather node-local folders, or start each rank with `vapro exec`."
-        )
+    note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
     list_standstill(job)

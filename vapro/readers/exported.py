@@ -18,6 +18,8 @@ from .table_columns import Cells
 # The values of `event` in rows that are no event of their own.
 SAME_CALL, RANK, JOB = "same call", "rank", "job"
 WAIT = "wait"
+# Changes only if an older reader would misread a table.
+VERSION = 1
 
 
 def is_exported(headers: Iterable[object]) -> bool:
@@ -89,6 +91,8 @@ class Reader:
         )
         is_event, what = ~np.isnan(kinds), self.texts("event")
         facts = json.loads(self.texts("details")[what == JOB][0])
+        if facts["version"] > VERSION:
+            raise InputError(f"{self.cells.source}: a later vapro exported it; upgrade this one")
         job = _job(facts)
         places = list(
             zip(*(self.texts(name) for name in ("name", "function", "location")), strict=True)
@@ -141,7 +145,7 @@ class Reader:
 
 
 def _job(facts: dict[str, Any]) -> Job:
-    job = Job(**{name: facts[name] for name in Job.PLAIN_FIELDS})
+    job = Job(**{name: facts[name] for name in Job.PLAIN_FIELDS if name in facts})
     job.step_numbers, job.step_times = np.array(facts["steps"], float)
     job.issued = [Issued(**each) for each in facts["issued"]]
     if facts["totals"]:

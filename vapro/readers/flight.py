@@ -14,7 +14,7 @@ import pandas as pd
 from vapro_analysis.job import Issued, Job
 
 from ..errors import InputError
-from ..reports.words import rank_list
+from ..words import rank_list
 from .operations import torch_name
 from .progress import each_file
 from .table import read_table

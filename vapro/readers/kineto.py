@@ -14,8 +14,8 @@ import pandas as pd
 from vapro_analysis.job import Job, Kind
 
 from ..errors import InputError
-from ..reports.words import rank_list
 from .kineto_steps import Event, fragments
+from .missing import note_missing
 from .progress import each_file
 from .table import read_table
 from .table_columns import MAX_RANKS
@@ -121,7 +121,7 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
         table["thread"] = np.where(talks & alone, "communication " + table.stream, "")
         if alone:
             table["group_size"] = table.group_size.fillna(size or 1)
-        job = read_table(table, str(paths[0]), nested=False)
+        job = read_table(table, str(paths[0]), nested=False, size=size)
         job.gaps_are_waits, (job.step_numbers, job.step_times) = True, longest.T
         for rank in job.ranks:
             rank.drivers = tuple(
@@ -129,9 +129,6 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
             )
         # Without a base, times may count from the epoch or from the boot.
         job.epoch = epoch_ns / 1e9 if epoch_ns else 0.0 if table.start.min() > 1e9 else None
-    job.missing_ranks = sorted(set(range(size)) - {rank.number for rank in job.ranks})
-    if job.missing_ranks:
-        warnings.append(
-            f"No trace of {rank_list(job.missing_ranks)}, so waiting for them cannot be explained."
-        )
+    else:
+        note_missing(job, size)
     return job

@@ -18,7 +18,8 @@ import numpy as np
 from vapro_analysis import thresholds
 from vapro_analysis.job import Events, Job, Kind, Links, Pattern, Rank, Site
 
-from ..reports.words import rank_list
+from ..words import rank_list
+from .missing import note_missing
 from .otf2_files import Definitions, read_events
 from .table_links import pattern_of
 
@@ -254,11 +255,7 @@ def read(path: Path) -> Job:
             "The trace does not say what its non-blocking receives got, so messages are not judged."
         )
     job.sites, job.calls = list(catalogue.sites), dict(catalogue.calls)
-    job.missing_ranks = sorted(
-        set(range(max(lanes, default=-1) + 1)) - {r.number for r in job.ranks}
-    )
-    if job.missing_ranks:
-        job.warnings.append(f"No events from {rank_list(job.missing_ranks)}.")
+    note_missing(job, max(lanes, default=-1) + 1)
     if damaged := damaged - set(job.missing_ranks):
         job.warnings.append(f"The events of {rank_list(sorted(damaged))} are cut short or damaged.")
     return job

@@ -9,8 +9,8 @@ from vapro_analysis.job import Job
 from vapro_analysis.sampling import row_budget
 
 from ..errors import InputError
-from ..launch.run import UNRECORDED
-from ..reports.words import sampling_note
+from ..folders import UNRECORDED
+from ..words import sampling_note
 from ..workers import spread
 from .assembly import Reading, assemble
 from .chunks import is_rank_file, read_rank_file, reading

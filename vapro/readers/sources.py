@@ -12,7 +12,7 @@ from pathlib import Path
 from vapro_analysis.job import Job
 
 from ..errors import InputError
-from ..launch.run import UNRECORDED
+from ..folders import UNRECORDED
 from .chunks import MAGIC
 from .exported import is_exported, read_exported
 from .flight import read_dumps
@@ -143,6 +143,8 @@ def _read(
     whole: bool,
 ) -> Job:
     name, files = _sorted_by_format(paths, columns, warnings)
+    if columns and name != TABLE:
+        raise InputError(f"{files[0]}: {name} has no columns to name; leave them out")
     if name == RECORDING:
         return read_recording(files, launch, whole=whole)
     if name == LOG:
@@ -170,6 +172,8 @@ def read_paths(
     """A very long recording or table is sampled, unless it is wanted `whole`."""
     warnings: list[str] = []
     if paths and pattern is not None:
+        if columns or launch is not None:
+            raise InputError("a pattern says all that is read; leave out the launch and columns")
         job = read_matches(
             [file for path in paths for file in _files(path) or [path]], pattern, warnings
         )
@@ -178,6 +182,8 @@ def read_paths(
         for path in paths
         if path.is_dir()
     ):
+        if paths and columns:
+            raise InputError(f"{paths[0]}: {RECORDING} has no columns to name; leave them out")
         job = read_recording(paths, launch, whole=whole)
     else:
         job = _read(paths, launch, columns, warnings, whole)

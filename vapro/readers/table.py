@@ -10,7 +10,6 @@ import pandas as pd
 from vapro_analysis import thresholds
 from vapro_analysis.columns import Array, each_group, label, latest, run_starts
 from vapro_analysis.job import (
-    CATEGORIES,
     UNRECORDED_SITE,
     Events,
     Job,
@@ -21,6 +20,7 @@ from vapro_analysis.job import (
 )
 
 from ..errors import InputError
+from .missing import note_missing
 from .overlaps import in_sequence, lay_out
 from .table_columns import COUNTS, SPENT
 from .table_evidence import add_evidence
@@ -60,7 +60,7 @@ def kinds(table: pd.DataFrame, source: str) -> Array:
     codes, names = texts(table, "kind", "compute")
     names = [KIND_ALIASES.get(name.lower(), name.lower()) for name in names]
     if unknown := set(names) - set(KINDS):
-        raise InputError(f"{source}: kind {min(unknown)!r} is not one of {', '.join(CATEGORIES)}")
+        raise InputError(f"{source}: kind {min(unknown)!r} is not one of {', '.join(KINDS)}")
     return np.array([KINDS[name] for name in names], np.int8)[codes]
 
 
@@ -210,7 +210,6 @@ def _add_ranks(table: pd.DataFrame, row: Array, events: Events, links: Links, jo
         clock = where if where and "start" in table else f"rank {number}"
         job.ranks.append(Rank(number, where, clock, events.take(own), own_links, role=part))
         add_evidence(job.ranks[-1], {name: each[row[own]] for name, each in evidence.items()})
-    job.missing_ranks = sorted(set(range(min(rank.max(), 1 << 20))) - {r.number for r in job.ranks})
 
 
 def _weigh(job: Job, weight: Array) -> None:
@@ -223,9 +222,14 @@ def _weigh(job: Job, weight: Array) -> None:
 
 
 def read_table(
-    table: pd.DataFrame, source: str, *, nested: bool = True, excerpt: Excerpt | None = None
+    table: pd.DataFrame,
+    source: str,
+    *,
+    nested: bool = True,
+    size: int = 0,
+    excerpt: Excerpt | None = None,
 ) -> Job:
-    """The table is one that `tidy` gave."""
+    """The table is one that `tidy` gave. `size` is the number of ranks, if it is known."""
     if table.empty:
         raise InputError(f"{source}: it has no rows; add one for each timed piece of code")
     job, table = Job(), table if "rank" in table else table.assign(rank=0)
@@ -263,6 +267,7 @@ def read_table(
         timed = (events.end - events.start) @ (events.kind == Kind.WORK)
         job.gaps_are_waits |= bool(gaps.sum() < timed)
     _add_ranks(table, layout.row, events, links, job)
+    note_missing(job, max(size, min(job.ranks[-1].number, 1 << 20)))
     if excerpt:
         _weigh(job, excerpt.weight[table.window.to_numpy()[layout.row]])
     return job

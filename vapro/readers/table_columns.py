@@ -53,16 +53,12 @@ def meaning(header: object) -> tuple[str, float] | None:
 
 
 def _pairs(columns: Mapping[str, str]) -> dict[str, str]:
-    """Our name for each of the user's headers, whichever way round the pair was given."""
-    pairs = {}
+    """Our name for each of the user's headers."""
     for name, header in columns.items():
-        if not meaning(name) and not meaning(header):
-            raise InputError(
-                f"{name!r} is no column of an event table; use one such as duration_ms"
-            )
-        name, header = (name, header) if meaning(name) else (header, name)
-        pairs[str(header).strip().lower()] = name
-    return pairs
+        if not meaning(name):
+            remedy = f"write {header}={name}" if meaning(header) else "use one such as duration_ms"
+            raise InputError(f"{name!r} is no column of an event table; {remedy}")
+    return {str(header).strip().lower(): name for name, header in columns.items()}
 
 
 def mapped(header: object, columns: Mapping[str, str]) -> str:

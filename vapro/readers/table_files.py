@@ -21,6 +21,7 @@ from .text import decode, read_bytes
 PARQUET = b"PAR1"
 SEPARATORS = (",", "\t", ";", "|", " ")
 MAX_TITLE_LINES = 50
+TOTALS = re.compile(r"\W*((grand )?totals?|sum)\W*", re.IGNORECASE)
 
 
 @dataclass
@@ -50,6 +51,14 @@ def find_header(text: str, columns: Mapping[str, str]) -> Header | None:
             if has_times(known) and len(known) > most and len(known) >= needed:
                 best, most = Header(number, separator, cells), len(known)
     return best
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """A name that other rows have too is that of some code."""
+    return len(frame) > 2 and any(
+        TOTALS.fullmatch(str(cell)) and (frame.iloc[:-1, column] != cell).all()
+        for column, cell in enumerate(frame.iloc[-1])
+    )
 
 
 def _delimited(
@@ -92,6 +101,9 @@ def _delimited(
     last = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
     if last and len(frame) > 1 and last.count(header.separator) < width - 1:
         warnings.append(f"{path.name} ends in the middle of a row, which was left out.")
+        frame = frame.iloc[:-1]
+    if _ends_in_totals(frame):
+        warnings.append(f"{path.name} ends with a row of totals, which was left out.")
         frame = frame.iloc[:-1]
     return frame, Cells(str(path), "line", "," if header.separator == ";" else None)
 

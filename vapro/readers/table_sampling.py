@@ -17,7 +17,7 @@ from vapro_analysis.columns import Array, group_sum
 from vapro_analysis.job import Job, Kind, Pattern
 from vapro_analysis.sampling import Plan, plan_sample, row_budget
 
-from ..reports.words import sampling_note
+from ..words import sampling_note
 from ..workers import spread
 from .table import Excerpt, kinds, read_table, texts
 from .table_columns import meaning, tidy

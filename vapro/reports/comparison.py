@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vapro_analysis.differences import Difference
 
-from .words import duration, signed
+from ..words import duration, signed
 
 SHOWN = 4
 

@@ -16,6 +16,8 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     """Replace a file only once its new content is complete."""
     if path.suffix == ".vapro":
         raise InputError(f"{path}: that name is for recordings; choose another")
+    if str(path) == "-":
+        raise InputError("only JSON goes to `-`; name a file")
     # A pipe or a device cannot be replaced.
     in_place = path.is_symlink() or (path.exists() and not path.is_file())
     draft = path if in_place else path.with_name(f".{path.name[:100]}.{os.getpid()}")
@@ -33,12 +35,13 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
 
 
 def write_text(text: str, path: Path) -> None:
-    """A path of `-` is standard output."""
-    if str(path) == "-":
-        sys.stdout.write(text)
-    else:
-        write_whole(path, lambda draft: draft.write_text(text, "utf-8", "backslashreplace"))
+    write_whole(path, lambda draft: draft.write_text(text, "utf-8", "backslashreplace"))
 
 
 def write_json(report: dict[str, Any], path: Path) -> None:
-    write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", path)
+    """A path of `-` is standard output."""
+    text = json.dumps(report, indent=2, allow_nan=False) + "\n"
+    if str(path) == "-":
+        sys.stdout.write(text)
+    else:
+        write_text(text, path)

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 
+from ..words import duration
 from .layout import COLOURS, OUTLINE, literal
-from .words import duration
 
 MAX_SITES = 12
 # An edge with this share of its time beyond the baseline is marked.

@@ -20,8 +20,8 @@ from vapro_analysis.columns import Array
 from vapro_analysis.engine import Result
 from vapro_analysis.job import Job
 
+from .. import words
 from ..errors import printable
-from . import words
 from .comparison import Comparison, opening, sentences
 from .environment import environment
 from .layout import COLOURS, OUTLINE, SCALE, Rows, histogram_edges, worst_of_bands

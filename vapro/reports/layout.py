@@ -30,6 +30,7 @@ SCALE = (
     (1.0, "#E4F0F7"),
 )
 OUTLINE = "#111111"
+MAX_SPANS = 24
 
 
 @dataclass
@@ -52,10 +53,10 @@ class Rows:
     def host_starts(self) -> Array:
         return np.flatnonzero(run_starts(np.array(self.hosts, object)))
 
-    def spans(self, finding: Finding, most: int = 24) -> list[tuple[int, int]]:
+    def spans(self, finding: Finding) -> list[tuple[int, int]]:
         """The first and last row of each run of culprits. Very many become one."""
         first, stop = runs(np.isin(self.numbers, finding.ranks))
-        if len(first) > most:
+        if len(first) > MAX_SPANS:
             first, stop = first[:1], stop[-1:]
         return list(zip(first.tolist(), (stop - 1).tolist(), strict=True))
 

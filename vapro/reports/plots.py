@@ -17,8 +17,9 @@ from vapro_analysis.job import CATEGORIES, Job, Kind
 from vapro_analysis.study import Study
 from vapro_analysis.timeline import interleave
 
+from .. import words
 from ..errors import InputError
-from . import words
+from ..options import checked_ranks
 from .graph_plot import draw_graph
 from .layout import (
     COLOURS,
@@ -118,14 +119,12 @@ class Plots:
         return ax
 
     def _timeline_ranks(self, ranks: Iterable[int] | None) -> frozenset[int]:
+        if ranks is not None:
+            return checked_ranks(self._job, ranks)
         study, findings = self._study, self._result.findings
         present = [n for n in study.numbers.tolist() if study.selection.has_rank(n)]
-        if ranks is None:
-            centre = findings[0].ranks[0] if findings and findings[0].ranks else present[0]
-            return frozenset(sorted(present, key=lambda n: abs(n - centre))[:TIMELINE_RANKS])
-        if not (chosen := frozenset(ranks) & frozenset(study.numbers.tolist())):
-            raise InputError(f"none of those ranks has events; use {words.rank_list(present)}")
-        return chosen
+        centre = findings[0].ranks[0] if findings and findings[0].ranks else present[0]
+        return frozenset(sorted(present, key=lambda n: abs(n - centre))[:TIMELINE_RANKS])
 
     def timeline(
         self,

@@ -16,8 +16,8 @@ from vapro_analysis.findings import Finding
 from vapro_analysis.job import Job
 
 from ..errors import printable
+from ..words import duration, headline, step_summary
 from .comparison import Comparison, sentences
-from .words import duration, headline, step_summary
 
 SCREEN_LINES = 24
 MAP_ROWS = 4
@@ -56,7 +56,7 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     else:
         noise = f" Scattered noise took {lost / wall:.0%}." if lost >= 0.01 * wall else ""
         lines = wrapped(f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green")
-    count = job.size or len(job.ranks)
+    count = job.rank_count
     ranks = "One series" if job.is_whole_job else f"{count:,} rank{'s' * (count > 1)}"
     facts = f"{ranks}, {result.coverage:.0%} of the time judged"
     if job.overhead_s is not None:

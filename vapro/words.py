@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vapro_analysis.columns import Array
 from vapro_analysis.findings import Finding
 from vapro_analysis.job import Job
 
@@ -19,16 +20,18 @@ CAUSES = {
 CATEGORY_NAMES = {"compute": "Compute", "communication": "Communication", "io": "IO"}
 
 
+def _runs(ranks: Sequence[int]) -> list[Array]:
+    ordered = np.sort(ranks)
+    return np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1) if len(ordered) else []
+
+
+def rank_spans(ranks: Sequence[int]) -> list[str]:
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in _runs(ranks)]
+
+
 def rank_list(ranks: Sequence[int], most: int = 6) -> str:
     """For example "rank 3" or "ranks 0-7, 12"."""
-    spans: list[list[int]] = []
-    for rank in sorted(ranks):
-        if spans and spans[-1][1] == rank - 1:
-            spans[-1][1] = rank
-        else:
-            spans.append([rank, rank])
-    text = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in spans[:most])
-    rest = sum(high - low + 1 for low, high in spans[most:])
+    text, rest = ", ".join(rank_spans(ranks)[:most]), sum(map(len, _runs(ranks)[most:]))
     return f"rank{'s' * (len(ranks) > 1)} {text}" + (f" and {rest} more" if rest else "")
 
 
