@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import vapro
 from simulator import Fault, Log, Simulation
+from vapro_analysis.engine import Options, analyse, as_reference
 from vapro_analysis.job import Kind
 
 PATTERNS = ["bsp", "stencil", "pipeline"]
@@ -245,15 +246,31 @@ def factorisation(seed, power, slow=()):
         time = (0.002 + left**power) * rng.lognormal(0, 0.02, 4)
         time[1] *= 1 + 0.5 * (panel in slow)
         log.add(np.nan, "update", "compute", log.now + time)
-    return vapro.analyze(log.table().drop(columns="step")).to_dict()
+    return log.table().drop(columns="step")
 
 
 @pytest.mark.parametrize("power", [1, 1.5, 2, 3])
 def test_work_that_shrinks_with_its_messages_is_judged(power):
     for seed in range(4):
-        clean = factorisation(seed, power)
+        clean = vapro.analyze(factorisation(seed, power)).to_dict()
         assert clean["verdict"] == "normal" and clean["coverage"] > 0.85
-        assert blame(factorisation(seed, power, range(4, 10))) == [("degradation", "compute", [1])]
+        slowed = vapro.analyze(factorisation(seed, power, range(4, 10))).to_dict()
+        assert blame(slowed) == [("degradation", "compute", [1])]
+
+
+def test_a_run_whose_sizes_were_not_fitted_compares_with_one_whose_were(monkeypatch):
+    fitted = vapro.analyze(factorisation(0, 1))._result
+    monkeypatch.setattr("vapro_analysis.thresholds.FIT_LEAVES", 0)
+    job = vapro.load(factorisation(1, 1))._job
+    assert analyse(job, Options(reference=as_reference(fitted))).findings == []
+
+
+def test_sizes_are_fitted_though_most_messages_are_empty():
+    log = Log(2)
+    for size in np.repeat(np.linspace(1e6, 1e5, 20), 3) * np.tile([1, 0, 0], 20):
+        log.add(np.nan, "allreduce", "communication", log.now + 1e-4, work=size)
+        log.add(np.nan, "update", "compute", log.now + 1e-4 + size / 1e6)
+    assert vapro.analyze(log.table().drop(columns="step")).verdict == "normal"
 
 
 def test_too_few_repeats_are_never_normal():

@@ -14,6 +14,27 @@ from vapro.readers import chunks
 from vapro.readers.symbols import readable
 
 KEPT = Path(__file__).parent / "recordings" / "format-1"
+# Every family of MPI calls, and a torch job with a loader's worker, pauses and checkpoints.
+WHOLE = {
+    "format-1-mpi": {
+        "samples": 9,
+        "gauges": 3,
+        "events": 413,
+        "links": 272,
+        "seconds": 1.20059,
+        "work": 49040,
+    },
+    "format-1-torch": {
+        "samples": 355,
+        "gauges": 6,
+        "pauses": 42,
+        "workers": 48,
+        "events": 8102,
+        "links": 488,
+        "seconds": 1.28837,
+        "work": 58310616,
+    },
+}
 
 
 @pytest.fixture
@@ -34,6 +55,30 @@ def test_a_recording_in_format_1_opens_whole():
     top = report["findings"][0]
     assert (top["kind"], top["cause"], top["ranks"]) == ("degradation", "blocked", [1])
     assert top["site"].startswith("main (paced.c:")
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_kept_recordings_lose_nothing(name):
+    trace = vapro.load(KEPT.with_name(name))
+    events, ranks = trace.events, trace._job.ranks
+    tables = {"samples": ranks[1].samples, "gauges": ranks[1].gauges, **ranks[1].logs}
+    found = {name: len(table["time"]) for name, table in tables.items()}
+    found |= {"events": len(events), "links": sum(len(rank.links) for rank in ranks)}
+    found |= {"seconds": round(events.duration.sum(), 5), "work": events.work.sum()}
+    assert found == WHOLE[name]
+    then = json.loads((KEPT.with_name(name) / "report.json").read_text())
+    now = vapro.analyze(trace).to_dict()
+    assert set(then) <= set(now)
+    for field in ("ranks", "calls", "verdict", "start_unix", "wall_s"):
+        assert now[field] == pytest.approx(then[field], abs=1e-6)
+    for old, new in zip(then["findings"][:1], now["findings"][:1], strict=True):
+        assert set(old) <= set(new) and (old["cause"], old["ranks"]) == (new["cause"], new["ranks"])
+
+
+def test_a_kept_export_gives_its_recordings_findings():
+    exported, recorded = map(vapro.analyze, (KEPT.with_name("export-1.parquet"), KEPT))
+    assert exported.findings.lost_s.tolist() == pytest.approx(recorded.findings.lost_s.tolist())
+    assert exported.to_dict()["calls"] == recorded.to_dict()["calls"]
 
 
 def test_the_json_report_has_its_fields_and_matches_the_api():

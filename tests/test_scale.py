@@ -4,6 +4,8 @@ import json
 import resource
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import vapro
@@ -119,3 +121,15 @@ def test_mpi_processes_give_the_serial_report(mpi):
         assert json.loads(done.stdout) == sampled(source)
     command = [*mpi.launcher(2), *VAPRO, "analyze", "--mpi", "nowhere"]
     assert run(command, mpi.mpi4py_environment, status=2).stderr.count("no such file") == 1
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_all_batches_read_days_and_months_alike(monkeypatch, form):
+    monkeypatch.setattr(thresholds, "SAMPLE_ROWS", (1200, 1200))
+    monkeypatch.setattr("vapro.readers.table_parts.BATCH_ROWS", 500)
+    start = pd.Timestamp("2026-03-01 23:30") + pd.to_timedelta(np.arange(3600), "s")
+    table = pd.DataFrame({"start": start.strftime("%d/%m/%Y %H:%M:%S"), "duration": 1})
+    getattr(table.assign(step=table.index), f"to_{form}")("table", index=False)
+    report = vapro.analyze("table").to_dict()
+    assert "to bound memory" in report["warnings"][0]
+    assert report["wall_s"] == pytest.approx(3600, rel=0.05)

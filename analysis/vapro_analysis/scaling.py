@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import nnls
 
 from . import thresholds
-from .columns import Array, bucket, each_group, group_sum, label
+from .columns import Array, bucket, each_group, group_sum, label, mix
 
 MAX_SAMPLE = 4000
 
@@ -15,7 +15,7 @@ MAX_SAMPLE = 4000
 def _fit(work: Array, time: Array, degree: int = 2) -> Array:
     """A cost for each power of the work. None is negative, so more work never takes less, and a
     fault cannot pass for a steep rise."""
-    terms = (work / np.median(work))[:, None] ** np.arange(degree + 1)
+    terms = (work / np.median(work[work > 0]))[:, None] ** np.arange(degree + 1)
     sample = slice(None, None, -(-len(work) // MAX_SAMPLE))
     known, time = terms[sample], time[sample] / time.mean()
     fitted, trust = np.ones(len(time)), np.ones(len(time))
@@ -53,18 +53,23 @@ def _trusted(rank: Array, scale: Array, time: Array) -> Array:
     for _, rows in each_group(rank):
         miss = np.log(time[rows] / scale[rows])
         miss -= np.median(miss)
-        trend = median_filter(miss, footprint=[1, 1, 0, 1, 1], mode="mirror")
+        neighbours = sliding_window_view(np.pad(miss, 2, "reflect"), 5)[:, [0, 1, 3, 4]]
+        trend = np.median(neighbours, axis=1)
         scale[rows] *= np.exp(trend * (np.abs(trend) < thresholds.FIT_ERROR))
         scale[rows] *= (miss > -1) & (scale[rows] > scale[rows].max() / 10)
     return scale
 
 
-def scale_by_size(group: Array, rank: Array, sizes: list[Array], time: Array) -> Array:
+def scale_by_size(
+    group: Array, rank: Array, sizes: list[Array], time: Array
+) -> tuple[Array, Array]:
     """The same where a message's size tells the work, and too few repeats share one.
 
-    So it is in a factorisation, whose matrix shrinks with every panel.
+    So it is in a factorisation, whose matrix shrinks with every panel. Also gives a digest of the
+    sizes that may tell the work, whether or not they were fitted.
     """
     scale, best = np.full(len(group), np.nan), np.full(group.max() + 1, thresholds.FIT_ERROR)
+    digest = np.zeros(len(group), np.uint64)
     for size in sizes:
         alike = label(group, rank, bucket(size, thresholds.SIZE_STEP))
         rare = np.bincount(alike)[alike] < thresholds.MIN_REPEATS
@@ -74,8 +79,9 @@ def scale_by_size(group: Array, rank: Array, sizes: list[Array], time: Array) ->
         for number, rows in each_group(group[candidates]):
             rows = candidates[rows]
             if len(np.unique(size[rows])) >= thresholds.MIN_FITTED_SIZES:
+                digest[rows] = mix(digest[rows], bucket(size[rows], thresholds.SIZE_STEP))
                 fitted, own, taken = _fit(size[rows], time[rows], 3), rank[rows], time[rows]
                 left = _spread(own, np.log(taken / fitted))
                 if left < min(best[number], thresholds.FIT_LEAVES * _spread(own, np.log(taken))):
                     best[number], scale[rows] = left, _trusted(own, fitted, taken)
-    return scale
+    return scale, digest

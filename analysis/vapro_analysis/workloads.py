@@ -154,7 +154,7 @@ def _instructions(absence: Absence) -> Array:
 
 def _fitted(
     timeline: Timeline, waiting: Waiting, piece: Array, workload: Array, time: Array
-) -> Array:
+) -> tuple[Array, Array]:
     """Each computation's scale, where it follows the size of the call before or after it."""
     size = np.where(timeline.events.kind == Kind.WORK, 0, waiting.size)
     sizes = [size[piece // 2 - 1], size[np.minimum((piece + 1) // 2, len(size) - 1)]]
@@ -189,7 +189,8 @@ def find_workloads(
     heavy = np.flatnonzero((totals > thresholds.MIN_STATE_SHARE * totals.sum())[workload])
     fitted = np.zeros(len(piece), bool)
     if len(rows := heavy[(timeline.category[piece[heavy]] == COMPUTE) & (work[heavy] == 0)]):
-        found = _fitted(timeline, waiting, piece[rows], workload[rows], time[rows])
+        found, sized = _fitted(timeline, waiting, piece[rows], workload[rows], time[rows])
+        digest[rows] ^= sized
         fitted[rows], scale[rows] = np.isfinite(found), np.nan_to_num(found, nan=1)
         heavy = heavy[scale[heavy] > 0]
         time = ratio(own_time[piece], scale)

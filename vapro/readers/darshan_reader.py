@@ -92,7 +92,7 @@ def read(path: Path) -> Job:
     job, shared = Job(), totals[totals["rank"] < 0]
     if len(segments):
         segments["path"] = segments["id"].map(names).fillna("")
-        job = read_table(segments.drop(columns="end"), str(path))
+        job = read_table(segments.drop(columns="end"), str(path), size=None)
         # For a file that all ranks share, only DXT says what each did.
         parts = segments[segments["id"].isin(shared["id"])].groupby(["id", "rank"], as_index=False)
         sums = {"bytes": ("work", "sum"), "seconds": ("duration", "sum")}
@@ -104,7 +104,7 @@ def read(path: Path) -> Job:
         targets=totals["id"].map(lambda each: targets.get(each, ())),
         host=totals["rank"].map(hosts),
     ).reset_index(drop=True)
-    job.size, job.missing_ranks, job.gaps_are_waits = int(facts["nprocs"]), [], True
+    job.size, job.gaps_are_waits = int(facts["nprocs"]), True
     job.calls = {name: count for name, count in calls.items() if count}
     job.epoch = facts["start_time_sec"] + facts["start_time_nsec"] / 1e9
     job.run_s = float(np.max([facts["run_time"], *totals.end]))

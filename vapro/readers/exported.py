@@ -91,7 +91,7 @@ class Reader:
         )
         is_event, what = ~np.isnan(kinds), self.texts("event")
         facts = json.loads(self.texts("details")[what == JOB][0])
-        if facts["version"] > VERSION:
+        if facts.get("version", 1) > VERSION:
             raise InputError(f"{self.cells.source}: a later vapro exported it; upgrade this one")
         job = _job(facts)
         places = list(

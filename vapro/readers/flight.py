@@ -133,7 +133,7 @@ def read_dumps(paths: list[Path], warnings: list[str]) -> Job:
         dumped.add(rank)
     table = pd.DataFrame(rows)
     job = (
-        read_table(table.astype({"peer": float, "group_size": float}), str(paths[0]))
+        read_table(table.astype({"peer": float, "group_size": float}), str(paths[0]), size=None)
         if rows
         else Job()
     )

@@ -226,10 +226,11 @@ def read_table(
     source: str,
     *,
     nested: bool = True,
-    size: int = 0,
+    size: int | None = 0,
     excerpt: Excerpt | None = None,
 ) -> Job:
-    """The table is one that `tidy` gave. `size` is the number of ranks, if it is known."""
+    """The table is one that `tidy` gave. `size` is the number of ranks, if it is known, and
+    None where a rank may rightly have no rows."""
     if table.empty:
         raise InputError(f"{source}: it has no rows; add one for each timed piece of code")
     job, table = Job(), table if "rank" in table else table.assign(rank=0)
@@ -267,7 +268,8 @@ def read_table(
         timed = (events.end - events.start) @ (events.kind == Kind.WORK)
         job.gaps_are_waits |= bool(gaps.sum() < timed)
     _add_ranks(table, layout.row, events, links, job)
-    note_missing(job, max(size, min(job.ranks[-1].number, 1 << 20)))
+    if size is not None:
+        note_missing(job, max(size, min(job.ranks[-1].number, 1 << 20)))
     if excerpt:
         _weigh(job, excerpt.weight[table.window.to_numpy()[layout.row]])
     return job

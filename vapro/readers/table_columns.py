@@ -84,6 +84,7 @@ class Cells:
 
     def __init__(self, source: str, place: str, decimal: str | None = None) -> None:
         self.source, self.place, self.decimal = source, place, decimal
+        self.day_first: bool | None = None
 
     def refuse(self, column: pd.Series[Any], bad: Array, problem: str) -> InputError:
         row = int(np.argmax(bad))
@@ -106,6 +107,14 @@ class Cells:
                 return
         if any(each.str.contains(r",\d{3},\d{3}").any() for each in texts):
             self.decimal = "."
+
+    def learn_dates(self, frame: pd.DataFrame) -> None:
+        """Whether days come before months, for a table that is then read in batches."""
+        for _, column in frame.iloc[:: max(len(frame) // 100, 1)].items():
+            text = column.dropna().astype(str)
+            if len(text) and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d+\D+\d+:", text.iloc[0]):
+                self.day_first = _is_day_first(text)
+                return
 
     def _plain(self, column: pd.Series[Any]) -> pd.Series[Any]:
         text = column.astype("string").str.strip().str.removeprefix("'")
@@ -146,7 +155,7 @@ class Cells:
                 return self.numbers(column, required=required) * unit
             text = self._plain(column).str.replace(r"(:\d\d),", r"\1.", regex=True)
             if re.search(r"\d[-/.]\d+[-/.]\d|[A-Za-z]{3}.* \d{4}\b", text.dropna().iloc[0]):
-                parsed: pd.Series[Any] = _dates(text)
+                parsed: pd.Series[Any] = _dates(text, self.day_first)
             else:
                 parsed = pd.to_timedelta(text.astype(object), errors="coerce")
             if (bad := parsed.isna() & (required | text.notna())).any():
@@ -159,18 +168,24 @@ class Cells:
         return np.asarray(pd.to_datetime(column, utc=True).dt.tz_localize(None), "datetime64[ns]")
 
 
-def _dates(text: pd.Series[Any]) -> pd.Series[Any]:
+def _loose_dates(text: pd.Series[Any], day_first: bool) -> pd.Series[Any]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return pd.to_datetime(text, utc=True, errors="coerce", format="mixed", dayfirst=day_first)
+
+
+def _is_day_first(text: pd.Series[Any]) -> bool:
+    """The order that makes the shorter run is the right one."""
+    usual = "." in text.dropna().iloc[0][:6]
+    dates = {first: _loose_dates(text, first) for first in (usual, not usual)}
+    return min(dates, key=lambda first: dates[first].max() - dates[first].min())
+
+
+def _dates(text: pd.Series[Any], day_first: bool | None) -> pd.Series[Any]:
     found = pd.to_datetime(text, utc=True, errors="coerce", format="ISO8601")
     if found.notna().any():
         return found
-    # Of day and month, the order that makes the shorter run is the right one.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        both = [
-            pd.to_datetime(text, utc=True, errors="coerce", format="mixed", dayfirst=first)
-            for first in ("." in text.dropna().iloc[0][:6], True, False)
-        ]
-    return min(both, key=lambda each: each.max() - each.min())
+    return _loose_dates(text, _is_day_first(text) if day_first is None else day_first)
 
 
 def _texts(column: pd.Series[Any]) -> Any:

@@ -52,7 +52,7 @@ class Part:
         self, columns: Mapping[str, str], only: tuple[str, ...] = ()
     ) -> Iterator[pd.DataFrame]:
         """With the user's `columns` under vapro's names, and perhaps `only` some of those."""
-        given = {str(each).strip().lower() for pair in columns.items() for each in pair}
+        given = {str(each).strip().lower() for each in columns.values()}
         headers = [
             header
             for header in self.headers
@@ -65,12 +65,26 @@ class Part:
 
 
 def frame_parts(frame: pd.DataFrame, cells: Cells) -> list[Part]:
+    if len(frame) > BATCH_ROWS:
+        cells.learn_dates(frame)
     slices = (frame.iloc[at : at + PART_ROWS] for at in range(0, len(frame), PART_ROWS))
     return [Part(cells, len(each), each) for each in slices] or [Part(cells, 0, frame)]
 
 
+def _learn_dates(path: Path, groups: int, cells: Cells) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with parquet_errors(path), pq.ParquetFile(path) as file:
+        texts = [
+            each for each in file.schema_arrow if each.type in (pa.string(), pa.large_string())
+        ]
+        if times := [t.name for t in texts if (meaning(t.name) or [""])[0] in ("start", "end")]:
+            cells.learn_dates(file.read_row_groups(sorted({0, groups - 1}), times[:1]).to_pandas())
+
+
 def file_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> list[Part]:
-    """Of a Parquet file, this reads only the index."""
+    """Of a Parquet file, this reads little more than the index."""
     with path.open("rb") as file:
         if file.read(len(PARQUET)) != PARQUET:
             return frame_parts(*read_frame(path, columns, warnings))
@@ -85,6 +99,8 @@ def file_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> l
         if rows >= PART_ROWS or number == index.num_row_groups - 1:
             parts.append(Part(cells, rows, (path, groups), first))
             groups, rows, first = [], 0, first + rows
+    if first > BATCH_ROWS:
+        _learn_dates(path, index.num_row_groups, cells)
     return parts or [Part(cells, 0, (path, []))]
 
 

@@ -78,22 +78,25 @@ class Scope:
         self.requests: list[Request] = []
         self.start = 0
         self.task: int | None = None
+        self.owner = threading.get_ident()
 
-    def begin(self) -> None:
+    def begin(self, task: int | None = None) -> None:
+        if task not in (None, self.task):
+            return
         try:
             self.start = begin_wait(self.requests[-1])
-            if state.device:  # only the device waits, and another thread may end this scope
+            if threading.get_ident() != self.owner:  # which cannot close another thread's call
                 native.cancel()
         except Exception as error:
             give_up("waits for collectives", error)
 
     def add_in_backward(self, request: Request) -> None:
         self.requests.append(request)
-        # Recomputed layers have backward passes of their own. The last callback counts.
+        # Recomputed layers have backward passes of their own. That of the last request counts.
         if (task := torch._C._current_graph_task_id()) != self.task:
             self.task = task
             # Callbacks run in order once the gradients are done, and DDP queues its wait later.
-            torch.autograd.Variable._execution_engine.queue_callback(self.begin)
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: self.begin(task))
 
     def add_bucket(self, request: Request, output: Any) -> None:
         _remember(_by_output, output.data_ptr(), request)
