@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+import vapro
 from forger import LongJob
 from simulator import Fault, Simulation
+from vapro.live.interference import without_victims
 from vapro.live.outlets import Outlet
 from vapro.live.watch import Watcher
 
@@ -61,3 +63,14 @@ def test_joining_late_tells_of_the_past():
     simulation = Simulation("bsp", 4, 6000, faults=(Fault("compute", (1,), (0.2, 0.4)),))
     record, _, _ = watch(simulation, 8, join_s=200)
     assert [(each.kind, each.ranks) for _, each in record.opened] == [("degradation", [1])]
+
+
+@pytest.mark.parametrize("local, ranks", [({0, 1}, [1]), ((), [0, 1])])
+def test_a_rank_that_only_made_way_for_the_watcher_is_no_culprit(local, ranks):
+    faults = Fault(ranks=(0,), factor=1.5), Fault(ranks=(1,), factor=2)
+    table = Simulation(ranks=2, faults=faults).table()
+    queued = (table.end - table.start - 0.03).clip(lower=0) * (table.name == "solve")
+    report = vapro.analyze(table.assign(runqueue_s=queued))
+    (finding,) = report._result.findings
+    own_s = (finding.end_s - finding.start_s) / 4
+    assert without_victims(finding, report._job, 0, own_s, local).ranks == ranks

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from vapro_analysis.findings import Finding
+
 from .follower import Follower
 from .tracker import MEASURED, Tracker
 
@@ -43,7 +45,8 @@ class Pacer:
         has_changed = abs(math.log((rate + 1e-9) / (self._rate + 1e-9))) > math.log(RATE_CHANGE)
         may_hang = follower.is_still and not any(each.kind == "hang" for each in tracker.open)
         needs = (
-            (self._retries > 0, URGENT_EVERY_S, URGENT),
+            # The last try waits for more evidence.
+            (self._retries > 0, URGENT_EVERY_S if self._retries > 1 else CHANGED_EVERY_S, URGENT),
             (may_hang, 2 * CHANGED_EVERY_S, CHANGED / 2),
             (has_changed or tracker.is_in_doubt, CHANGED_EVERY_S, CHANGED),
             (True, ROUTINE_EVERY_S, ROUTINE),
@@ -55,7 +58,7 @@ class Pacer:
         self._queued = {rank: min(q, self._queued.get(rank, 0)) for rank, q in queued.items()}
         return False
 
-    def charge(self, cpu_s: float, ranks: int, has_found: bool) -> None:
+    def charge(self, cpu_s: float, ranks: int, opened: list[Finding]) -> None:
         share = min(CPU_SHARE * max(ranks / RANKS_A_SHARE, 1), MOST_SHARE)
         self._saved -= cpu_s / share / SAVED_S
-        self._retries *= not has_found
+        self._retries *= not any(each.cause in MEASURED for each in opened)

@@ -8,10 +8,7 @@ import math
 import signal
 import sys
 import time
-from collections import deque
 from pathlib import Path
-
-import numpy as np
 
 from vapro_analysis import thresholds
 from vapro_analysis.engine import Options, analyse
@@ -22,6 +19,7 @@ from ..folders import REPORT_JSON, UNRECORDED
 from ..readers.recording import read_recording
 from .asks import Asker
 from .follower import Follower
+from .interference import OwnLoad, without_victims
 from .outlets import Hook, JsonLines, Lines, News, Outlet, Prometheus, Screen, warn
 from .pacing import Pacer
 from .tail import PULSE_S
@@ -39,22 +37,11 @@ class Watcher:
         self.follower, self.outlets = Follower(folder, warn), outlets
         self.asker, self.pacer, self.tracker = Asker(), Pacer(), Tracker()
         self._restarts, self._has_looked = 0, False
-        cpu = time.process_time()
-        self._own_cpu = deque([(time.time() - 2 * cpu, 0.0), (time.time(), cpu)], maxlen=200)
-
-    def _own_cost(self, finding: Finding, origin: float) -> float:
-        """On a full host the watcher is itself a competitor."""
-        local = filter(self.follower.is_local, self.follower.ranks)
-        if {tail.file.facts["world_rank"] for tail in local}.isdisjoint(finding.ranks):
-            return 0.0
-        return self._cpu_between(origin + finding.start_s, origin + finding.end_s)
-
-    def _cpu_between(self, start: float, end: float) -> float:
-        return float(np.ptp(np.interp((start, end), *np.transpose(self._own_cpu))))
+        self.load = OwnLoad()
 
     def look(self, *, is_last: bool = False) -> None:
         follower, before = self.follower, time.process_time()
-        self._own_cpu.append((time.time(), before))
+        self.load.mark()
         job, now = follower.job(), max(follower.now, 1e-3)
         horizon = max(thresholds.LIVE_HORIZON_S, thresholds.LIVE_ROWS / max(follower.rate, 1e-3))
         # A new fault is a trifle beside a long run's past, and must not wait until it is more.
@@ -65,17 +52,24 @@ class Watcher:
         }
         result = analyse(job, Options(settings=settings))
         origin = result.start_unix or 0.0
+        local = {t.file.facts["world_rank"] for t in filter(follower.is_local, follower.ranks)}
+
+        def own_cost(finding: Finding) -> float:
+            seconds = self.load.between(origin + finding.start_s, origin + finding.end_s)
+            return 0.0 if local.isdisjoint(finding.ranks) else seconds
+
+        findings = [without_victims(f, job, origin, own_cost(f), local) for f in result.findings]
         is_settled = is_last or (not self._has_looked and now > thresholds.LIVE_SETTLED_S)
         look = Look(
             now + (job.epoch or 0) - origin,
             *(horizon, len(job.ranks), is_settled, result.study is not None),
-            lambda finding: self._own_cost(finding, origin),
+            own_cost,
         )
-        opened, closed = self.tracker.update(result.findings, look)
+        opened, closed = self.tracker.update(findings, look)
         self.tell(News(job, result, self.tracker.open, opened, closed))
         self._has_looked = True
-        self._own_cpu.append((time.time(), time.process_time()))
-        self.pacer.charge(time.process_time() - before, len(job.ranks), bool(opened))
+        self.load.mark()
+        self.pacer.charge(time.process_time() - before, len(job.ranks), opened)
 
     def tell(self, news: News) -> None:
         for outlet in self.outlets:
@@ -87,7 +81,7 @@ class Watcher:
             return
         if follower.restarts != self._restarts:
             self._restarts, self.pacer, self.tracker = follower.restarts, Pacer(), Tracker()
-        own_load = self._cpu_between(time.time() - PULSE_S, time.time()) / PULSE_S
+        own_load = self.load.between(time.time() - PULSE_S, time.time()) / PULSE_S
         if not follower.has_ended and self.pacer.is_due(follower, self.tracker, own_load):
             self.look()
         files = {rank: each.path for rank, each in follower.launch.processes.items()}

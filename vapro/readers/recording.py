@@ -66,7 +66,8 @@ def _route(launch: Launch, starts: dict[Path, float]) -> Route | None:
     if not (budget := row_budget(len(processes), rows)):
         return None
     # The scout is a typical rank, and one that saw the whole run.
-    lasting = [p for p in processes if p.end_ns - p.start_ns > 0.9e9 * launch.seconds]
+    least_ns = 0.9e9 * launch.seconds
+    lasting = [p for p in processes if p.end_ns - p.start_ns > least_ns]
     scout = (lasting or processes)[len(lasting or processes) // 2].path
     with reading(scout):
         file = read_rank_file(scout)
