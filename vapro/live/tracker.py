@@ -55,7 +55,9 @@ def _cost(finding: Finding, look: Look) -> float:
     """0 unless it is enough to report."""
     lost, span = finding.lost_s or 0, finding.end_s - finding.start_s
     if finding.cause == "cpu_contention":
-        lost -= look.own_cost(finding)
+        # The job feels only some of a rank's wait for its core, and of the watcher's part in it.
+        queued = span * (1 - 1 / (finding.slowdown or 1)) * (finding.kind == "degradation")
+        lost -= look.own_cost(finding) * (lost / queued if queued > lost else 1)
     share = thresholds.LIVE_IMBALANCE_COST if finding.kind == "imbalance" else thresholds.LIVE_COST
     return lost * (lost >= max(share * max(span, look.horizon), thresholds.LIVE_LOSS_S))
 
