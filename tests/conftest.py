@@ -5,7 +5,7 @@ import pytest
 from harness import MPIS, Mpi, Recorder
 
 # These files' tests time real jobs, and need the machine to themselves.
-ALONE = {"evidence", "faults", "gpu", "hangs", "harmless", "live", "run", "torch_faults"}
+ALONE = {"evidence", "faults", "gpu", "hangs", "harmless", "live", "torch_faults"}
 
 
 def pytest_addoption(parser):
@@ -35,6 +35,13 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def shared_cores(request, monkeypatch):
+    """Ranks that spin while they wait would hold up the tests beside them."""
+    if not request.node.get_closest_marker("alone"):
+        monkeypatch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
 
 
 @pytest.fixture(scope="session")

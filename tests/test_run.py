@@ -105,6 +105,7 @@ def test_ctrl_c_at_a_terminal_reaches_the_job_once():
     assert status == 5 and "got 2\r\n" in output
 
 
+@pytest.mark.alone
 def test_ctrl_c_stops_mpirun_as_usual_and_still_reports(mpi):
     command = [*mpi.launcher(2), mpi.build("stress.c"), "stuck", "300"]
     status, output = ctrl_c([*RUN, *command], b"ended")

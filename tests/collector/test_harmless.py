@@ -93,7 +93,8 @@ def test_near_its_budget_the_record_gets_coarser_and_goes_on(mpi, recorder):
 
 
 @pytest.mark.parametrize("how", ["kill", "term", "segfault", "exit", "abort"])
-def test_a_killed_job_loses_at_most_a_second(mpi, recorder, how):
+def test_a_killed_job_loses_at_most_a_second(mpi, recorder, how, monkeypatch):
+    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")  # no other rank needs the time
     program = mpi.build("stress.c")
     bare = run([*mpi.launcher(1), program, how, "1"], status=None)
     done = recorder.run(mpi, 1, program, how, "1500", status=bare.returncode)
