@@ -25,7 +25,8 @@ def peak_mb(output):
 
 
 def test_ordinary_programs_are_left_alone(recorder):
-    script = "ls / | sort | head -n 1; ls /proc/$$/task | wc -l; ls /proc/$$/fd | wc -l"
+    # Descriptors are listed outside a pipeline, whose pipe the shell holds for a moment.
+    script = "ls /proc/$$/fd; ls / | sort | head -n 1; ls /proc/$$/task | wc -l"
     assert (
         run([*recorder.prefix(), "bash", "-c", script]).stdout == run(["bash", "-c", script]).stdout
     )
