@@ -104,6 +104,17 @@ def test_each_kind_of_fault_is_priced(pattern, case):
     assert lost == pytest.approx(simulation.true_loss(), rel=0.15)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_only_a_ramp_is_called_gradual(seed):
+    def evidence(*faults, **options):
+        report = report_on(Simulation(seed=seed, faults=faults, **options))
+        return " ".join(report["findings"][0]["evidence"])
+
+    assert "gradually" in evidence(FAULTS["drift"][0])
+    mild_then_sudden = Fault(window=(0.25, 0.4)), Fault(factor=10, window=(0.4, 0.7))
+    assert "gradually" not in evidence(*mild_then_sudden, noise=0.15)
+
+
 def test_a_tenth_slower_for_a_quarter_of_the_run_is_found():
     for seed in range(5):
         simulation = Simulation(

@@ -176,7 +176,7 @@ def test_slow_storage(mpi):
     run(["unshare", "--mount", sys.executable, PROGRAMS / "slow_disk.py", "disk", "slow", *command])
     finding = costliest(report_of("run"), category="io")
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("degradation", "storage", [1])
-    assert finding["evidence"][-1].endswith("disk/b")
+    assert any(line.endswith("disk/b") for line in finding["evidence"])
 
 
 def test_a_slow_network(mpi):

@@ -46,6 +46,14 @@ def _hinge(size: Array, weight: Array, time: Array, starts: Array) -> tuple[int,
     return int(starts[best]), float(floor[best]), float(error[best]) if slope[best] > 0 else np.inf
 
 
+def _step_error(size: Array, weight: Array) -> float:
+    """The error of the best fit with two levels."""
+    centred = size - np.average(size, weights=weight)
+    moment, before = np.cumsum(centred * weight)[:-1], np.cumsum(weight)[:-1]
+    after = np.cumsum(weight[::-1])[-2::-1]
+    return float(centred**2 @ weight - np.max(moment**2 * (1 / before + 1 / after)))
+
+
 def from_its_start(region: Region, earliest: int) -> Region:
     """Follow a drift back to where it began, which is before it could be told from noise."""
     series, first, stop = region.series, int(region.first[0]), int(region.stop[0])
@@ -56,10 +64,8 @@ def from_its_start(region: Region, earliest: int) -> Region:
     time = np.cumsum(series.expected[earliest:stop])
     starts = np.unique(np.linspace(0, (first + len(size)) // 2, 64).astype(int))
     bend, floor, error = _hinge(size, weight, time, starts)
-    parts = (slice(0, first), slice(first, None)) if first else (slice(None),)
-    as_step = sum(
-        (size[p] - np.average(size[p], weights=weight[p])) ** 2 @ weight[p] for p in parts
-    )
+    # Noise before a sudden fault can start its region early, so the step may lie anywhere.
+    as_step = _step_error(size, weight)
     if error > thresholds.DRIFT_FIT * as_step or error > len(size) * (2 * series.noise) ** 2:
         return region
     lifted = series.measured_from(floor) if floor < 0 else series

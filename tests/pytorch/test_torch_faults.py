@@ -31,7 +31,7 @@ def test_a_lasting_fault(case):
     assert finding["site"].startswith(phase) and "train.py:" in finding["site"]
     assert report["coverage"] > 0.8
     if "workers" in case:
-        assert "a worker took" in finding["evidence"][-1]
+        assert any("a worker took" in line for line in finding["evidence"])
 
 
 def test_full_collections():
