@@ -76,6 +76,42 @@ def test_a_lost_core_slows_the_rank_and_not_the_scrap_that_it_interrupts():
     assert (top.cause, top.slowdown) == ("cpu_contention", pytest.approx(2, rel=0.15))
 
 
+def test_ranks_that_are_absent_together_cost_a_call_no_more_than_it_lasted():
+    slow = Simulation(ranks=2, faults=(Fault("communication", None, (0, 1), factor=30),))
+    table = slow.table()
+    length = (table.end - table.start) * (table.name == "allreduce")
+    report = vapro.analyze(table.assign(runqueue_s=0.8 * length)).to_dict()
+    assert report["findings"][0]["cause"] == "cpu_contention"
+    assert report["lost_s"] == pytest.approx(slow.true_loss(), rel=0.1)
+
+
+def test_the_share_of_the_excess_leaves_out_a_slow_disk_at_the_same_time():
+    disk, core = Fault("io", factor=40), Fault(factor=1.5)
+    table, calm = (Simulation(faults=faults).table() for faults in ((disk, core), (disk,)))
+    queued = ((table.end - table.start) - (calm.end - calm.start)) * (table.name == "solve")
+    findings = vapro.analyze(table.assign(runqueue_s=queued.clip(lower=0))).to_dict()["findings"]
+    assert [each["cause"] for each in findings] == ["storage", "cpu_contention"]
+    assert int(findings[1]["evidence"][0].partition("%")[0]) >= 90
+
+
+@pytest.mark.parametrize(
+    "usual, extra, cause, ranks",
+    [
+        (0, 5e5, "page_faults", [1]),
+        (0, 100, "network", list(range(8))),  # polling a socket is kernel time too
+        (5000, 5e5, "network", list(range(8))),
+    ],
+)
+def test_slow_transfers_with_page_faults_at_one_end(usual, extra, cause, ranks):
+    table = Simulation(faults=(Fault("communication", None, factor=3),)).table()
+    call = (table.name == "allreduce") & (table["rank"] == 1)
+    kernel = (call & table.step.between(80, 139)) * BASELINE_S / 5
+    table = table.assign(system_s=kernel, minor_faults=call * usual + kernel * extra)
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    assert (finding["category"], finding["cause"]) == ("communication", cause)
+    assert finding["ranks"] == ranks
+
+
 def test_more_instructions_are_more_work():
     finding = finding_with(lambda n, x: {"instructions": (n + x) * HERTZ})
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])

@@ -152,6 +152,12 @@ def test_faults_inside_the_program(mpi, fault, kind, causes):
     assert "paced.c" in findings[0]["site"]
 
 
+def test_page_faults_in_a_receive_buffer_are_not_the_network(mpi):
+    run(job(mpi, mpi.build("paced.c"), "240", "buffers"))
+    finding = costliest(report_of("run"), cause="page_faults")
+    assert (finding["category"], finding["ranks"]) == ("communication", [1])
+
+
 def test_a_job_paced_by_cpu_time_has_no_fault_on_the_cpu(mpi):
     run(job(mpi, mpi.build("paced.c"), "300", "none"))
     report = report_of("run")

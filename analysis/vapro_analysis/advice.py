@@ -40,6 +40,10 @@ ADVICE = {
         "Check {hosts} for memory pressure and swapping, and the program for large buffers that it "
         "frees and allocates again."
     ),
+    "buffers": (
+        "Messages arrive in memory that was not touched before. Keep the receive buffers from one "
+        "step to the next, and check {hosts} for memory pressure."
+    ),
     "blocked": (
         "Look at what this code waits for: a lock, another thread, a sleep, a stop signal or a "
         "mapped file."

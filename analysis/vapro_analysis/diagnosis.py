@@ -105,6 +105,24 @@ class Inquiry:
         evidence = f"transfers took {1 + self.size:.1f} times as long, after all had arrived"
         return Diagnosis("network", "medium", [evidence])
 
+    def buffers(self) -> Diagnosis | None:
+        """Page faults inside the calls, as when a message lands in fresh memory."""
+        witness, regions = self.witness, self.regions
+        faults = witness.extra(regions, "minor_faults")
+        # A program that always faults has some to spare by chance.
+        if faults < max(witness.column(regions, "minor_faults").sum() / 2, 1):
+            return None
+        pieces = np.concatenate([region.pieces for region in regions])
+        # Samples span computation too, whose excess may all have been in the kernel.
+        beside = (witness.excess.of(Channel.RUNNING, pieces) + witness.excess.paging[pieces]).sum()
+        kernel = witness.extra(regions, "system_s") - max(beside, 0)
+        least = max(2 * thresholds.CAUSE_SHARE * self.excess, beside)
+        if not least <= kernel <= faults * thresholds.SLOWEST_MINOR_FAULT_S:
+            return None
+        share = f"{min(kernel / self.excess, 1):.0%} of the excess in the kernel"
+        evidence = [*self.transfer().evidence, f"{faults:,.0f} more page faults, and {share}"]
+        return Diagnosis("page_faults", "medium", evidence, "buffers")
+
     def storage(self) -> Diagnosis:
         evidence = f"file calls took {1 + self.size:.1f} times as long for the same bytes"
         return Diagnosis("storage", "high", [evidence])

@@ -95,6 +95,11 @@ class Excess:
         """The time beyond the baseline of the piece's own work."""
         return np.asarray(self.absent[pieces].sum(axis=1) + self.rest[pieces] + self.paging[pieces])
 
+    def of_compute(self, pieces: Array, lane: Array) -> float:
+        """What the pieces' own lanes lost as compute: not to a partner, a transfer or a file."""
+        absent = self.absent[pieces].sum(axis=1) @ (self.owner[pieces] == lane[pieces])
+        return float(absent + (self.of(Channel.RUNNING, pieces) + self.paging[pieces]).sum())
+
 
 def _without_baseline(timeline: Timeline, baseline: Array, time: Array) -> Array:
     lane, seen = timeline.piece_lane, interleave(True, timeline.events.kind != Kind.HOLE)

@@ -84,7 +84,7 @@ def _culprits(fault: Fault, pricer: Pricer, saved: Array) -> list[int]:
         )
         major = np.flatnonzero(excess >= thresholds.MINOR_SHARE * excess.max())
         return sorted(set(timeline.lane_rank[major].tolist()))
-    if fault.channel != Channel.TRANSFER:
+    if fault.diagnosis.cause != "network":
         return ranks
     cost, peer = saved[1::2], pricer.waiting.peer
     calls = np.flatnonzero((cost > 0) & (peer >= 0))
@@ -187,7 +187,7 @@ def _describe(fault: Fault, pricer: Pricer, witness: Witness, saved: Array, lost
     lane = fault.regions[0].series.lane
     on_device = fault.channel == Channel.RUNNING and timeline.on_device[lane]
     if fault.channel in WHERE_IT_WENT and witness.absence.samples[lane] and not on_device:
-        share = min(fault.excess / max(excess.total(pieces).sum(), 1e-12), 1)
+        share = min(fault.excess / max(excess.of_compute(pieces, timeline.piece_lane), 1e-12), 1)
         evidence.insert(0, f"{share:.0%} of the excess was spent {WHERE_IT_WENT[fault.channel]}")
     path = timeline.events.path[pieces // 2]
     if fault.channel.category == IO and np.any(path >= 0):

@@ -94,6 +94,10 @@ def _with_far_ends(faults: list[Fault]) -> list[Fault]:
 def _follows_from(effect: Fault, cause: Fault) -> bool:
     """A rank that loses its core also loses its caches. A slow core copies messages slowly, and a
     late rank exposes transfers that used to overlap."""
+    if cause.diagnosis.remedy == "buffers" and effect.channel == Channel.PAGING:
+        # A sample spans a call and the computation beside it, so both get some of its faults.
+        together = _overlap(effect.window, cause.window) >= thresholds.SAME_WINDOW[0]
+        return together and effect.lanes <= cause.lanes
     if cause.channel == Channel.TRANSFER or effect.channel not in FOLLOWERS:
         return False
     if effect.excess / len(effect.lanes) >= cause.excess / len(cause.lanes) / 2:

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import thresholds
 from .blocks import Series
-from .diagnosis import diagnose
+from .diagnosis import Inquiry, diagnose
 from .excess import Channel
 from .faults import Fault
 from .habits import program_faults, warm_blocks
@@ -64,6 +64,17 @@ def _lasting_fault(regions: list[Region], witness: Witness) -> Fault:
     )
 
 
+def _blame_buffers(fault: Fault, witness: Witness) -> None:
+    """Where one end of slow transfers was paging, the other ends only waited for it."""
+    paging = [each for each in fault.regions if Inquiry(witness, [each]).buffers()]
+    others = [each for each in fault.regions if each not in paging]
+    worst = max(each.excess for each in fault.regions)
+    explained = sum(each.excess for each in paging) >= worst / 2
+    if paging and explained and (diagnosis := Inquiry(witness, paging).buffers()):
+        fault.regions, fault.diagnosis = paging, diagnosis
+        fault.side_effects += others
+
+
 def find_faults(
     timeline: Timeline, series: list[Series], witness: Witness
 ) -> tuple[list[Fault], list[Region]]:
@@ -104,6 +115,8 @@ def find_faults(
     for fault in faults:
         if len(fault.regions) > 1 and fault.kind != "imbalance":
             fault.diagnosis = diagnose(witness, fault.regions)
+        if fault.channel == Channel.TRANSFER:
+            _blame_buffers(fault, witness)
     habits = {id(r.series): r.first for f in program if f.kind == "jitter" for r in f.regions}
     noise = [each.only(~np.isin(each.first, habits.get(id(each.series), []))) for each in spikes]
     faults = with_side_effects(faults)

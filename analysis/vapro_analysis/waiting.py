@@ -9,7 +9,7 @@ import numpy as np
 from . import thresholds
 from .absence import BLOCKED, PAUSED, REASONS, Absence
 from .clocks import Alignment
-from .columns import Array, group_argmax, group_sum, label
+from .columns import Array, group_argmax, group_sum, label, ratio
 from .job import Kind, Pattern, Table
 from .matching import Collectives, Messages
 from .timeline import Timeline, interleave
@@ -184,6 +184,9 @@ def _stalls(
     stalls = longest(both)
     stalls.absent[:] = 0
     np.add.at(stalls.absent, np.searchsorted(stalls.waiter, both.waiter), both.absent)
+    # On cores of their own they can be absent together, which costs the call only once.
+    length, total = (events.end - ready)[stalls.waiter], stalls.absent.sum(axis=1)
+    stalls.absent *= np.minimum(ratio(length, total), 1)[:, None]
     return stalls
 
 
