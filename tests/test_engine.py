@@ -1,5 +1,8 @@
 """The engine on simulated jobs, where the truth is known and a clean run is really clean."""
 
+from dataclasses import fields
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +12,8 @@ from hypothesis import strategies as st
 import vapro
 from simulator import Fault, Log, Simulation
 from vapro_analysis.engine import Options, analyse, as_reference
-from vapro_analysis.job import Kind
+from vapro_analysis.job import Events, Kind, Links
+from vapro_analysis.timeline import absorb_spins
 
 PATTERNS = ["bsp", "stencil", "pipeline"]
 EVERYONE = list(range(8))
@@ -335,3 +339,15 @@ def test_any_table_gives_a_consistent_report(seed, rows, ranks, timed):
     assert 0 <= (report["lost_s"] or 0) <= report["wall_s"]
     assert bool(report["findings"]) == (report["verdict"] == "variance")
     assert repr(analysis).startswith("vapro:")
+
+
+@pytest.mark.parametrize(
+    "poll_s, gap_s, calls", [(1e-6, 1e-6, 1), (1e-6, 4e-5, 2), (2e-3, 4e-5, 1), (2e-3, 2e-3, 2)]
+)
+def test_a_failed_poll_is_part_of_the_next_wait_unless_work_came_between(poll_s, gap_s, calls):
+    events = Events(*np.ones((len(fields(Events)), 2), int))
+    events.kind = np.array([Kind.POLL, Kind.BLOCKING])
+    events.start, events.end = np.array([0, poll_s + gap_s]), np.array([poll_s, 1.0])
+    links = Links(*np.zeros((len(fields(Links)), 0), int))
+    merged, _ = absorb_spins(SimpleNamespace(events=events, links=links))
+    assert (len(merged), merged.start[0], merged.end[-1]) == (calls, 0, 1)

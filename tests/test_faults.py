@@ -152,8 +152,9 @@ def test_faults_inside_the_program(mpi, fault, kind, causes):
     assert "paced.c" in findings[0]["site"]
 
 
-def test_page_faults_in_a_receive_buffer_are_not_the_network(mpi):
-    run(job(mpi, mpi.build("paced.c"), "240", "buffers"))
+@pytest.mark.parametrize("fault", ["buffers", "polled"])
+def test_page_faults_in_a_receive_buffer_are_not_the_network(mpi, fault):
+    run(job(mpi, mpi.build("paced.c"), "240", fault))
     finding = costliest(report_of("run"), cause="page_faults")
     assert (finding["category"], finding["ranks"]) == ("communication", [1])
 

@@ -217,6 +217,8 @@ EAGER_BYTES = 65536
 # A gap this short after a poll, or any gap after this many polls, is part of a spinning wait.
 SPIN_GAP_S = 5e-6
 SPIN_POLLS = 32
+# So is a gap of this share of the poll: one that moves a message is long, and a sample follows it.
+SPIN_GAP_SHARE = 0.1
 # A thread with less than this share of its rank's busiest thread's calls only helps.
 ACTIVE_THREAD_SHARE = 0.05
 

@@ -29,10 +29,12 @@ def absorb_spins(rank: Rank) -> tuple[Events, Links]:
     polls = events.kind == Kind.POLL
     if not polls.any():
         return events, links
-    tight = events.start[1:] - events.end[:-1] <= thresholds.SPIN_GAP_S
+    length = events.end - events.start
+    pause = np.maximum(thresholds.SPIN_GAP_S, thresholds.SPIN_GAP_SHARE * length[:-1])
+    tight = events.start[1:] - events.end[:-1] <= pause
     waits = polls | (events.kind == Kind.BLOCKING)
     # After many polls, a pause before the next one is a preemption. Before another call it is work.
-    again = polls[1:] | (events.end - events.start <= thresholds.SPIN_GAP_S)[1:]
+    again = polls[1:] | (length <= thresholds.SPIN_GAP_S)[1:]
     spun = (events.count[:-1] >= thresholds.SPIN_POLLS) & again
     absorbed = np.append(polls[:-1] & waits[1:] & (tight | spun), False)
     absorbed[:-1] &= events.thread[1:] == events.thread[:-1]

@@ -29,12 +29,16 @@ static void touch_fresh_pages(double seconds) {
     }
 }
 
-static void receive_into_buffer(int rank, int size, int fresh) {
+static void receive_into_buffer(int rank, int size, int fresh, int polls) {
     static _Alignas(1 << 16) char buffer[sizeof data];
     madvise(buffer, sizeof buffer, MADV_NOHUGEPAGE);
     if (fresh) CHECK(!madvise(buffer, sizeof buffer, MADV_DONTNEED));
-    MPI_Sendrecv(data, sizeof data, MPI_CHAR, (rank + 1) % size, 0, buffer, sizeof buffer, MPI_CHAR,
-                 (rank + size - 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Request both[2];
+    MPI_Status statuses[2];
+    MPI_Irecv(buffer, sizeof buffer, MPI_CHAR, (rank + size - 1) % size, 0, MPI_COMM_WORLD, both);
+    MPI_Isend(data, sizeof data, MPI_CHAR, (rank + 1) % size, 0, MPI_COMM_WORLD, both + 1);
+    if (!polls) MPI_Waitall(2, both, statuses);
+    for (int done = !polls; !done;) MPI_Testall(2, both, &done, statuses);
 }
 
 int main(int argc, char **argv) {
@@ -64,7 +68,8 @@ int main(int argc, char **argv) {
         if (faulty && IS("faults")) touch_fresh_pages(0.01);
         if (culprit && IS("spikes") && step % 25 == 12) work(0.1);
         if (IS("io")) CHECK(pwrite(file, data, 1 << 16, 0) > 0);
-        for (int i = 0; i < 3 * IS("buffers"); i++) receive_into_buffer(rank, size, faulty);
+        for (int i = 0; i < 3 * (IS("buffers") || IS("polled")); i++)
+            receive_into_buffer(rank, size, faulty, IS("polled"));
         for (int i = 0; i < messages; i++)
             MPI_Sendrecv_replace(data, IS("network") ? 1 << 19 : 8, MPI_CHAR, (rank + 1) % size, 0,
                                  (rank + size - 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
