@@ -82,7 +82,8 @@ def test_samples_account_for_the_cpu_time_spent(mpi, recorder, clock):
 def test_counters_are_read_through_perf_events(mpi, recorder):
     """Software events stand in for the hardware's, which take the same path."""
     names = "no_such_event,task_clock,page_faults"
-    recorder.run(mpi, 1, mpi.build("paced.c"), "60", "faults", VAPRO_COUNTERS=names)
+    # The job is short, since counters must count before its first context switch too.
+    recorder.run(mpi, 1, mpi.build("paced.c"), "9", "faults", VAPRO_COUNTERS=names)
     samples = recorder.load()._job.ranks[0].samples
     if "task_clock" not in samples:
         pytest.skip("needs permission to call perf_event_open")

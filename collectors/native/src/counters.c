@@ -144,6 +144,10 @@ void counters_open(struct counters *counters, enum level level) {
         counters_close(counters);
         return;
     }
+    /* An event that joins a running group may count nothing until the thread is next switched. */
+    if (counters->count < 2) return;
+    ioctl(counters->files[0].fd, PERF_EVENT_IOC_DISABLE, 0);
+    ioctl(counters->files[0].fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
 void counters_read(struct counters *counters, uint64_t *totals) {
