@@ -112,6 +112,33 @@ def test_slow_transfers_with_page_faults_at_one_end(usual, extra, cause, ranks):
     assert finding["ranks"] == ranks
 
 
+def paging_rank(factor, transfers, in_calls):
+    """Rank 1 pages as it computes, and in calls for that share of what they lose."""
+    faults = Fault(factor=factor), transfers
+    table, calm = (Simulation(ranks=2, faults=each).table() for each in (faults, ()))
+    lost = ((table.end - table.start) - (calm.end - calm.start)).clip(lower=0)
+    share = table.name.astype(str).map({"solve": 1, "allreduce": in_calls}).fillna(0)
+    kernel = lost * share * (table["rank"] == 1)
+    report = vapro.analyze(table.assign(system_s=kernel, minor_faults=kernel * 5e5)).to_dict()
+    return [(each["category"], each["cause"], each["ranks"]) for each in report["findings"]]
+
+
+@pytest.mark.parametrize("factor", [1.25, 1.35, 2])
+def test_a_rank_that_pages_everywhere_slows_its_calls_too(factor):
+    found = paging_rank(factor, Fault("communication", None, factor=3), in_calls=1)
+    assert found == [("compute", "page_faults", [1])]
+
+
+def test_calls_may_be_slow_for_only_part_of_the_paging():
+    found = paging_rank(2, Fault("communication", None, (0.45, 0.55), factor=6), in_calls=0.3)
+    assert found == [("compute", "page_faults", [1])]
+
+
+def test_a_slow_network_beside_a_paging_rank_is_its_own_finding():
+    found = paging_rank(1.35, Fault("communication", None, factor=4), in_calls=0)
+    assert sorted(found) == [("communication", "network", [0, 1]), ("compute", "page_faults", [1])]
+
+
 def test_more_instructions_are_more_work():
     finding = finding_with(lambda n, x: {"instructions": (n + x) * HERTZ})
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])

@@ -116,12 +116,13 @@ class Inquiry:
         # Samples span computation too, whose excess may all have been in the kernel.
         beside = (witness.excess.of(Channel.RUNNING, pieces) + witness.excess.paging[pieces]).sum()
         kernel = witness.extra(regions, "system_s") - max(beside, 0)
-        least = max(2 * thresholds.CAUSE_SHARE * self.excess, beside)
+        least = 2 * thresholds.CAUSE_SHARE * self.excess
         if not least <= kernel <= faults * thresholds.SLOWEST_MINOR_FAULT_S:
             return None
         share = f"{min(kernel / self.excess, 1):.0%} of the excess in the kernel"
         evidence = [*self.transfer().evidence, f"{faults:,.0f} more page faults, and {share}"]
-        return Diagnosis("page_faults", "medium", evidence, "buffers")
+        # Where the computation had most of them, they are not the buffers' doing.
+        return Diagnosis("page_faults", "medium", evidence, "buffers" if kernel >= beside else "")
 
     def storage(self) -> Diagnosis:
         evidence = f"file calls took {1 + self.size:.1f} times as long for the same bytes"

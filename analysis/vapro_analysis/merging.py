@@ -91,6 +91,26 @@ def _with_far_ends(faults: list[Fault]) -> list[Fault]:
     return kept
 
 
+def _with_paging_calls(faults: list[Fault]) -> list[Fault]:
+    """A rank that pages wherever it is does so in its calls too, however much that costs."""
+    paging = [f for f in faults if f.channel == Channel.PAGING]
+    kept = []
+    for fault in faults:
+        found = fault.channel, fault.diagnosis.cause, fault.diagnosis.remedy
+        near = [
+            f
+            for f in paging
+            if found == (Channel.TRANSFER, "page_faults", "")
+            and fault.lanes <= f.lanes
+            and _shared(fault.window, f.window) > 0
+        ]
+        if near:
+            near[0].side_effects += fault.regions + fault.side_effects
+        else:
+            kept.append(fault)
+    return kept
+
+
 def _follows_from(effect: Fault, cause: Fault) -> bool:
     """A rank that loses its core also loses its caches. A slow core copies messages slowly, and a
     late rank exposes transfers that used to overlap."""
@@ -107,6 +127,8 @@ def _follows_from(effect: Fault, cause: Fault) -> bool:
         return False
     coincides = _overlap(window, cause.window) >= thresholds.SAME_WINDOW[0]
     if effect.channel == Channel.TRANSFER:
+        # Whether page faults strike a call or the computation beside it can change with time.
+        coincides |= cause.channel == Channel.PAGING and bool(effect.lanes & cause.lanes)
         nearby = coincides and len(effect.lanes) <= 3 * len(cause.lanes) + 1
         # Buffers fault too, and the threads that move them wait for the same core.
         most = np.inf if cause.channel in (Channel.PAGING, Channel.QUEUED) else 3
@@ -130,4 +152,4 @@ def _without_side_effects(faults: list[Fault]) -> list[Fault]:
 
 def with_side_effects(faults: list[Fault]) -> list[Fault]:
     """The faults that no other accounts for."""
-    return _without_side_effects(_without_clumps(_with_far_ends(faults)))
+    return _without_side_effects(_without_clumps(_with_paging_calls(_with_far_ends(faults))))
