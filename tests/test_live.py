@@ -51,6 +51,17 @@ def test_a_competitor_is_named_while_the_job_runs(mpi):
     assert '"} 0\n' in Path("m.prom").read_text().partition("vapro_watching{")[2].partition("#")[0]
 
 
+def test_the_command_gets_a_finding_that_nobody_reads():
+    recording = Path(__file__).parent / "recordings/format-1"
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*VAPRO, "watch", recording, "--json", "-", "--on-finding", "cat > hook.json"]
+    with open(writing, "w") as closed:
+        watched = run(command, stdout=closed, status=None)
+    assert json.loads(Path("hook.json").read_text())["cause"] == "blocked"
+    assert "Traceback" not in watched.stderr
+
+
 def test_the_job_outlives_its_watcher(mpi):
     with job(mpi, "300", "none", options=["--live"]) as running:
         assert running.stdout.readline().startswith("begin")

@@ -150,12 +150,13 @@ def watch(
         def add(outlet: Outlet) -> None:
             outlets.append(stack.enter_context(contextlib.closing(outlet)))
 
+        # First, so that no signal or closed pipe comes between a written finding and its command.
+        if on_finding:
+            add(Hook(on_finding))
         if json:
             add(JsonLines(json))
         if prometheus:
             add(Prometheus(prometheus, folder))
-        if on_finding:
-            add(Hook(on_finding))
         if str(json) != "-":
             add(Screen() if sys.stdout.isatty() and not plain else Lines(sys.stdout))
         watcher = Watcher(folder, outlets)
