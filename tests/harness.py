@@ -19,6 +19,7 @@ import vapro
 from vapro.launch.environment import library_path
 
 PROGRAMS = Path(__file__).parent / "programs"
+KEPT = Path(__file__).parent / "recordings" / "format-1"
 WHEELS = Path(__file__).parent.parent / "build" / "mpi"  # `make test` installs them
 VAPRO = [str(Path(sys.executable).with_name("vapro"))]
 TIMEOUT_S = 180

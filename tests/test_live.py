@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import vapro
-from harness import VAPRO, competitor, pinned, report_of, run, started
+from harness import KEPT, VAPRO, competitor, pinned, report_of, run, started
 
 
 def watcher(*options):
@@ -52,10 +52,9 @@ def test_a_competitor_is_named_while_the_job_runs(mpi):
 
 
 def test_the_command_gets_a_finding_that_nobody_reads():
-    recording = Path(__file__).parent / "recordings/format-1"
     reading, writing = os.pipe()
     os.close(reading)
-    command = [*VAPRO, "watch", recording, "--json", "-", "--on-finding", "cat > hook.json"]
+    command = [*VAPRO, "watch", KEPT, "--json", "-", "--on-finding", "cat > hook.json"]
     with open(writing, "w") as closed:
         watched = run(command, stdout=closed, status=None)
     assert json.loads(Path("hook.json").read_text())["cause"] == "blocked"
@@ -100,9 +99,8 @@ def test_deeper_evidence_comes_only_from_the_ranks_that_are_asked(mpi, recorder)
 
 
 def test_a_terminal_shows_the_heat_map():
-    kept = Path(__file__).parent / "recordings" / "format-1"
     reader, writer = pty.openpty()
-    run([*VAPRO, "watch", kept], {"TERM": "xterm"}, stdout=writer)
+    run([*VAPRO, "watch", KEPT], {"TERM": "xterm"}, stdout=writer)
     os.close(writer)
     screen = os.read(reader, 1 << 16).decode(errors="replace")
     assert "open finding" in screen and "full speed" in screen and "rank 1" in screen

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import vapro
-from harness import VAPRO, run
+from harness import KEPT, VAPRO, run
 from vapro.readers import chunks
 from vapro.readers.symbols import readable
 
-KEPT = Path(__file__).parent / "recordings" / "format-1"
 # Every family of MPI calls, and a torch job with a loader's worker, pauses and checkpoints.
 WHOLE = {
     "format-1-mpi": {
