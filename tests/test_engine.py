@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import vapro
 from simulator import Fault, Log, Simulation
 from vapro_analysis.engine import Options, analyse, as_reference
-from vapro_analysis.job import Events, Kind, Links
+from vapro_analysis.model.job import Events, Kind, Links
 from vapro_analysis.timeline import absorb_spins
 
 PATTERNS = ["bsp", "stencil", "pipeline"]

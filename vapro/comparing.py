@@ -10,7 +10,7 @@ from statistics import median
 from vapro_analysis import thresholds as limits
 from vapro_analysis.differences import difference, spent
 from vapro_analysis.engine import Options, Result, analyse, as_reference
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from .errors import InputError
 from .options import checked_settings

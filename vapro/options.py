@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from vapro_analysis.engine import Options
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 from vapro_analysis.selection import Selection
 from vapro_analysis.thresholds import SETTINGS
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from vapro_analysis.engine import Result, analyse
 from vapro_analysis.findings import Finding
-from vapro_analysis.job import CATEGORIES, Job
+from vapro_analysis.model.job import CATEGORIES, Job
 from vapro_analysis.study import COLUMNS
 
 from .errors import InputError

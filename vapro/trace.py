@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
+from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
 from .readers.sources import read_paths, read_tables

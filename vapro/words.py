@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vapro_analysis.columns import Array
 from vapro_analysis.findings import Finding
-from vapro_analysis.job import Job
+from vapro_analysis.model.columns import Array
+from vapro_analysis.model.job import Job
 
 CAUSES = {
     "cpu_contention": "CPU contention",

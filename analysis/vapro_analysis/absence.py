@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .clocks import Alignment
-from .columns import Array, ratio
+from .model.columns import Array, ratio
 from .timeline import Timeline
 
 # Why a lane was absent: it was ready and waited for a core; it lost its core without the kernel

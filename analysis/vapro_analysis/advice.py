@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from .diagnosis import Diagnosis
-from .job import Job, Rank
+from .model.job import Job, Rank
 
 ADVICE = {
     "cpu_contention": (

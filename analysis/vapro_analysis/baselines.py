@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from . import thresholds
-from .columns import (
+from .model.columns import (
     Array,
     far_lag,
     group_order,
@@ -20,7 +20,7 @@ from .columns import (
     ratio,
     run_starts,
 )
-from .job import CATEGORIES, COMMUNICATION, COMPUTE
+from .model.job import CATEGORIES, COMMUNICATION, COMPUTE
 from .timeline import Timeline
 from .waiting import Waiting
 from .workloads import Workloads, transfer_class

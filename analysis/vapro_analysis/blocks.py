@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from . import thresholds
-from .columns import Array, far_lag, ranges, run_starts, scatter
 from .excess import Channel, Excess
+from .model.columns import Array, far_lag, ranges, run_starts, scatter
 from .timeline import Timeline
 
 

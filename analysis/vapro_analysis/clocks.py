@@ -11,9 +11,9 @@ from scipy.sparse import lil_matrix
 from scipy.sparse.linalg import lsqr
 
 from . import thresholds
-from .columns import Array, each_group, group_argmax, label, ratio
-from .job import Kind, Pattern
 from .matching import Collectives, Messages
+from .model.columns import Array, each_group, group_argmax, label, ratio
+from .model.job import Kind, Pattern
 from .timeline import Timeline
 
 

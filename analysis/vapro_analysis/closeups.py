@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .columns import Array, group_argmax, group_sum
 from .excess import Channel
 from .findings import Finding, site_name
-from .job import CATEGORIES
+from .model.columns import Array, group_argmax, group_sum
+from .model.job import CATEGORIES
 from .study import Study
 
 PARTS = {

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import thresholds
-from .columns import Array
+from .model.columns import Array
 from .witness import Table
 
 # Each count's name in words, and the most that one can cost in seconds: a count that merely comes

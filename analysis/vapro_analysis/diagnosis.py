@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from . import thresholds
-from .columns import ratio
 from .counters import Counts
 from .excess import Channel
 from .gpus import gpu_signs
+from .model.columns import ratio
 from .probes import explains
 from .regions import Region
 from .roles import Steady

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .columns import group_sum, label, one_of_each
-from .job import CATEGORIES, Kind
+from .model.columns import group_sum, label, one_of_each
+from .model.job import CATEGORIES, Kind
 from .study import Study
 from .timeline import interleave
 

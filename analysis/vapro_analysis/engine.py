@@ -12,12 +12,12 @@ from . import thresholds
 from .absence import find_absence
 from .blocks import Series, find_series
 from .clocks import Alignment, align
-from .columns import group_argmax, group_sum
 from .excess import Channel, Excess, find_excess
 from .findings import Finding, price_faults
 from .hangs import find_hang
-from .job import CATEGORIES, Job, Kind
 from .matching import Collectives, Messages, match_collectives, match_messages
+from .model.columns import group_argmax, group_sum
+from .model.job import CATEGORIES, Job, Kind
 from .pricing import Pricer
 from .probes import Probes
 from .reference import Reference

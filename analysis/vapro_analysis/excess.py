@@ -15,9 +15,9 @@ import numpy as np
 from . import thresholds
 from .absence import BLOCKED, PAUSED, QUEUED, STOLEN, Absence
 from .baselines import Baselines, find_baselines
-from .columns import Array, group_sum, ratio
 from .imbalance import find_surplus
-from .job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
+from .model.columns import Array, group_sum, ratio
+from .model.job import CATEGORIES, COMMUNICATION, COMPUTE, IO, Kind
 from .paging import paging_time
 from .probes import Probes
 from .reference import Reference

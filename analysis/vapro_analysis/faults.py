@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .columns import Array
 from .diagnosis import Diagnosis
 from .excess import Channel
 from .jitter import episodes, period_in, period_of
-from .job import Sample
+from .model.columns import Array
+from .model.job import Sample
 from .regions import Region
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from . import thresholds
 from .advice import advise
-from .columns import Array, group_sum, label
 from .excess import Channel
 from .faults import Fault
-from .job import CATEGORIES, IO, Rank, Site
+from .model.columns import Array, group_sum, label
+from .model.job import CATEGORIES, IO, Rank, Site
 from .pricing import Pricer
 from .regions import Region
 from .timeline import Timeline

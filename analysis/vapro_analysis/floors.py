@@ -9,8 +9,8 @@ from scipy.ndimage import median_filter, uniform_filter1d
 
 from . import thresholds
 from .blocks import Series
-from .columns import Array
 from .excess import Channel
+from .model.columns import Array
 from .regions import Region
 
 

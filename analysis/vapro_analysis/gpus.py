@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from . import thresholds
-from .columns import Array
+from .model.columns import Array
 
 # NVML's bits. The others say that the device is idle or follows its settings.
 THROTTLE_REASONS = {

@@ -10,7 +10,7 @@ from . import thresholds
 from .blocks import Series
 from .excess import Channel
 from .faults import Fault
-from .job import COMPUTE, IO
+from .model.job import COMPUTE, IO
 from .witness import Witness
 
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from .findings import Finding
-from .job import Doing, Issued, Job
+from .model.job import Doing, Issued, Job
 
 
 @dataclass(frozen=True)

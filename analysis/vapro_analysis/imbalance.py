@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .columns import Array, group_quantile, group_sum, label, occurrence
+from .model.columns import Array, group_quantile, group_sum, label, occurrence
 from .timeline import Timeline
 from .workloads import Workloads
 

@@ -10,8 +10,8 @@ from scipy.special import bdtrc, gammainc
 
 from . import thresholds
 from .blocks import Series
-from .columns import Array, runs, weighted_median
 from .excess import Channel
+from .model.columns import Array, runs, weighted_median
 from .regions import Region
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from . import thresholds
-from .columns import Array, ratio
 from .excess import Excess
-from .job import CATEGORIES, COMMUNICATION, COMPUTE
+from .model.columns import Array, ratio
+from .model.job import CATEGORIES, COMMUNICATION, COMPUTE
 from .timeline import Timeline
 
 BINS = 240

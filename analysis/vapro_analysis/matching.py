@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .columns import Array, group_order, label, latest, occurrence, run_starts
-from .job import Kind, Pattern
+from .model.columns import Array, group_order, label, latest, occurrence, run_starts
+from .model.job import Kind, Pattern
 from .timeline import Timeline
 
 

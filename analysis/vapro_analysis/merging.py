@@ -8,7 +8,7 @@ from . import thresholds
 from .excess import Channel
 from .faults import Fault
 from .jitter import episodes
-from .job import IO
+from .model.job import IO
 
 # The channels in which a fault can be another's side effect.
 FOLLOWERS = (Channel.RUNNING, Channel.TRANSFER)

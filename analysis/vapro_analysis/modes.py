@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from . import thresholds
-from .columns import Array, far_lag, group_order, runs, scatter
+from .model.columns import Array, far_lag, group_order, runs, scatter
 
 # The repeats that count as a repeat's surroundings.
 BRIEF = 9

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import thresholds
 from .absence import Absence
-from .columns import Array
+from .model.columns import Array
 
 
 def _price(samples: dict[str, Array]) -> float:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from . import thresholds
-from .columns import Array, group_sum
-from .job import Pattern
+from .model.columns import Array, group_sum
+from .model.job import Pattern
 from .timeline import Timeline
 from .waiting import Waiting
 

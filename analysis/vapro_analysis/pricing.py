@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .columns import Array
 from .excess import Channel, Excess
+from .model.columns import Array
 from .pools import find_pool
 from .regions import Region
 from .replay import Replay

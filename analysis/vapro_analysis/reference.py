@@ -10,8 +10,8 @@ import pandas as pd
 
 from . import thresholds
 from .baselines import Baselines
-from .columns import Array, group_sum, label, mix, ratio
-from .job import CATEGORIES, COMMUNICATION, COMPUTE
+from .model.columns import Array, group_sum, label, mix, ratio
+from .model.job import CATEGORIES, COMMUNICATION, COMPUTE
 from .timeline import Timeline, interleave
 from .workloads import Workloads
 

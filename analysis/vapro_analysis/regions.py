@@ -10,8 +10,8 @@ from scipy.special import bdtrc, ndtri
 
 from . import thresholds
 from .blocks import Series
-from .columns import Array, ranges
 from .excess import Channel
+from .model.columns import Array, ranges
 
 
 @dataclass(eq=False)

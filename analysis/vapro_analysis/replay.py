@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
-from .columns import Array, latest
-from .job import CATEGORY_OF_KIND, IO, Kind
+from .model.columns import Array, latest
+from .model.job import CATEGORY_OF_KIND, IO, Kind
 from .timeline import Timeline, interleave
 from .waiting import Waiting
 

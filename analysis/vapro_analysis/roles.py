@@ -8,8 +8,8 @@ from enum import IntEnum
 import numpy as np
 
 from . import thresholds
-from .columns import Array, group_argmax, group_quantile, group_sum, label
-from .job import COMPUTE, Pattern
+from .model.columns import Array, group_argmax, group_quantile, group_sum, label
+from .model.job import COMPUTE, Pattern
 from .probes import Probes, explains
 from .timeline import Timeline
 from .waiting import Waiting

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from . import thresholds
-from .columns import Array, group_sum, label, ratio, run_starts, runs
 from .jitter import period_of
-from .job import Sample
+from .model.columns import Array, group_sum, label, ratio, run_starts, runs
+from .model.job import Sample
 
 GOLDEN = (5**0.5 - 1) / 2
 

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import nnls
 
 from . import thresholds
-from .columns import Array, bucket, each_group, group_sum, label, mix
+from .model.columns import Array, bucket, each_group, group_sum, label, mix
 
 MAX_SAMPLE = 4000
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .columns import Array
 from .faults import Fault
 from .findings import Finding
+from .model.columns import Array
 from .regions import Region
 from .timeline import Timeline
 

@@ -13,10 +13,10 @@ from scipy.ndimage import median_filter
 
 from . import thresholds
 from .blocks import Series
-from .columns import Array
 from .excess import Channel
 from .floors import from_its_start, settled
-from .job import COMPUTE
+from .model.columns import Array
+from .model.job import COMPUTE
 from .regions import Region, find_regions
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import thresholds
-from .columns import Array, group_sum
-from .job import Doing, Ending, Events, Issued, Job, Kind, Pattern, Rank
+from .model.columns import Array, group_sum
+from .model.job import Doing, Ending, Events, Issued, Job, Kind, Pattern, Rank
 from .sampling import iteration_marks
 
 # Of a rank's last links, as many as tell where it is.

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from . import thresholds
-from .columns import Array
 from .findings import Finding
-from .job import Events, Job, Kind, Links, Rank, Site
+from .model.columns import Array
+from .model.job import Events, Job, Kind, Links, Rank, Site
 
 
 def as_series(job: Job) -> Job:

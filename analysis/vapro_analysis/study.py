@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from . import thresholds
-from .columns import Array, group_sum, label, one_of_each, ratio
 from .excess import Excess
 from .findings import site_name
-from .job import CATEGORIES, Kind
 from .maps import performance_maps
+from .model.columns import Array, group_sum, label, one_of_each, ratio
+from .model.job import CATEGORIES, Kind
 from .selection import Selection
 from .timeline import Timeline, interleave
 from .waiting import Waiting

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from . import thresholds
-from .columns import Array, group_sum, latest, mix, run_starts
-from .job import CATEGORY_OF_KIND, COMPUTE, IO, Events, Job, Kind, Links, Rank
+from .model.columns import Array, group_sum, latest, mix, run_starts
+from .model.job import CATEGORY_OF_KIND, COMPUTE, IO, Events, Job, Kind, Links, Rank
 
 
 def interleave(fragments: Array | float, events: Array) -> Array:

@@ -10,9 +10,9 @@ from scipy.special import ndtri
 
 from . import thresholds
 from .advice import ADVICE
-from .columns import Array
 from .findings import Finding
-from .job import IO
+from .model.columns import Array
+from .model.job import IO
 
 
 @dataclass

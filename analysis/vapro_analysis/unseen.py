@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .columns import Array, covered
-from .job import COMMUNICATION, IO
+from .model.columns import Array, covered
+from .model.job import COMMUNICATION, IO
 from .timeline import Timeline
 from .waiting import Waiting
 

@@ -9,9 +9,9 @@ import numpy as np
 from . import thresholds
 from .absence import BLOCKED, PAUSED, REASONS, Absence
 from .clocks import Alignment
-from .columns import Array, group_argmax, group_sum, label, ratio
-from .job import Kind, Pattern, Table
 from .matching import Collectives, Messages
+from .model.columns import Array, group_argmax, group_sum, label, ratio
+from .model.job import Kind, Pattern, Table
 from .timeline import Timeline, interleave
 
 

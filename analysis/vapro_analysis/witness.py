@@ -8,9 +8,9 @@ import numpy as np
 
 from .absence import Absence
 from .clocks import Alignment
-from .columns import Array, ratio
 from .excess import Channel, Excess
-from .job import COMPUTE
+from .model.columns import Array, ratio
+from .model.job import COMPUTE
 from .probes import Probes
 from .regions import Region
 from .timeline import Timeline

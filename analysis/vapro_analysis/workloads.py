@@ -14,8 +14,18 @@ import numpy as np
 
 from . import thresholds
 from .absence import Absence
-from .columns import Array, bucket, each_group, group_sum, label, latest, mix, one_of_each, ratio
-from .job import COMPUTE, Kind
+from .model.columns import (
+    Array,
+    bucket,
+    each_group,
+    group_sum,
+    label,
+    latest,
+    mix,
+    one_of_each,
+    ratio,
+)
+from .model.job import COMPUTE, Kind
 from .modes import shared_modes
 from .roles import Roles
 from .scaling import find_scale, scale_by_size

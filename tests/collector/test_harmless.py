@@ -13,8 +13,8 @@ import pytest
 import vapro
 from harness import PROGRAMS, need, need_namespaces, run, started
 from vapro.readers.chunks import read_rank_file
-from vapro_analysis.job import Kind
 from vapro_analysis.matching import match_messages
+from vapro_analysis.model.job import Kind
 from vapro_analysis.timeline import Timeline
 
 RING = "MPI_Sendrecv_replace"

@@ -10,7 +10,7 @@ from typing import Any
 
 from vapro_analysis.engine import aligned, analyse
 from vapro_analysis.findings import Finding, site_name
-from vapro_analysis.job import CATEGORIES, Job, Kind
+from vapro_analysis.model.job import CATEGORIES, Job, Kind
 from vapro_analysis.timeline import Timeline
 
 Record = dict[str, Any]

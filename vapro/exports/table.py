@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.columns import Array, run_starts
-from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Job, Kind, Pattern, Rank
+from vapro_analysis.model.columns import Array, run_starts
+from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Job, Kind, Pattern, Rank
 
 from ..readers.exported import JOB, RANK, SAME_CALL, VERSION, WAIT
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from vapro_analysis import thresholds
-from vapro_analysis.job import Job, Sample
+from vapro_analysis.model.job import Job, Sample
 
 from ..errors import InputError
 from ..readers.assembly import Reading, assemble

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from vapro_analysis import thresholds
-from vapro_analysis.columns import ratio
 from vapro_analysis.findings import Finding
-from vapro_analysis.job import Job, Rank
+from vapro_analysis.model.columns import ratio
+from vapro_analysis.model.job import Job, Rank
 
 
 class OwnLoad:

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from vapro_analysis.engine import Result
 from vapro_analysis.findings import Finding
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from ..errors import InputError, printable
 from ..reports.files import write_text

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vapro_analysis.job import UNRECORDED_SITE, Job, Kind, Rank, Site
+from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 from vapro_analysis.standstill import list_standstill
 
 from ..words import rank_list

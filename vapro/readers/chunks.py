@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vapro_analysis.columns import Array
+from vapro_analysis.model.columns import Array
 
 from ..errors import InputError
 

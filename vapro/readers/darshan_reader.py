@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from darshan.backend import cffi_backend as backend
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from .table import read_table
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vapro_analysis.columns import Array, each_group
+from vapro_analysis.model.columns import Array, each_group
 
 from .phases import Rows
 

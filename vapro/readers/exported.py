@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.columns import Array, each_group, label
-from vapro_analysis.job import Events, Issued, Job, Kind, Links, Pattern, Rank, Site
+from vapro_analysis.model.columns import Array, each_group, label
+from vapro_analysis.model.job import Events, Issued, Job, Kind, Links, Pattern, Rank, Site
 
 from ..errors import InputError
 from .table_columns import Cells

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from vapro_analysis.job import Issued, Job
+from vapro_analysis.model.job import Issued, Job
 
 from ..errors import InputError
 from ..words import rank_list

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from ..errors import InputError
 

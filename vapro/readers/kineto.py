@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.job import Job, Kind
+from vapro_analysis.model.job import Job, Kind
 
 from ..errors import InputError
 from .kineto_steps import Event, fragments

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.columns import Array, covered
+from vapro_analysis.model.columns import Array, covered
 
 from .operations import torch_name
 

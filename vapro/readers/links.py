@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vapro_analysis.columns import Array, group_order, latest, run_starts
-from vapro_analysis.job import Links, Pattern
+from vapro_analysis.model.columns import Array, group_order, latest, run_starts
+from vapro_analysis.model.job import Links, Pattern
 
 NOBODY, ANYBODY, FIRST_PEER = 0, 1, 2
 # Ranks on the two sides of an intercommunicator are numbered apart by this.

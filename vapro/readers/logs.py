@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from ..errors import InputError
 from .log_formats import FORMATS, Format, Lines

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from ..words import rank_list
 

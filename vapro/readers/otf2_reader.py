@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from vapro_analysis import thresholds
-from vapro_analysis.job import Events, Job, Kind, Links, Pattern, Rank, Site
+from vapro_analysis.model.job import Events, Job, Kind, Links, Pattern, Rank, Site
 
 from ..words import rank_list
 from .missing import note_missing

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vapro_analysis.columns import Array, run_starts
+from vapro_analysis.model.columns import Array, run_starts
 
 # Overlaps and gaps below this share of the mean row come from rounding.
 ROUNDING = 1e-3

@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 
 from vapro_analysis import thresholds
-from vapro_analysis.columns import Array, each_group, group_argmax, group_sum, latest, run_starts
-from vapro_analysis.job import Kind
+from vapro_analysis.model.columns import (
+    Array,
+    each_group,
+    group_argmax,
+    group_sum,
+    latest,
+    run_starts,
+)
+from vapro_analysis.model.job import Kind
 
 from .chunks import RankFile
 

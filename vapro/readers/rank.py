@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from vapro_analysis import thresholds
-from vapro_analysis.columns import Array, latest, run_starts
-from vapro_analysis.job import UNRECORDED_SITE, Ending, Events, Kind, OpenCall, Rank
+from vapro_analysis.model.columns import Array, latest, run_starts
+from vapro_analysis.model.job import UNRECORDED_SITE, Ending, Events, Kind, OpenCall, Rank
 from vapro_analysis.timeline import weight_at
 
 from .chunks import RankFile

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 from vapro_analysis.sampling import row_budget
 
 from ..errors import InputError

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vapro_analysis.columns import Array
-from vapro_analysis.job import Sample
+from vapro_analysis.model.columns import Array
+from vapro_analysis.model.job import Sample
 from vapro_analysis.sampling import iteration_marks, plan_sample
 
 from .chunks import Piece, RankFile

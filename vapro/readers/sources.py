@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 from ..errors import InputError
 from ..folders import UNRECORDED

@@ -19,7 +19,7 @@ import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from vapro_analysis.job import Site
+from vapro_analysis.model.job import Site
 
 NAMES = "names.json"
 SYMBOL = np.dtype(

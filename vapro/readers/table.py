@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from vapro_analysis import thresholds
-from vapro_analysis.columns import Array, each_group, label, latest, run_starts
-from vapro_analysis.job import (
+from vapro_analysis.model.columns import Array, each_group, label, latest, run_starts
+from vapro_analysis.model.job import (
     UNRECORDED_SITE,
     Events,
     Job,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from vapro_analysis.columns import Array
-from vapro_analysis.job import Rank
+from vapro_analysis.model.columns import Array
+from vapro_analysis.model.job import Rank
 
 from .table_columns import COUNTS
 

@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
-from vapro_analysis.columns import Array, group_order, label, latest, run_starts
-from vapro_analysis.job import Events, Kind, Links, Pattern
+from vapro_analysis.model.columns import Array, group_order, label, latest, run_starts
+from vapro_analysis.model.job import Events, Kind, Links, Pattern
 
 WAIT, EXCHANGE = -1, -2
 # The first that is found in an operation's name decides.

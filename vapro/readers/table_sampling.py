@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.columns import Array, group_sum
-from vapro_analysis.job import Job, Kind, Pattern
+from vapro_analysis.model.columns import Array, group_sum
+from vapro_analysis.model.job import Job, Kind, Pattern
 from vapro_analysis.sampling import Plan, plan_sample, row_budget
 
 from ..words import sampling_note

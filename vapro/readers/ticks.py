@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vapro_analysis.columns import Array
+from vapro_analysis.model.columns import Array
 
 from .chunks import Piece, RankFile
 

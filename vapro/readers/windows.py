@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from vapro_analysis import thresholds
-from vapro_analysis.columns import Array
+from vapro_analysis.model.columns import Array
 
 from .chunks import Piece, RankFile
 from .ticks import Clock

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from vapro_analysis.job import Job
+from vapro_analysis.model.job import Job
 
 NAMES = {"cpu": "CPU", "mpi": "MPI"}
 # These differ between any two runs, or between ranks, and explain nothing.

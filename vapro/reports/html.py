@@ -16,9 +16,9 @@ import pandas as pd
 from markupsafe import Markup, escape
 
 from vapro_analysis.closeups import CloseUp, close_ups
-from vapro_analysis.columns import Array
 from vapro_analysis.engine import Result
-from vapro_analysis.job import Job
+from vapro_analysis.model.columns import Array
+from vapro_analysis.model.job import Job
 
 from .. import words
 from ..errors import printable

@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from vapro_analysis.closeups import CloseUp, close_ups
 from vapro_analysis.engine import Result
-from vapro_analysis.job import CATEGORIES, Job, Kind
+from vapro_analysis.model.job import CATEGORIES, Job, Kind
 from vapro_analysis.study import Study
 from vapro_analysis.timeline import interleave
 

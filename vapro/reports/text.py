@@ -10,10 +10,10 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from vapro_analysis.columns import Array, ratio
 from vapro_analysis.engine import Result
 from vapro_analysis.findings import Finding
-from vapro_analysis.job import Job
+from vapro_analysis.model.columns import Array, ratio
+from vapro_analysis.model.job import Job
 
 from ..errors import printable
 from ..words import duration, headline, step_summary

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from .columns import Array
+
+if TYPE_CHECKING:
+    from .window import WindowSource
 
 CATEGORIES = ("compute", "communication", "io")
 COMPUTE, COMMUNICATION, IO = range(3)
@@ -230,6 +233,8 @@ class Job:
     issued: list[Issued] = field(default_factory=list)
     groups: dict[str, list[int]] = field(default_factory=dict)  # the members of those in `issued`
     sample: Sample | None = None
+    # A long job's events, in order. Its ranks then hold only their last events, for hangs.
+    windows: list[WindowSource] = field(default_factory=list)
 
     @property
     def rank_count(self) -> int:

@@ -1,0 +1,1 @@
+"""Plain data: what readers hand to the engine, and what the engine hands back."""
