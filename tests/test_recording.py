@@ -84,11 +84,13 @@ def test_the_json_report_has_its_fields_and_matches_the_api():
     report = json.loads(run([*VAPRO, "analyze", KEPT, "--json", "-", "--check"], status=1).stdout)
     analysis = vapro.analyze(str(KEPT))
     assert report == analysis.to_dict()
-    fields = "schema verdict ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
-    fields += " lost_by_category coverage overhead_s phases_s steps calls findings warnings"
+    fields = "schema verdict severity ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
+    fields += (
+        " lost_by_category coverage overhead_s phases_s steps calls findings launches warnings"
+    )
     assert list(report) == fields.split()
     fields = "kind category cause confidence ranks hosts devices start_s end_s start_step end_step"
-    fields += " slowdown lost_s period_s period_steps site evidence advice"
+    fields += " slowdown lost_s period_s period_steps site evidence advice severity"
     assert list(report["findings"][0]) == list(analysis.findings) == fields.split()
     assert analysis.fragments.iloc[0][["rank", "category"]].tolist() == [1, "compute"]
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from vapro_analysis.severity import SEVERITIES, is_at_least
+
 from .errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -61,13 +63,10 @@ def run(
 
     For example: vapro run -- mpirun -n 4 ./app
     """
-    from .launch.run import conclude, record
-    from .launch.supervisor import exit_as
+    from .launch.run import run_job
 
     options = alert_options(alerts)
-    folder, status = record(list(command), folder, options if live or options else None)
-    conclude(folder, report=not no_report)
-    exit_as(status)
+    run_job(list(command), folder, options if live or options else None, report=not no_report)
 
 
 @cli.command("exec", context_settings=WRAPS_A_COMMAND)
@@ -138,12 +137,12 @@ def export(
     """Write a job's timeline for other tools."""
     from .exports.perfetto import write_perfetto
     from .exports.table import write_csv, write_parquet
-    from .readers.sources import read_paths
+    from .readers.sources import open_paths
     from .reports.files import write_whole
 
     _refuse_input(file, paths)
     pairs = _pairs("--column", columns, "duration_ms=Latency")
-    job = read_paths(list(paths), columns=pairs, whole=True, **source)
+    job = open_paths(list(paths), columns=pairs, whole=True, **source).read_one(source["launch"])
     write = {"perfetto": write_perfetto, "parquet": write_parquet, "csv": write_csv}[target]
     write_whole(file, lambda path: write(job, path))
     for warning in job.warnings:
@@ -157,6 +156,11 @@ def _reports(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--html", type=PATH, metavar="FILE", help="Write the HTML report."),
         click.option("--check", is_flag=True, help="Exit with 1 unless the verdict is normal."),
         click.option(
+            "--fail-on",
+            type=click.Choice(SEVERITIES),
+            help="Exit with 1 if a finding is this severe, or worse.",
+        ),
+        click.option(
             "--threshold",
             "thresholds",
             multiple=True,
@@ -167,8 +171,19 @@ def _reports(command: Callable[..., Any]) -> Callable[..., Any]:
     return _with(options, command)
 
 
+def _reaches(report: Report, limit: str, launch: int | None) -> bool:
+    """The costliest launch need not be the most severe, so all count unless one was picked."""
+    counted = [each for each in report._launches if launch in (None, each.launch)]
+    return any(is_at_least(each.severity, limit) for each in counted)
+
+
 def _deliver(
-    make: Callable[..., Report], json: Path | None, html: Path | None, check: bool, **source: Any
+    make: Callable[..., Report],
+    json: Path | None,
+    html: Path | None,
+    check: bool,
+    fail_on: str | None,
+    **source: Any,
 ) -> Report:
     from .reports.files import write_json
 
@@ -188,6 +203,8 @@ def _deliver(
     if str(json) != "-":
         report._print(sys.stdout)
     if check and report.verdict != "normal":
+        sys.exit(1)
+    if fail_on and _reaches(report, fail_on, source["launch"]):
         sys.exit(1)
     return report
 

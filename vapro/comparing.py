@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from statistics import median
 
 from vapro_analysis import thresholds as limits
@@ -13,11 +14,12 @@ from vapro_analysis.engine import Options, Result, analyse, as_reference
 from vapro_analysis.job import Job
 
 from .errors import InputError
+from .judging import judge_launches
 from .options import checked_settings
 from .report import Report
 from .reports.comparison import Change, Comparison, RecurringHost, Run
 from .reports.environment import environment
-from .trace import Source, load
+from .trace import Source, Trace, load
 
 
 def _name(source: Source, number: int) -> str:
@@ -72,38 +74,25 @@ def _check_same_job(names: tuple[str, str], ranks: int, job: Job, result: Result
         )
 
 
-def compare(
-    baseline: Source,
-    /,
-    *runs: Source,
-    launch: int | None = None,
-    pattern: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    thresholds: Mapping[str, float] | None = None,
-) -> Report:
-    """The report of the last run, judged against the baseline's fragments, with a summary of all.
-
-    The options are those of `analyze`, and hold for every run.
-    """
-    if not runs:
-        raise InputError("there is nothing to compare with; give a baseline and at least one run")
-    settings, first = checked_settings(thresholds), _name(baseline, 0)
-
-    def judge(source: Source, options: Options) -> tuple[Job, Result]:
-        job = load(source, launch=launch, pattern=pattern, columns=columns)._job
-        return job, analyse(job, options)
-
-    job, result = judge(baseline, Options(settings=settings))
+def _compare_jobs(
+    names: list[str], jobs: Iterator[Job], settings: Mapping[str, float]
+) -> tuple[Result, Comparison]:
+    """The last job's result against the first, which is the baseline, and a summary of all."""
+    job = next(jobs)
+    result = analyse(job, Options(settings=settings))
     reference = as_reference(result)
     if reference is None or result.study is None:
-        raise InputError(f"{first}: too little in it repeats to be a baseline; give a longer run")
+        raise InputError(
+            f"{names[0]}: too little in it repeats to be a baseline; give a longer run"
+        )
     ranks, before, was = job.rank_count, spent(result.study), environment(job)
-    summaries = [_summary(first, job, result)]
-    for number, source in enumerate(runs, 1):
-        del job, result  # one run in memory at a time
-        job, result = judge(source, Options(settings=settings, reference=reference))
-        _check_same_job((first, _name(source, number)), ranks, job, result)
-        summaries.append(_summary(_name(source, number), job, result))
+    summaries = [_summary(names[0], job, result)]
+    for name in names[1:]:
+        del job, result  # one analysis in memory at a time
+        job = next(jobs)
+        result = analyse(job, Options(settings=settings, reference=reference))
+        _check_same_job((names[0], name), ranks, job, result)
+        summaries.append(_summary(name, job, result))
 
     now, walls = environment(job), [run.wall_s for run in summaries if run.wall_s is not None]
     changes = [
@@ -116,4 +105,50 @@ def compare(
         hosts = {rank.number: rank.host for rank in job.ranks}
         split = difference(before, spent(result.study), walls[-1] - walls[0], hosts)
     spread = {"min_s": min(walls), "median_s": median(walls), "max_s": max(walls)}
-    return Report(job, result, Comparison(summaries, changes, split, spread, _recurring(summaries)))
+    return result, Comparison(summaries, changes, split, spread, _recurring(summaries))
+
+
+def compare(
+    baseline: Source,
+    /,
+    *runs: Source,
+    launch: int | None = None,
+    pattern: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    thresholds: Mapping[str, float] | None = None,
+) -> Report:
+    """The report of the last run, judged against the baseline's fragments, with a summary of all.
+
+    The options are those of `analyze`, and hold for every run. Runs that made several launches are
+    compared launch by launch.
+    """
+    if not runs:
+        raise InputError("there is nothing to compare with; give a baseline and at least one run")
+    settings = checked_settings(thresholds)
+    *earlier, last = sources = baseline, *runs
+    names = [_name(source, number) for number, source in enumerate(sources)]
+    comparisons: dict[int, Comparison] = {}
+
+    def read(source: Source) -> Trace:
+        return load(source, launch=launch, pattern=pattern, columns=columns)
+
+    def counterpart(source: Source, number: int) -> Job:
+        """The launch of an earlier run that stands for launch `number` of the last."""
+        other = read(source)
+        is_alike = other._catalog.numbers == trace._catalog.numbers
+        if is_alike and not (other._is_picked or trace._is_picked):
+            return other._job if number == other._launch else other._catalog.read(number)
+        if number == trace._launch:
+            return other._job
+        if is_alike:
+            return other._catalog.read(number)
+        raise InputError("the runs made different numbers of launches")
+
+    def judge(number: int, job: Job) -> Result:
+        jobs = chain((counterpart(source, number) for source in earlier), [job])
+        result, comparisons[number] = _compare_jobs(names, jobs, settings)
+        return result
+
+    trace = read(last)
+    judgement = judge_launches(trace, judge, needs_largest=True)
+    return Report(judgement, comparisons[judgement.launch])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -12,10 +12,12 @@ import pandas as pd
 from vapro_analysis.engine import Result, analyse
 from vapro_analysis.findings import Finding
 from vapro_analysis.job import CATEGORIES, Job
+from vapro_analysis.severity import worst
 from vapro_analysis.study import COLUMNS
 
 from .errors import InputError
-from .folders import REPORT_HTML, REPORT_JSON
+from .folders import FILE_MODE, REPORT_HTML, REPORT_JSON
+from .judging import Judgement, judge_launches, severities
 from .options import checked_options, described
 from .reports.comparison import Comparison
 from .reports.files import write_json, write_text
@@ -40,8 +42,10 @@ def _rounded(value: Any) -> Any:
 class Report:
     """What `analyze` and `compare` return."""
 
-    def __init__(self, job: Job, result: Result, comparison: Comparison | None = None) -> None:
-        self._job, self._result, self._comparison = job, result, comparison
+    def __init__(self, judgement: Judgement, comparison: Comparison | None = None) -> None:
+        self._job, self._result = judgement.job, judgement.result
+        self._launches = judgement.launches
+        self._comparison = comparison
 
     def __repr__(self) -> str:
         return plain_summary(self._job, self._result, self._comparison)
@@ -57,10 +61,19 @@ class Report:
         return self._result.verdict
 
     @property
+    def severity(self) -> str | None:
+        """That of the worst finding: `notice`, `warning` or `critical`. None without findings."""
+        return worst(severities(self._result))
+
+    def _finding_rows(self) -> list[dict[str, Any]]:
+        graded = zip(self._result.findings, severities(self._result), strict=True)
+        return [asdict(finding) | {"severity": severity} for finding, severity in graded]
+
+    @property
     def findings(self) -> pd.DataFrame:
         """One row for each finding, the costliest first, with the JSON report's fields."""
-        rows = [asdict(finding) for finding in self._result.findings]
-        return pd.DataFrame(rows, columns=[field.name for field in fields(Finding)])
+        columns = [*(field.name for field in fields(Finding)), "severity"]
+        return pd.DataFrame(self._finding_rows(), columns=columns)
 
     def _table(self, name: str) -> pd.DataFrame:
         study = self._result.study
@@ -103,8 +116,9 @@ class Report:
         return text
 
     def _save(self, folder: Path) -> None:
-        write_json(self.to_dict(), folder / REPORT_JSON)
-        self.to_html(folder / REPORT_HTML)
+        """Write both reports into a recording's folder, as private as the rest of it."""
+        write_json(self.to_dict(), folder / REPORT_JSON, FILE_MODE)
+        write_text(self.to_html(), folder / REPORT_HTML, FILE_MODE)
 
     def _print(self, file: TextIO) -> None:
         print_summary(self._job, self._result, file, self._comparison)
@@ -116,6 +130,7 @@ class Report:
             {
                 "schema": SCHEMA,
                 "verdict": result.verdict,
+                "severity": self.severity,
                 "ranks": job.rank_count,
                 "missing_ranks": job.missing_ranks,
                 "start_unix": result.start_unix,
@@ -128,7 +143,8 @@ class Report:
                 "phases_s": job.phases or None,
                 "steps": step_summary(job),
                 "calls": dict(sorted(job.calls.items())),
-                "findings": [asdict(finding) for finding in result.findings],
+                "findings": self._finding_rows(),
+                "launches": [asdict(launch) for launch in self._launches],
                 "warnings": job.warnings + result.warnings,
             }
             | (asdict(self._comparison) if self._comparison else {})
@@ -150,15 +166,24 @@ def analyze(
 ) -> Report:
     """Analyse one job. The first arguments are those of `load`.
 
+    Every launch is judged. Unless `launch` picks one, the report describes a launch that hung, else
+    the one whose findings cost most, else the largest.
+
     `ranks`, `start_s` and `end_s` narrow the findings, costs and tables, while the whole run still
     gives the baselines. `thresholds` may set `min_cost`, `min_slowdown`, `min_spike` and
     `false_alarm`.
     """
-    job = load(source, *more, launch=launch, pattern=pattern, columns=columns)._job
-    options = checked_options(job, ranks, start_s, end_s, thresholds)
-    result = analyse(job, options)
-    if result.wall_s and options.selection.start >= result.wall_s:
-        raise InputError(f"the run ends at {result.wall_s:.4g} s; choose an earlier start")
-    if ranks is not None or start_s is not None or end_s is not None:
-        result.warnings.append(f"Findings and costs are narrowed to {described(options)}.")
-    return Report(job, result)
+    trace = load(source, *more, launch=launch, pattern=pattern, columns=columns)
+    if isinstance(ranks, Iterator):  # each launch goes through them
+        ranks = list(ranks)
+
+    def judge(_launch: int, job: Job) -> Result:
+        options = checked_options(job, ranks, start_s, end_s, thresholds)
+        result = analyse(job, options)
+        if result.wall_s and options.selection.start >= result.wall_s:
+            raise InputError(f"the run ends at {result.wall_s:.4g} s; choose an earlier start")
+        if ranks is not None or start_s is not None or end_s is not None:
+            result.warnings.append(f"Findings and costs are narrowed to {described(options)}.")
+        return result
+
+    return Report(judge_launches(trace, judge))

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
+from vapro_analysis.job import CATEGORIES, CATEGORY_OF_KIND, Events
 
 from .errors import InputError
-from .readers.sources import read_paths, read_tables
+from .readers.catalog import Catalog
+from .readers.sources import open_paths, read_tables
 from .readers.table_columns import Cells
 from .readers.table_parts import frame_parts
 
@@ -20,10 +21,13 @@ PathLike = str | os.PathLike[str]
 
 
 class Trace:
-    """What `load` returns."""
+    """What `load` returns: one launch's events, and the way to the others."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, catalog: Catalog, launch: int | None = None) -> None:
+        self._catalog = catalog
+        self._is_picked = launch is not None
+        self._launch = catalog.choose(launch)
+        self._job = catalog.read(self._launch)
 
     def __repr__(self) -> str:
         events = sum(len(rank.events) for rank in self._job.ranks)
@@ -36,7 +40,8 @@ class Trace:
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._job.warnings)
+        notes = [] if self._is_picked else self._catalog.notes(self._launch)
+        return notes + self._job.warnings
 
     @property
     def events(self) -> pd.DataFrame:
@@ -96,11 +101,11 @@ def load(
                 raise InputError("a Trace has been read already; give `columns` to `load`")
             return source
         parts = frame_parts(source, Cells("the table", "row"))
-        return Trace(read_tables([parts], [Path()], columns or {}, whole=False))
+        return Trace(Catalog.of(read_tables([parts], [Path()], columns or {}, whole=False)))
     try:
         several = [source] if isinstance(source, str | os.PathLike) else list(source)
         paths = [Path(path) for path in (*several, *more)]
     except TypeError:
         kind = type(source).__name__
         raise InputError(f"cannot read a {kind}; pass paths, a Trace or a DataFrame") from None
-    return Trace(read_paths(paths, launch, pattern, columns or {}))
+    return Trace(open_paths(paths, launch, pattern, columns or {}), launch)

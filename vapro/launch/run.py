@@ -15,7 +15,7 @@ from typing import NoReturn
 from ..errors import InputError, printable
 from ..folders import REPORT_HTML, REPORT_JSON, UNRECORDED
 from .environment import job_environment, library_path, loadable, original_environment
-from .supervisor import become, supervise
+from .supervisor import become, exit_as, supervise
 
 # A rank's file of at most this size holds no event.
 HEAD_BYTES = 20_000
@@ -116,26 +116,31 @@ def conclude(folder: Path, *, report: bool) -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        from ..readers.recording import read_recording, save_names
+        from ..readers.recording import save_names
 
+        save_names(folder)
         if report:
-            from vapro_analysis.engine import analyse
+            from ..report import analyze
 
-            from ..report import Report
-
-            job = read_recording([folder], keep_names=True)
-            found = Report(job, analyse(job))
+            found = analyze(folder)
             try:
                 found._save(folder)
             finally:
                 found._print(sys.stderr)
             print(f"Full report: {printable(folder / REPORT_HTML)}", file=sys.stderr)
-        else:
-            save_names(folder)
     except BaseException as error:
         reason = error if isinstance(error, InputError) else repr(error)
         with contextlib.suppress(OSError):
             print(printable(f"vapro: no report for {folder}: {reason}"), file=sys.stderr)
+
+
+def run_job(
+    command: list[str], wanted: Path | None, watch: list[str] | None, *, report: bool
+) -> NoReturn:
+    """Record the job, report on it, and end as it did."""
+    folder, status = record(command, wanted, watch)
+    conclude(folder, report=report)
+    exit_as(status)
 
 
 def execute(command: list[str], folder: Path) -> NoReturn:

@@ -6,7 +6,6 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import InputError
 from .chunks import RankFile
 from .table_columns import MAX_RANKS
 from .ticks import Clock, clock_name
@@ -105,19 +104,3 @@ def find_launches(processes: list[Process]) -> list[Launch]:
         min(vacant, key=distance).add(process)
     found = [launch for alike in launches.values() for launch in alike]
     return sorted(found, key=lambda launch: launch.first.start_ns)
-
-
-def choose_launch(launches: list[Launch], number: int | None, warnings: list[str]) -> Launch:
-    if number is not None:
-        if not 1 <= number <= len(launches):
-            raise InputError(f"there is no launch {number}; choose from 1 to {len(launches)}")
-        return launches[number - 1]
-    longest = max(launches, key=lambda launch: launch.seconds * len(launch.processes))
-    if len(launches) > 1:
-        listed = [f"{number}: {launch}" for number, launch in enumerate(launches, 1)]
-        shown = "; ".join(listed[:6] + ["..."] * bool(listed[6:]))
-        warnings.append(
-            f"The recording holds {len(launches)} launches ({shown}). This is launch "
-            f"{launches.index(longest) + 1}; --launch N picks another."
-        )
-    return longest

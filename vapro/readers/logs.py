@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from vapro_analysis.job import Job
 
 from ..errors import InputError
+from .catalog import Catalog, Entry
 from .log_formats import FORMATS, Format, Lines
 from .progress import each_file
 from .table import read_table
@@ -87,23 +89,22 @@ def _stretches(path: Path, warnings: list[str]) -> tuple[pd.DataFrame, Format]:
     return table.iloc[np.flatnonzero(sound)], known
 
 
-def read_logs(paths: list[Path], launch: int | None, warnings: list[str]) -> Job:
+def open_logs(paths: list[Path]) -> Catalog:
     """Each file is a launch of its own."""
-    if launch is not None and not 1 <= launch <= len(paths):
-        raise InputError(f"there is no launch {launch}; choose from 1 to {len(paths)}")
-    logs = []
-    for path in each_file(paths if launch is None else [paths[launch - 1]]):
-        own: list[str] = []
-        logs.append((path, *_stretches(path, own), own))
-    path, table, known, own = max(logs, key=lambda log: len(log[1]))
-    if len(logs) > 1:
-        warnings.append(
-            f"Of {len(logs)} logs this is the longest, {path.name}; --launch N picks another."
-        )
-    warnings += own
+    entries = []
+    for path in each_file(paths):
+        warnings: list[str] = []
+        table, known = _stretches(path, warnings)
+        read = partial(_read_log, path, table, known, warnings)
+        entries.append(Entry(path.name, len(table), read))
+    return Catalog(entries, holder="The logs are")
+
+
+def _read_log(path: Path, table: pd.DataFrame, known: Format, notes: list[str]) -> Job:
+    warnings = list(notes)
     if table.empty:
         warnings.append(f"{path.name} is a {known.title} log. {known.without_times}")
-        return Job()
+        return Job(warnings=warnings)
     events = {
         "step": _counting_on(table.step, path, warnings),
         "duration": table.seconds.clip(lower=0),
@@ -119,6 +120,7 @@ def read_logs(paths: list[Path], launch: int | None, warnings: list[str]) -> Job
     warnings.append(ONLY_STEP_TIMES)
     if (table["name"] == "sampled step").any():
         warnings.append("It times only some of the steps, and times here add up those alone.")
+    job.warnings[:0] = warnings
     return job
 
 

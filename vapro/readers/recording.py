@@ -13,8 +13,9 @@ from ..folders import UNRECORDED
 from ..words import sampling_note
 from ..workers import spread
 from .assembly import Reading, assemble
+from .catalog import Catalog, Entry
 from .chunks import is_rank_file, read_rank_file, reading
-from .launches import Launch, Process, choose_launch, find_launches, process_of
+from .launches import Launch, Process, find_launches, process_of
 from .rank import LOGS
 from .scouting import Route, plan_route
 from .symbols import Namer
@@ -85,7 +86,8 @@ def _read_process(route: Route | None, task: tuple[Path, float]) -> tuple[Path, 
         return path, Reading.of(file, clock, windows)
 
 
-def _read_launch(launch: Launch, namer: Namer, job: Job, whole: bool) -> None:
+def _read_launch(launch: Launch, namer: Namer, whole: bool) -> Job:
+    job = Job()
     starts = launch.starts()
     route = None if whole else _route(launch, dict(starts))
     job.epoch, job.sample = launch.first.start_ns / 1e9, route.sample if route else None
@@ -95,36 +97,42 @@ def _read_launch(launch: Launch, namer: Namer, job: Job, whole: bool) -> None:
     if route:
         rows = sum(process.rows for process in launch.processes.values())
         job.warnings.insert(0, sampling_note(job, rows, len(route.weight)))
+    return job
 
 
-def read_recording(
-    paths: list[Path], launch: int | None = None, *, whole: bool = False, keep_names: bool = False
-) -> Job:
-    """A very long recording is sampled, unless it is wanted `whole`."""
-    job = Job()
+def open_recording(paths: list[Path], *, whole: bool = False) -> Catalog:
+    """A very long launch is sampled, unless it is wanted `whole`."""
     if not paths:
         raise InputError("no path was given; name the folder that `vapro run` made")
-    files = [file for path in paths for file in _rank_files(path, job.warnings)]
-    processes = _processes(files, job.warnings)
+    warnings: list[str] = []
+    files = [file for path in paths for file in _rank_files(path, warnings)]
+    processes = _processes(files, warnings)
     for note in (path / UNRECORDED for path in paths):
         if note.is_file():
             reason = note.read_text(errors="replace")[:1000].strip()
-            job.warnings.append(
+            warnings.append(
                 f"{'A program' if processes else 'The job'} was not recorded: {reason}."
             )
             if not processes:
-                return job
+                return Catalog.of(Job(warnings=warnings))
     if not processes:
-        problem = job.warnings[0].split(", and was")[0] if job.warnings else "no recording in it"
+        problem = warnings[0].split(", and was")[0] if warnings else "no recording in it"
         raise InputError(f"{paths[0]}: {problem}; record a job with `vapro run -o DIR -- COMMAND`")
     namer = Namer({file.parent for file in files})
-    launches = find_launches(processes)
-    _read_launch(choose_launch(launches, launch, job.warnings), namer, job, whole)
-    if keep_names:
-        namer.save(paths[0])
-        if launches[1:]:
-            save_names(paths[0])
-    return job
+    entries = [
+        Entry(
+            title=str(launch),
+            size=launch.seconds * len(launch.processes),
+            read=partial(_read_launch, launch, namer, whole),
+        )
+        for launch in find_launches(processes)
+    ]
+    return Catalog(entries, warnings)
+
+
+def read_recording(paths: list[Path]) -> Job:
+    """The largest launch."""
+    return open_recording(paths).read_one(None)
 
 
 def save_names(folder: Path) -> None:

@@ -13,14 +13,15 @@ from vapro_analysis.job import Job
 
 from ..errors import InputError
 from ..folders import UNRECORDED
+from .catalog import Catalog
 from .chunks import MAGIC
 from .exported import is_exported, read_exported
 from .flight import read_dumps
 from .isolation import read_isolated
 from .kineto import read_profiles
-from .logs import format_of, read_logs, read_matches
+from .logs import format_of, open_logs, read_matches
 from .progress import each_file
-from .recording import read_recording
+from .recording import open_recording
 from .table import read_table
 from .table_columns import renamed, tidy
 from .table_files import PARQUET, file_ranks, find_header, join_tables, known_columns
@@ -135,48 +136,49 @@ def read_tables(
     return read_table(join_tables([tidy(*each) for each in frames], paths), frames[0][1].source)
 
 
-def _read(
+def _open(
     paths: list[Path],
     launch: int | None,
     columns: Mapping[str, str],
     warnings: list[str],
     whole: bool,
-) -> Job:
+) -> Catalog:
     name, files = _sorted_by_format(paths, columns, warnings)
     if columns and name != TABLE:
         raise InputError(f"{files[0]}: {name} has no columns to name; leave them out")
     if name == RECORDING:
-        return read_recording(files, launch, whole=whole)
+        return open_recording(files, whole=whole)
     if name == LOG:
-        return read_logs(files, launch, warnings)
-    if launch is not None:
-        raise InputError(f"{files[0]}: {name} has no launches; leave the launch out")
+        return open_logs(files)
+    if launch not in (None, 1):
+        raise InputError(f"{files[0]}: {name} has only one launch; leave the launch out")
     if name in (OTF2, DARSHAN):
         if files[1:]:
             raise InputError(f"{files[0]} and {files[1]} are different jobs; give one of them")
-        return read_isolated("otf2" if name == OTF2 else "darshan", files[0], warnings)
-    if name == TABLE:
+        job = read_isolated("otf2" if name == OTF2 else "darshan", files[0], warnings)
+    elif name == TABLE:
         parts = [file_parts(file, columns, warnings) for file in each_file(files)]
-        return read_tables(parts, files, columns, whole)
-    return (read_profiles if name == PROFILE else read_dumps)(files, warnings)
+        job = read_tables(parts, files, columns, whole)
+    else:
+        job = (read_profiles if name == PROFILE else read_dumps)(files, warnings)
+    return Catalog.of(job)
 
 
-def read_paths(
+def open_paths(
     paths: list[Path],
     launch: int | None,
     pattern: str | None,
     columns: Mapping[str, str],
     *,
     whole: bool = False,
-) -> Job:
+) -> Catalog:
     """A very long recording or table is sampled, unless it is wanted `whole`."""
     warnings: list[str] = []
     if paths and pattern is not None:
         if columns or launch is not None:
             raise InputError("a pattern says all that is read; leave out the launch and columns")
-        job = read_matches(
-            [file for path in paths for file in _files(path) or [path]], pattern, warnings
-        )
+        files = [file for path in paths for file in _files(path) or [path]]
+        catalog = Catalog.of(read_matches(files, pattern, warnings))
     elif not paths or any(
         (path / UNRECORDED).exists() or any(path.rglob("*.vapro"))
         for path in paths
@@ -184,8 +186,8 @@ def read_paths(
     ):
         if paths and columns:
             raise InputError(f"{paths[0]}: {RECORDING} has no columns to name; leave them out")
-        job = read_recording(paths, launch, whole=whole)
+        catalog = open_recording(paths, whole=whole)
     else:
-        job = _read(paths, launch, columns, warnings, whole)
-    job.warnings[:0] = warnings
-    return job
+        catalog = _open(paths, launch, columns, warnings, whole)
+    catalog.warnings[:0] = warnings
+    return catalog

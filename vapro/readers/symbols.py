@@ -21,6 +21,8 @@ from elftools.elf.elffile import ELFFile
 
 from vapro_analysis.job import Site
 
+from ..folders import FILE_MODE
+
 NAMES = "names.json"
 SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("", "u1"), ("", "<u2"), ("value", "<u8"), ("size", "<u8")]
@@ -134,4 +136,5 @@ class Namer:
     def save(self, folder: Path) -> None:
         with contextlib.suppress(OSError):
             if self._names:
+                (folder / NAMES).touch(FILE_MODE)
                 (folder / NAMES).write_text(json.dumps(self._names))

@@ -11,9 +11,11 @@ from typing import Any
 
 from ..errors import InputError
 
+USUAL_MODE = 0o666
 
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """Replace a file only once its new content is complete."""
+
+def write_whole(path: Path, write: Callable[[Path], object], mode: int = USUAL_MODE) -> None:
+    """Replace a file only once its new content is complete. The umask applies to `mode`."""
     if path.suffix == ".vapro":
         raise InputError(f"{path}: that name is for recordings; choose another")
     if str(path) == "-":
@@ -23,6 +25,8 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     draft = path if in_place else path.with_name(f".{path.name[:100]}.{os.getpid()}")
     try:
         try:
+            if not in_place:
+                draft.touch(mode)
             write(draft)
             if not in_place:
                 draft.replace(path)
@@ -34,14 +38,14 @@ def write_whole(path: Path, write: Callable[[Path], object]) -> None:
         raise InputError(f"{path}: cannot write ({reason}); choose another file") from None
 
 
-def write_text(text: str, path: Path) -> None:
-    write_whole(path, lambda draft: draft.write_text(text, "utf-8", "backslashreplace"))
+def write_text(text: str, path: Path, mode: int = USUAL_MODE) -> None:
+    write_whole(path, lambda draft: draft.write_text(text, "utf-8", "backslashreplace"), mode)
 
 
-def write_json(report: dict[str, Any], path: Path) -> None:
+def write_json(report: dict[str, Any], path: Path, mode: int = USUAL_MODE) -> None:
     """A path of `-` is standard output."""
     text = json.dumps(report, indent=2, allow_nan=False) + "\n"
     if str(path) == "-":
         sys.stdout.write(text)
     else:
-        write_text(text, path)
+        write_text(text, path, mode)
