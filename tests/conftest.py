@@ -5,9 +5,6 @@ import pytest
 
 from harness import MPIS, Mpi, Recorder
 
-# These files' tests time real jobs, and need the machine to themselves.
-ALONE = {"evidence", "faults", "gpu", "hangs", "harmless", "live", "torch_faults"}
-
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail tests that lack a package")
@@ -20,13 +17,6 @@ def pytest_configure(config):
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.stem.removeprefix("test_") in ALONE:
-            item.add_marker("alone")
 
 
 @pytest.hookimpl(wrapper=True)

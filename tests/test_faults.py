@@ -27,6 +27,8 @@ from harness import (
     two_cores,
 )
 
+pytestmark = pytest.mark.alone
+
 
 def job(mpi, *program):
     return [*VAPRO, "run", "-o", "run", "--", *pinned(mpi, *program)]

@@ -12,6 +12,8 @@ import vapro
 from harness import VAPRO, run, started, torchrun
 from vapro.readers.chunks import read_rank_file
 
+pytestmark = pytest.mark.alone
+
 KINDS = "stopped absent chain polling mismatch deadlock early busy phase woken"
 
 

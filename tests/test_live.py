@@ -7,6 +7,8 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
+
 import vapro
 from harness import KEPT, VAPRO, competitor, pinned, report_of, run, started
 
@@ -35,6 +37,7 @@ def job(mpi, *arguments, options=("--no-report",)):
     return started([*VAPRO, "run", *options, "-o", "run", "--", *program])
 
 
+@pytest.mark.alone
 def test_a_competitor_is_named_while_the_job_runs(mpi):
     hook = "cat >> 'hook $1.json'; echo noise"
     with job(mpi, "6000", "none") as running:
@@ -71,6 +74,7 @@ def test_the_job_outlives_its_watcher(mpi):
     assert report_of("run")["calls"]["MPI_Allreduce"] == 600
 
 
+@pytest.mark.alone
 def test_run_live_names_a_hang_and_the_watcher_ends_with_the_job(mpi):
     with job(mpi, "600", "none", options=["--live"]) as running, watcher() as other:
         pid = int(running.stdout.readline().split()[1])
@@ -81,6 +85,7 @@ def test_run_live_names_a_hang_and_the_watcher_ends_with_the_job(mpi):
         assert other.wait(60) == 0 and "Hang, caused by rank 1" in other.stdout.read()
 
 
+@pytest.mark.alone
 def test_deeper_evidence_comes_only_from_the_ranks_that_are_asked(mpi, recorder):
     settings = {"VAPRO_COUNTERS": "task_clock", "VAPRO_DEEP_COUNTERS": "page_faults"}
     program = [*mpi.launcher(2), *recorder.prefix(**settings), mpi.build("paced.c"), "900", "none"]

@@ -67,6 +67,7 @@ def test_sections_work_with_and_without_vapro(recorder, source):
     assert list(marks.work) == [2.5, 0] * 6
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("clock", ["default", "monotonic"])
 def test_samples_account_for_the_cpu_time_spent(mpi, recorder, clock):
     recorder.run(mpi, 1, mpi.build("paced.c"), "60", "faults", VAPRO_CLOCK=clock)
@@ -79,6 +80,7 @@ def test_samples_account_for_the_cpu_time_spent(mpi, recorder, clock):
     assert rank.gauges["threads"].min() >= 1 and rank.gauges["allowed_cpus"].min() >= 1
 
 
+@pytest.mark.alone
 def test_counters_are_read_through_perf_events(mpi, recorder):
     """Software events stand in for the hardware's, which take the same path."""
     names = "no_such_event,task_clock,page_faults"
@@ -92,6 +94,7 @@ def test_counters_are_read_through_perf_events(mpi, recorder):
     assert samples["task_clock"].sum() / 1e9 < 1.1 * samples["elapsed_s"].sum()
 
 
+@pytest.mark.alone
 def test_top_down_events_are_found_through_sysfs(mpi, recorder):
     """A made-up processor whose events are really the kernel's software ones."""
     need_namespaces()

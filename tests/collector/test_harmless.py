@@ -81,6 +81,7 @@ def test_a_hundred_million_polls_stay_small(mpis, recorder):
     assert recorder.sanitized or peak_mb(done.stdout) - peak_mb(bare.stdout) < 16
 
 
+@pytest.mark.alone
 def test_near_its_budget_the_record_gets_coarser_and_goes_on(mpi, recorder):
     recorder.run(mpi, 1, mpi.build("stress.c"), "long-flood", "400000", VAPRO_BUDGET_MB=1)
     assert next(recorder.folder.iterdir()).stat().st_size <= 1e6
@@ -93,6 +94,7 @@ def test_near_its_budget_the_record_gets_coarser_and_goes_on(mpi, recorder):
     assert vapro.analyze(trace).to_dict()["wall_s"] > 5
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("how", ["kill", "term", "segfault", "exit", "abort"])
 def test_a_killed_job_loses_at_most_a_second(mpi, recorder, how, monkeypatch):
     monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")  # no other rank needs the time

@@ -6,6 +6,8 @@ import pytest
 
 from harness import PROGRAMS, need_module, recorded, run, tallies, top_finding, torchrun
 
+pytestmark = pytest.mark.alone
+
 
 def on_stand_in(fault):
     run(["cc", "-shared", "-fPIC", PROGRAMS / "pytorch/nvml.c", "-o", "libnvidia-ml.so.1"])

@@ -4,6 +4,8 @@ import pytest
 
 from harness import need_module, recorded, top_finding, torchrun
 
+pytestmark = pytest.mark.alone
+
 FAULTS = {
     "backward under DDP": ("--fault backward", "compute", "blocked", "backward"),
     "backward under FSDP": ("--fault backward --parallel fsdp", "compute", "blocked", "backward"),
