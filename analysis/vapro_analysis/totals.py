@@ -6,13 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from . import thresholds
-from .advice import ADVICE
-from .findings import Finding
+from .causes import more_work, storage
+from .detect.grouping import MINOR_SHARE
+from .model.finding import Finding
 from .model.columns import Array
 from .model.job import IO
+from .model.noise import sigmas_for
+from .settings import Settings
+from .workloads.features import LATENCY_BYTES
+
+# Fewer ranks cannot outvote a slow one.
+MIN_PEERS = 4
+# A target, file or host is the slow ranks' own if this share of them use it.
+COMMON_SHARE = 0.8
 
 
 @dataclass
@@ -22,22 +29,22 @@ class Verdict:
     coverage: float
 
 
-def _usual(ranks: pd.DataFrame) -> tuple[Array, Array]:
+def _usual(ranks: pd.DataFrame, settings: Settings) -> tuple[Array, Array]:
     """The median time of the ranks within a factor of two in bytes, and how far is too far."""
     size, time = (
-        np.log2(ranks["bytes"].to_numpy() + thresholds.LATENCY_BYTES),
+        np.log2(ranks["bytes"].to_numpy() + LATENCY_BYTES),
         ranks.seconds.to_numpy(),
     )
     usual, bar = np.full((2, len(ranks)), np.nan)
-    sigmas = -ndtri(thresholds.FALSE_ALARM / len(ranks))
+    sigmas = sigmas_for(settings.false_alarm / len(ranks))
     for centre in np.unique(np.round(size * 4)):
         peers = time[np.abs(size - centre / 4) <= 1]
-        if len(peers) >= thresholds.FEW_LANES:
+        if len(peers) >= MIN_PEERS:
             middle, upper = np.quantile(peers, [0.5, 0.75], method="lower")
             own = np.round(size * 4) == centre
             usual[own] = middle
             bar[own] = max(
-                (1 + thresholds.STEADY_EFFECT[IO]) * middle,
+                (1 + settings.steady_effect(IO)) * middle,
                 middle + sigmas * (upper - middle) / 0.674,
             )
     return usual, bar
@@ -52,7 +59,7 @@ def _common(totals: pd.DataFrame, slow: pd.Index[int], column: str) -> tuple[obj
     is_slow = uses["rank"].isin(slow).groupby(uses[column])
     count, share = is_slow.sum(), is_slow.mean()
     best = int(np.argmax(count * share))
-    fits = count.iloc[best] >= thresholds.COMMON_END * len(slow) and share.iloc[best] >= 0.5
+    fits = count.iloc[best] >= COMMON_SHARE * len(slow) and share.iloc[best] >= 0.5
     return (count.index[best], float(share.iloc[best])) if fits else None
 
 
@@ -61,7 +68,7 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
     worst = rows.iloc[int(np.argmax(rows.seconds.to_numpy()))]
     time, usual, size = own.seconds.median(), own.usual.median(), own["bytes"].median() / 2**20
     evidence = [f"a median {time:,.3g} s for {size:,.2f} MiB, where its peers take {usual:,.3g} s"]
-    advice = ADVICE["storage" if kind == "degradation" else "more_work"]
+    advice = storage.ADVICE if kind == "degradation" else more_work.SPREAD
     for column, title in (
         ("targets", "storage target"),
         ("path", "the file"),
@@ -91,16 +98,17 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
         site=str(worst.path),
         evidence=evidence,
         advice=advice,
+        breakdown={"storage": float((own.seconds - own.usual).sum())},
     )
 
 
-def judge_totals(totals: pd.DataFrame, wall: float) -> Verdict:
+def judge_totals(totals: pd.DataFrame, wall: float, settings: Settings) -> Verdict:
     """The job is taken to wait for the rank whose IO takes longest."""
     ranks = totals.groupby("rank")[["bytes", "seconds"]].sum()
     ranks = ranks[ranks.seconds > 0]
-    if len(ranks) < thresholds.FEW_LANES:
+    if len(ranks) < MIN_PEERS:
         return Verdict([], 0.0, 0.0)
-    usual, bar = _usual(ranks)
+    usual, bar = _usual(ranks, settings)
     slow, alone = ranks.seconds > bar, np.isnan(usual)
     coverage = float(ranks.seconds[~alone].sum() / ranks.seconds.sum())
     if alone.all():
@@ -111,12 +119,12 @@ def judge_totals(totals: pd.DataFrame, wall: float) -> Verdict:
     ranks = ranks.assign(usual=np.where(alone, np.nanmax(usual), usual))
     # Those just past the bar, beside others far past it, are the tail and not the fault.
     excess = ranks.seconds - ranks.usual
-    slow &= excess >= thresholds.MINOR_SHARE * excess[slow].max()
-    normal = ranks.seconds <= (1 + thresholds.STEADY_EFFECT[IO]) * ranks.usual
+    slow &= excess >= MINOR_SHARE * excess[slow].max()
+    normal = ranks.seconds <= (1 + settings.steady_effect(IO)) * ranks.usual
     rest = ranks.seconds.where(normal | (alone & ~heavy), ranks.usual).max()
     findings = []
     for kind, own in (("degradation", ranks[slow]), ("imbalance", ranks[heavy])):
         lost = min(float(own.seconds.max() - rest), wall) if len(own) else 0.0
-        if lost >= thresholds.MIN_COST * wall:
+        if lost >= settings.min_cost * wall:
             findings.append(_finding(totals, own, kind, lost))
     return Verdict(findings, max((each.lost_s or 0 for each in findings), default=0.0), coverage)

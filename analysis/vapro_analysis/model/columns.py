@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -25,7 +26,9 @@ def mix(*columns: Array) -> Array:
 
 def label(*columns: Array) -> Array:
     """Number the distinct rows from 0, in order of first appearance."""
-    return np.asarray(pd.factorize(columns[0] if len(columns) == 1 else mix(*columns))[0])
+    keys = columns[0] if len(columns) == 1 else mix(*columns)
+    # A table that starts small stays in the cache while there are few distinct rows.
+    return np.asarray(pd.factorize(keys, size_hint=1024)[0])
 
 
 def bucket(amount: Array, step: float) -> Array:
@@ -124,20 +127,44 @@ def covered(start: Array, end: Array, times: Array) -> Array:
     return np.asarray(np.interp(times, knots, total))
 
 
-def scatter(values: Array, lag: int = 1) -> float:
-    """A series' standard deviation, from neighbours' differences so that shifts do not count."""
-    if len(values) <= lag + 1:
-        return 0.0
-    differences = np.sort(np.abs(values[lag:] - values[:-lag]))
-    return 1.05 * float(differences[(len(differences) - 1) // 2 : len(differences) // 2 + 1].mean())
-
-
-def far_lag(count: Array | int) -> Array:
-    """A distance at which noise is no longer correlated, and few pairs lie across a change."""
-    return np.asarray(np.clip(count // 25, 1, 8))
-
-
 def weighted_median(values: Array, weights: Array) -> float:
     order = np.argsort(values)
     total = np.cumsum(weights[order])
     return float(values[order[min(int(np.searchsorted(total, total[-1] / 2)), len(order) - 1)]])
+
+
+def running_median(values: Array, width: int) -> Array:
+    """Along the last axis, mirrored at the ends. `width` is odd."""
+    half = min(width // 2, values.shape[-1] - 1)
+    padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(half, half)], "reflect")
+    windows = sliding_window_view(padded, 2 * half + 1, axis=-1)
+    return np.asarray(np.partition(windows, half, axis=-1)[..., half])
+
+
+def row_quantile(values: Array, share: float) -> Array:
+    """Each row's member at that quantile, rounding down. NaN is left out."""
+    if not values.shape[-1]:
+        return np.full(values.shape[:-1], np.nan)
+    count = np.sum(~np.isnan(values), axis=-1, keepdims=True)
+    position = (share * (count - 1)).astype(np.int64).clip(min=0)
+    return np.take_along_axis(np.sort(values, axis=-1), position, axis=-1)[..., 0]
+
+
+def look_up(known: Array, wanted: Array) -> Array:
+    """Where each wanted key is among the sorted known ones, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    position = np.searchsorted(known, wanted).clip(max=len(known) - 1)
+    return np.where(known[position] == wanted, position, -1)
+
+
+def first_of_each(groups: Array) -> Array:
+    """The first row of each group."""
+    return np.asarray(len(groups) - 1 - one_of_each(groups[::-1]))
+
+
+def best_run(votes: Array) -> tuple[int, int]:
+    """Where the run with the largest sum starts, and where it stops."""
+    total = np.append(0, np.cumsum(votes))
+    stop = int(np.argmax(total - np.minimum.accumulate(total)))
+    return stop - int(np.argmin(total[stop::-1])), stop

@@ -1,0 +1,21 @@
+"""The rank waited for a core while its cgroup was out of quota."""
+
+from __future__ import annotations
+
+from ..model.channels import Channel
+from .evidence import CAUSE_SHARE, Diagnosis, Evidence
+
+ADVICE = (
+    "A CPU quota held the job back on {hosts}. Raise the limit of its cgroup or container, or run "
+    "fewer threads."
+)
+
+
+def diagnose(evidence: Evidence) -> Diagnosis | None:
+    if evidence.channel is not Channel.QUEUED:
+        return None
+    throttled = evidence.around("host.throttled_s")
+    if throttled < 2 * CAUSE_SHARE * evidence.excess:
+        return None
+    seconds = min(throttled, evidence.excess) / len(evidence.fault.ranks)
+    return Diagnosis("cpu_throttling", "high", [f"its cgroup was throttled for {seconds:.2f} s"], ADVICE)

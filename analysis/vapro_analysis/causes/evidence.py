@@ -1,0 +1,128 @@
+"""What a cause is given, and what it answers.
+
+Evidence needs a control. It must differ between the culprits in the fault's cells, and both
+themselves at other times and their peers at the same time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ..model.channels import Channel
+from ..model.columns import Array, ratio
+from ..model.fault import Fault
+from ..model.job import Job, Rank
+from ..model.ledger import Ledger
+
+# A factor that explains this share of the excess is named as the cause.
+CAUSE_SHARE = 0.25
+# A control needs this share of the time that it is compared with.
+CONTROL_SHARE = 0.05
+
+
+@dataclass
+class Diagnosis:
+    cause: str
+    confidence: str  # high, medium or low
+    evidence: list[str]
+    advice: str  # {hosts}, {cores} and {devices} stand for the culprits'
+    blames_host: bool = False  # the advice then ends with how to run elsewhere
+    kind: str | None = None  # if the cause changes the fault's kind
+    ranks: Array | None = None  # if only some of the fault's ranks are the culprits
+    is_program: bool = False  # it is the program's own time, and no loss
+    is_noise: bool = False  # it is a loss, but no fault
+
+
+@dataclass
+class Evidence:
+    """`inside`, `elsewhere` and `peers` are masks of the ledger's cells, by rank and bin."""
+
+    fault: Fault
+    ledger: Ledger
+    job: Job
+    other_probe_s: float = field(default=np.nan)  # the test loop's time in a compared run
+
+    @property
+    def channel(self) -> Channel:
+        return self.fault.channel
+
+    @property
+    def excess(self) -> float:
+        """Seconds, summed over the culprits."""
+        return self.fault.cells.total
+
+    @property
+    def size(self) -> float:
+        """0.5 if the fault's cells took 1.5 times as long."""
+        return self.fault.size(self.expected)
+
+    @cached_property
+    def expected(self) -> Array:
+        return self.ledger.expected_for(self.channel)
+
+    @property
+    def culprits(self) -> list[Rank]:
+        return [self.job.ranks[index] for index in self.fault.ranks]
+
+    @cached_property
+    def is_culprit(self) -> Array:
+        return np.isin(np.arange(self.ledger.ranks), self.fault.ranks)
+
+    @cached_property
+    def inside(self) -> Array:
+        """The fault's cells."""
+        mask = np.zeros(self.expected.shape, bool)
+        mask[self.fault.cells.rank, self.fault.cells.bin] = True
+        return mask
+
+    @cached_property
+    def elsewhere(self) -> Array:
+        """The culprits at other times."""
+        return np.asarray(self.is_culprit[:, None] & ~self.inside & (self.expected > 0))
+
+    @cached_property
+    def peers(self) -> Array:
+        """The other ranks at the same times."""
+        return np.asarray(self.inside.any(axis=0) & ~self.inside & (self.expected > 0))
+
+    @cached_property
+    def controls(self) -> list[Array]:
+        """Those of `elsewhere` and `peers` that hold enough time."""
+        least = CONTROL_SHARE * self.expected[self.inside].sum() / len(self.fault.ranks)
+        found = [] if self.fault.is_steady else [self.elsewhere]
+        return [each for each in [*found, self.peers] if self.expected[each].sum() > least]
+
+    def has(self, *names: str) -> bool:
+        """The names are those of `ledger/evidence.py`."""
+        return all(name in self.ledger.evidence for name in names)
+
+    def total(self, name: str, where: Array | None = None) -> float:
+        """The sum over the fault's cells, or over others. 0 if it was not recorded."""
+        if not self.has(name):
+            return 0.0
+        return float(self.ledger.evidence[name][self.inside if where is None else where].sum(dtype=float))
+
+    def mean(self, name: str, per: str, where: Array | None = None) -> float:
+        """One total over another, or NaN."""
+        return float(ratio(np.array(self.total(name, where)), np.array(self.total(per, where)), np.nan))
+
+    def extra(self, name: str) -> float:
+        """How much more was counted in the fault's cells than any control accounts for."""
+        rates = [self.total(name, each) / self.expected[each].sum() for each in self.controls]
+        return float(self.total(name) - max(rates, default=0) * self.expected[self.inside].sum())
+
+    def around(self, name: str, margin_s: float = 1.0) -> float:
+        """The culprits' total through the fault's whole window. For what is read only now and then."""
+        first, stop = self.fault.window
+        start, end = self.ledger.start[:, first, None], self.ledger.end[:, stop - 1, None]
+        near = (self.ledger.end > start - margin_s) & (self.ledger.start < end + margin_s)
+        return self.total(name, near & self.is_culprit[:, None])
+
+    def of_rank(self, rank: int) -> Evidence:
+        """Of one culprit's part in the fault."""
+        cells = self.fault.cells.take(self.fault.cells.rank == rank)
+        part = Fault(self.fault.kind, self.channel, cells, is_steady=self.fault.is_steady)
+        return Evidence(part, self.ledger, self.job, self.other_probe_s)

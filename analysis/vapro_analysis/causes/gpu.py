@@ -1,0 +1,59 @@
+"""A GPU had work queued, and its kernels took longer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..model.channels import Channel
+from .evidence import CAUSE_SHARE, Diagnosis, Evidence
+
+ADVICE = (
+    "Check {devices} with `nvidia-smi -q -d PERFORMANCE,TEMPERATURE` for throttling, and for other "
+    "processes. If it recurs, keep jobs off that device."
+)
+# NVML's bits. The others say that the device is idle or follows its settings.
+THROTTLE_REASONS = {
+    0x04: "its power cap",
+    0x08: "a hardware slowdown",
+    0x20: "heat",
+    0x40: "heat",
+    0x80: "a power brake",
+}
+CLOCK_EFFECT = 0.05
+
+
+def _signs(evidence: Evidence) -> list[str]:
+    """What the device's sensors show in the fault, and not at other times."""
+    if not evidence.total("gpu.rows"):
+        return []
+
+    def now_and_usual(name: str) -> tuple[float, float]:
+        usual = evidence.mean(f"gpu.{name}", "gpu.rows", evidence.elsewhere)
+        return evidence.mean(f"gpu.{name}", "gpu.rows"), float(np.nan_to_num(usual))
+
+    signs = []
+    clock, usual_clock = now_and_usual("clock_mhz")
+    if 0 < clock * (1 + CLOCK_EFFECT) < usual_clock:
+        signs.append(f"its clock fell from {usual_clock:,.0f} to {clock:,.0f} MHz")
+    # A busy GPU is at its power cap all day.
+    reasons = {
+        reason
+        for bit, reason in THROTTLE_REASONS.items()
+        if np.subtract(*now_and_usual(f"throttled.{bit}")) >= CAUSE_SHARE
+    }
+    if reasons:
+        temperature = evidence.mean("gpu.temperature_c", "gpu.rows")
+        signs.append(f"it was throttled by {' and '.join(sorted(reasons))}, at {temperature:.0f} C")
+    if retries := int(evidence.total("gpu.allocator_retries")):
+        signs.append(f"its allocator ran out of memory and retried {retries:,} times")
+    return signs
+
+
+def diagnose(evidence: Evidence) -> Diagnosis | None:
+    if evidence.channel is not Channel.RUNNING or not evidence.culprits[0].device:
+        return None
+    share, signs = evidence.mean("device.queued", "device.excess"), _signs(evidence)
+    behind = [f"in {share:.0%} of the excess the GPU had work queued"] if share >= 0.5 else []
+    if not behind and not signs:
+        return None
+    return Diagnosis("gpu", "high" if behind and signs else "medium", behind + signs, ADVICE, True)

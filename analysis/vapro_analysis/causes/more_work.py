@@ -1,0 +1,93 @@
+"""The rank had more to do, and its machine was no slower."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..model.channels import Channel
+from .counts import Counts
+from .evidence import CAUSE_SHARE, Diagnosis, Evidence
+from .probe import read_probe
+
+SPREAD = "Spread this code's work more evenly over the ranks."
+WORK_OR_MEMORY = (
+    "Run the job again. If the same ranks are slower, spread this code's work more evenly. If "
+    "others are, check their memory's placement (numactl --localalloc) and alignment."
+)
+GROWING_IO = (
+    "This code moves more data at each repeat. Check whether it reads or writes again what it "
+    "already has, and handle only what is new."
+)
+# Equal work has differed this much between ranks, by where their arrays happened to lie.
+LAYOUT_EFFECT = 0.25
+# Work that is dealt out anew at each step makes some rank late in at least this share of the bins.
+DEALT_SHARE = 0.2
+
+
+def _imbalance(confidence: str, lines: list[str], advice: str = SPREAD) -> Diagnosis:
+    return Diagnosis("more_work", confidence, lines, advice, kind="imbalance")
+
+
+def _assigned(evidence: Evidence) -> Diagnosis:
+    longer, role = f"{1 + evidence.size:.2f} times as long as", evidence.culprits[0].role
+    if role or evidence.total("declared_s") or evidence.total("shaped_s"):
+        what = f"the work of its role ({role})" if role else "the work that it was given"
+        return _imbalance("high", [f"{what} takes {longer} its peers'"])
+    doubt = "nothing here tells more work from a slower machine"
+    return _imbalance("low", [f"its pipeline stage took {longer} the others", doubt])
+
+
+def _growing_io(evidence: Evidence) -> Diagnosis | None:
+    usual = evidence.total("file_bytes") - evidence.extra("file_bytes")
+    growth = evidence.extra("file_bytes") / usual if usual > 0 and evidence.controls else 0.0
+    if not evidence.fault.drifts or growth < max(1, CAUSE_SHARE * evidence.size):
+        return None
+    line = f"the same calls moved {1 + growth:,.1f} times as many bytes as at first"
+    return Diagnosis("more_work", "high", [line], GROWING_IO)
+
+
+def _counted(evidence: Evidence, counts: Counts) -> Diagnosis | None:
+    share = counts.share("instructions")
+    if share is None or share < 2 * CAUSE_SHARE:
+        return None
+    found = _imbalance("high", [f"it retired {share * evidence.size:.0%} more instructions"])
+    # More for all at once is no imbalance.
+    found.is_program = evidence.fault.is_shared and len(evidence.fault.ranks) == evidence.ledger.ranks
+    return found
+
+
+def _on_a_steady_core(evidence: Evidence) -> Diagnosis | None:
+    fault, probe = evidence.fault, read_probe(evidence)
+    if not probe or (probe.is_raised and probe.moves_with_excess) or evidence.total("declared_s"):
+        return None
+    longer = f"{1 + evidence.size:.2f} times as long"
+    confidence = "medium" if evidence.size > LAYOUT_EFFECT else "low"
+    if fault.is_steady and evidence.peers.any():
+        lines = [
+            f"it took {longer} as its peers throughout, and its core was no slower to match",
+            "slower memory would look the same, and hardware counters would tell",
+        ]
+        return _imbalance(confidence, lines, WORK_OR_MEMORY)
+    if not fault.is_intermittent:
+        return None
+    if fault.is_shared and len(fault.ranks) > 1:
+        found = _imbalance("low", [f"all ranks took {longer} together, on steady cores"])
+        found.is_program = True
+        return found
+    is_dealt = len(np.unique(fault.cells.bin)) >= DEALT_SHARE * evidence.expected.any(axis=0).sum()
+    if is_dealt and 2 * len(fault.ranks) > evidence.ledger.ranks:
+        line = f"in each slow step some ranks took {longer} as the others, on steady cores"
+        return _imbalance(confidence, [line])
+    return None
+
+
+def diagnose(evidence: Evidence) -> Diagnosis | None:
+    if evidence.channel is Channel.SURPLUS:
+        return _assigned(evidence)
+    if evidence.channel is Channel.STORAGE:
+        return _growing_io(evidence)
+    if evidence.channel is not Channel.RUNNING or evidence.culprits[0].device:
+        return None
+    if (counts := Counts.of(evidence)) and counts.has("instructions"):
+        return _counted(evidence, counts)
+    return _on_a_steady_core(evidence)

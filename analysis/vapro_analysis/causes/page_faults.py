@@ -1,0 +1,98 @@
+"""The time went on page faults: in the kernel, on the disk, or inside calls."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..model.channels import Channel
+from ..waiting.off_cpu import SLOWEST_MINOR_FAULT_S
+from .counts import Counts
+from .evidence import CAUSE_SHARE, Diagnosis, Evidence
+
+PRESSURE = (
+    "Check {hosts} for memory pressure and swapping, and the program for large buffers that it "
+    "frees and allocates again."
+)
+CHURN = (
+    "The program frees large buffers and allocates them again. Keep them, or let malloc keep them: "
+    "set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=-1."
+)
+BUFFERS = (
+    "Messages arrive in memory that was not touched before. Keep the receive buffers from one step "
+    "to the next, and check {hosts} for memory pressure."
+)
+# No working disk takes longer for a page.
+SLOWEST_PAGE_S = 0.2
+# Only this many of a wide fault's ranks are looked at one by one.
+MAX_RANKS = 64
+
+
+def _measured(evidence: Evidence) -> Diagnosis:
+    is_waste = evidence.fault.kind == "waste"
+    faults = evidence.total("minor_faults") if is_waste else evidence.extra("minor_faults")
+    faults = max(faults if faults >= 1 else evidence.total("minor_faults"), 1)
+    price = f"{evidence.excess / faults * 1e6:.1f} µs"
+    line = f"{faults:,.0f} {'' if is_waste else 'more '}page faults, at {price} each"
+    return Diagnosis("page_faults", "high", [line], CHURN if is_waste else PRESSURE)
+
+
+def _from_disk(evidence: Evidence) -> Diagnosis | None:
+    faults, sleeps = evidence.extra("major_faults"), evidence.extra("voluntary_switches")
+    if faults < max(CAUSE_SHARE * sleeps, evidence.excess / SLOWEST_PAGE_S):
+        return None
+    return Diagnosis("page_faults", "high", [f"{faults:,.0f} more pages were read from disk"], PRESSURE)
+
+
+def _kernel_s(evidence: Evidence) -> float:
+    """The extra time in the kernel that extra faults account for, and that is in no other channel."""
+    faults, excess = evidence.extra("minor_faults"), evidence.ledger.excess
+    # A program that always faults has some to spare by chance.
+    if faults < max(evidence.total("minor_faults") / 2, 1):
+        return 0.0
+    # Samples span calls and computation alike, and all excess beside this may be the kernel's.
+    others = {Channel.PAGING, Channel.RUNNING} - {evidence.channel}
+    beside = sum(float(excess[each][evidence.inside].sum()) for each in others if each in excess)
+    kernel = evidence.extra("system_s") - max(beside, 0)
+    return kernel if kernel <= faults * SLOWEST_MINOR_FAULT_S else 0.0
+
+
+def _in_kernel(evidence: Evidence, kernel_s: float) -> str:
+    share = min(kernel_s / evidence.excess, 1)
+    return f"{evidence.extra('minor_faults'):,.0f} more page faults, and {share:.0%} of the excess in the kernel"
+
+
+def _on_the_cpu(evidence: Evidence) -> Diagnosis | None:
+    if (kernel_s := _kernel_s(evidence)) >= 2 * CAUSE_SHARE * evidence.excess:
+        return Diagnosis("page_faults", "high", [_in_kernel(evidence, kernel_s)], PRESSURE)
+    counts = None if evidence.has("system_s") else Counts.of(evidence)
+    if counts and (priced := counts.priced()) and priced[0].name.endswith("faults"):
+        return Diagnosis("page_faults", "high", counts.lines(), PRESSURE)
+    return None
+
+
+def _in_calls(evidence: Evidence) -> Diagnosis | None:
+    """Where one end of slow transfers was paging, the other ends only waited for it."""
+    if not evidence.has("minor_faults", "system_s"):
+        return None
+    faults = (evidence.ledger.evidence["minor_faults"] * evidence.inside).sum(axis=1)
+    suspects = [rank for rank in np.argsort(-faults)[:MAX_RANKS].tolist() if faults[rank] > 0]
+    parts = [evidence.of_rank(rank) for rank in suspects]
+    paging = [part for part in parts if _kernel_s(part) >= 2 * CAUSE_SHARE * part.excess > 0]
+    if not paging or max(part.excess for part in paging) < evidence.fault.per_rank / 2:
+        return None
+    lines = [
+        f"transfers took {1 + evidence.size:.1f} times as long, after all had arrived",
+        _in_kernel(paging[0], _kernel_s(paging[0])),
+    ]
+    ranks = np.sort([part.fault.ranks[0] for part in paging])
+    return Diagnosis("page_faults", "medium", lines, BUFFERS, ranks=ranks)
+
+
+def diagnose(evidence: Evidence) -> Diagnosis | None:
+    by_channel = {
+        Channel.PAGING: _measured,
+        Channel.BLOCKED: _from_disk,
+        Channel.RUNNING: _on_the_cpu,
+        Channel.TRANSFER: _in_calls,
+    }
+    return by_channel[evidence.channel](evidence) if evidence.channel in by_channel else None

@@ -1,0 +1,1 @@
+"""What a fault cost the job, by replaying the job without it."""

@@ -1,0 +1,1 @@
+"""Divides the ledger's excess among faults and noise."""

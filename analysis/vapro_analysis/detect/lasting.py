@@ -1,0 +1,130 @@
+"""The scan for lasting changes: stretches in which a series is above the rest of itself.
+
+A series is a row of logarithms of time over expected time. Its values come first, and NaN pads it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..model.columns import Array, best_run, ratio, row_quantile, running_median
+from ..model.noise import NORMAL_QUANTILE, NORMAL_WIDTH, far_lag, scatter, sigmas_for
+
+# Fewer slow bins in a row are a spike.
+MIN_LASTING_BINS = 4
+# Each length of stretch that is tried is this much longer than the last.
+LENGTH_STEP = 1.25
+MAX_STRETCHES = 8
+# Noise that wanders more slowly than this cannot be told from a change.
+MAX_CORRELATION = 0.95
+# No real timing averages out to better than this in one bin.
+LEAST_SIGMA = 0.003
+
+
+@dataclass
+class Noise:
+    """For each row, a first-order autoregressive model."""
+
+    sigma: Array
+    inflation: Array  # of the variance of a long mean, because neighbours are correlated
+
+    def variance_of_mean(self, count: Array) -> Array:
+        count = np.maximum(count, 1)
+        return np.asarray(self.sigma[:, None] ** 2 * np.minimum(self.inflation[:, None], count) / count)
+
+    def take(self, rows: Array) -> Noise:
+        return Noise(self.sigma[rows], self.inflation[rows])
+
+
+def fit_noise(series: Array) -> Noise:
+    """From differences at a near and a far lag, which a change in level hardly touches."""
+    count = np.sum(~np.isnan(series), axis=1)
+    lag = int(far_lag(int(np.median(count))))
+    near = np.maximum(scatter(series, bimodal=False), LEAST_SIGMA)
+    far = np.maximum(scatter(series, lag, bimodal=False), LEAST_SIGMA)
+    # Each row's estimate is loose, so none may claim less noise than the typical row has.
+    growth = np.maximum((far / near) ** 2, np.median((far / near) ** 2))
+    near = np.maximum(near, np.median(near))
+    # To err on the safe side, take the estimates' upper limits.
+    doubt = 1 / np.sqrt(count.sum())
+    near, growth = near * (1 + 2 * doubt), growth * (1 + 6 * doubt)
+    candidates = np.linspace(0, MAX_CORRELATION, 96)
+    correlation = np.interp(growth, (1 - candidates**lag) / (1 - candidates), candidates) * (lag > 1)
+    return Noise(near / np.sqrt(1 - correlation), (1 + correlation) / (1 - correlation))
+
+
+def without_spikes(series: Array, sigma: Array) -> Array:
+    """Values far from their neighbours' median are pulled in, so that heavy tails do not count."""
+    filled = np.where(np.isnan(series), row_quantile(series, 0.5)[:, None], series)
+    trend = running_median(filled, 2 * MIN_LASTING_BINS - 1)
+    width = NORMAL_WIDTH * sigma[:, None]
+    return np.asarray(trend + np.clip(series - trend, -width, width))
+
+
+def _best_windows(
+    values: Array, is_free: Array, noise: Noise, least: float, least_rest: Array
+) -> tuple[Array, Array, Array]:
+    """For each row, the window that most clearly exceeds the other free bins, and by how many sigmas."""
+    rows, width = values.shape
+    total, count = np.zeros((2, rows, width + 1))
+    np.cumsum(np.where(is_free, values, 0), axis=1, out=total[:, 1:])
+    np.cumsum(is_free, axis=1, out=count[:, 1:])
+    best, (first, stop) = np.zeros(rows), np.zeros((2, rows), np.int64)
+    length = MIN_LASTING_BINS
+    while length < width:
+        starts = np.union1d(np.arange(0, width - length, max(length // 8, 1)), width - length)
+        inside = count[:, starts + length] - count[:, starts]
+        outside = count[:, -1:] - inside
+        summed = total[:, starts + length] - total[:, starts]
+        rise = ratio(summed, inside) - ratio(total[:, -1:] - summed, outside)
+        sigmas = rise / np.sqrt(noise.variance_of_mean(inside) + noise.variance_of_mean(outside))
+        sigmas *= (rise >= least) & (inside >= MIN_LASTING_BINS) & (outside >= least_rest[:, None])
+        column = sigmas.argmax(axis=1)
+        highest = sigmas[np.arange(rows), column]
+        better = highest > best
+        best[better], first[better] = highest[better], starts[column[better]]
+        stop[better] = first[better] + length
+        length = max(int(length * LENGTH_STEP), length + 1)
+    return first, stop, best
+
+
+def _exact_edges(values: Array, is_free: Array, first: int, stop: int, sigma: float) -> Array:
+    """The bins of the stretch that a window roughly covers."""
+    free = np.flatnonzero(is_free)
+    inside = (free >= first) & (free < stop)
+    floor = values[free[~inside]].mean()
+    half = (values[free[inside]].mean() - floor) / 2
+    cap = max(half, 2 * sigma)
+    low, high = best_run(np.clip(values[free] - floor - half, -cap, cap))
+    return free[low:high]
+
+
+def scan(series: Array, noise: Noise, least: float, alarm: float) -> tuple[Array, Array]:
+    """The bins that are in a slow stretch, and each row's level outside those stretches.
+
+    `least` is the smallest rise that counts. `alarm` is the chance of any false stretch.
+    """
+    values, is_free = without_spikes(series, noise.sigma), ~np.isnan(series)
+    count = is_free.sum(axis=1)
+    # Some of the run must be left to compare with, or a brief dip would make all the rest slow.
+    least_rest = np.maximum(0.8 * NORMAL_QUANTILE * count, MIN_LASTING_BINS)
+    # Windows overlap, so there are about as many independent ones as bins.
+    bar = sigmas_for(alarm / max(count.sum(), 1))
+    rows = np.flatnonzero(np.fmax.reduce(values, axis=1) - np.fmin.reduce(values, axis=1) >= least)
+    for _ in range(MAX_STRETCHES):
+        if not len(rows):
+            break
+        own = noise.take(rows)
+        first, stop, sigmas = _best_windows(values[rows], is_free[rows], own, least, least_rest[rows])
+        found = []
+        for index in np.flatnonzero(sigmas > bar):
+            row = rows[index]
+            bins = _exact_edges(values[row], is_free[row], first[index], stop[index], own.sigma[index])
+            if 0 < len(bins) <= is_free[row].sum() - MIN_LASTING_BINS:
+                is_free[row, bins] = False
+                found.append(row)
+        rows = np.array(found, np.int64)
+    floor = ratio(np.sum(np.where(is_free, values, 0), axis=1), is_free.sum(axis=1))
+    return ~is_free & ~np.isnan(series), floor

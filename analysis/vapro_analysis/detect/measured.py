@@ -1,0 +1,103 @@
+"""Divides a measured channel among faults. Its ideal is zero, so all of it is loss, with no test.
+
+The only questions are whose it is, and whether it lasts, comes in spikes or is always there.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..model.channels import Channel
+from ..model.columns import Array, group_sum, ratio, row_quantile, running_median
+from ..model.fault import Cells, Fault
+from ..model.ledger import Ledger
+from .episodes import lasting_episodes
+from .grouping import group_lasting, main_culprits
+from .program import warm_up_bins
+
+# The program itself causes these, so a steady part is waste, and the first bins are warm-up.
+OF_THE_PROGRAM = (Channel.PAGING, Channel.INPUT)
+# A cell that loses this share of its time is slow. An episode goes on while cells lose the smaller.
+SLOW_SHARE, STILL_SLOW_SHARE = 0.1, 0.02
+# The steady part is what a rank loses in the second quietest of this many parts of the run.
+PARTS_OF_THE_RUN = 8
+
+
+def _steady_share(seconds: Array, busy: Array) -> Array:
+    progress = np.cumsum(busy.sum(axis=0))
+    firsts = np.unique(np.searchsorted(progress, np.arange(PARTS_OF_THE_RUN) * progress[-1] / PARTS_OF_THE_RUN))
+    shares = ratio(np.add.reduceat(seconds, firsts, axis=1), np.add.reduceat(busy, firsts, axis=1), np.nan)
+    return np.nan_to_num(row_quantile(shares, 1.5 / PARTS_OF_THE_RUN))
+
+
+def _without_warm_up(seconds: Array, busy: Array) -> Array:
+    used = np.flatnonzero(busy.any(axis=0))
+    shared = np.log1p(np.quantile(ratio(seconds, busy)[:, used], 0.25, axis=0, method="lower"))
+    seconds = seconds.copy()
+    warm = used[: warm_up_bins(shared, STILL_SLOW_SHARE)]
+    seconds[:, warm] = np.minimum(seconds, _steady_share(seconds, busy)[:, None] * busy)[:, warm]
+    return seconds
+
+
+def _episodes(rise: Array) -> list[Array]:
+    """The bins of one rank's lasting episodes. `rise` is NaN where the rank had no time of its own."""
+    known = np.flatnonzero(~np.isnan(rise))
+    goes_on = np.append(running_median(rise[known], 5) > STILL_SLOW_SHARE, False)
+    episodes, earliest = [], 0
+    for first, stop in lasting_episodes(rise[known] > SLOW_SHARE):
+        while first > earliest and goes_on[first - 1]:
+            first -= 1
+        while goes_on[stop]:
+            stop += 1
+        if stop > earliest:
+            episodes.append(known[max(first, earliest) : stop])
+            earliest = stop
+    return episodes
+
+
+def _trimmed(fault: Fault) -> list[Fault]:
+    """A thin spread of cells has no sharp ends, so the outermost hundredths are left as noise."""
+    total = np.cumsum(group_sum(fault.cells.bin, fault.cells.seconds))
+    first, last = np.searchsorted(total, np.array([0.01, 0.99]) * total[-1])
+    inside = (fault.cells.bin >= first) & (fault.cells.bin <= last)
+    outside = replace(fault, cells=fault.cells.take(~inside), is_noise=True)
+    return [*main_culprits(replace(fault, cells=fault.cells.take(inside))), outside]
+
+
+def find_measured(ledger: Ledger, channel: Channel) -> list[Fault]:
+    seconds = np.maximum(ledger.excess[channel].astype(float), 0)
+    is_own = channel in OF_THE_PROGRAM
+    # Only judged code has these, so the rest of the run says nothing of them.
+    busy = (ledger.busy - ledger.not_judged if is_own else ledger.busy).astype(float).clip(min=0)
+    if not busy.any():
+        busy = seconds
+    steady = np.zeros((ledger.ranks, 1))
+    if is_own:
+        seconds = _without_warm_up(seconds, busy)
+        steady = _steady_share(seconds, busy)[:, None]
+    has_time = busy + seconds > 0
+    rise = np.where(has_time, (seconds - 2 * steady * busy) / np.maximum(busy, 1e-12), np.nan)
+
+    parts = []
+    for rank in np.flatnonzero((rise > SLOW_SHARE).any(axis=1)).tolist():
+        for bins in _episodes(rise[rank]):
+            own = np.maximum(seconds[rank, bins] - steady[rank] * busy[rank, bins], 0)
+            parts.append(Fault("degradation", channel, Cells(np.full(len(bins), rank), bins, own)))
+            seconds[rank, bins] -= own
+            rise[rank, bins] = 0
+    faults = group_lasting(parts)
+
+    is_wasted = (steady * busy).sum(axis=1) * 2 > seconds.sum(axis=1)
+    wasted = Cells.where((seconds > 0) & is_wasted[:, None], seconds)
+    faults += main_culprits(Fault("waste", channel, wasted))
+    seconds[is_wasted] = 0
+
+    is_spike = (rise > SLOW_SHARE) & (seconds > 0)
+    if seconds[is_spike].sum() * 2 > seconds.sum():
+        faults += main_culprits(Fault("jitter", channel, Cells.where(is_spike, seconds)))
+        seconds[is_spike] = 0
+    if seconds.any():
+        faults += _trimmed(Fault("degradation", channel, Cells.where(seconds > 0, seconds)))
+    return [fault for fault in faults if fault.cells.total > 0]

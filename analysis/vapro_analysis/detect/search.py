@@ -1,0 +1,51 @@
+"""Goes through the ledger's channels, and keeps the faults that are in the selection."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..model.columns import Array
+from ..model.fault import Fault
+from ..model.job import Job
+from ..model.ledger import Ledger
+from ..settings import Selection, Settings
+from .inferred import find_inferred
+from .measured import find_measured
+from .series import Series
+
+
+def find_faults(ledger: Ledger, is_slower: Array, settings: Settings) -> list[Fault]:
+    """Each cell of excess is in at most one of them. Some are only noise.
+
+    `is_slower` marks, by category and rank, those whose baselines are not their own.
+    """
+    faults = []
+    for channel in ledger.excess:
+        if channel.is_measured:
+            faults += find_measured(ledger, channel)
+        elif series := Series.of(ledger, channel):
+            faults += find_inferred(series, is_slower[channel.category], ledger.ranks == 1, settings)
+    return faults
+
+
+def narrowed(faults: list[Fault], ledger: Ledger, job: Job, selection: Selection) -> list[Fault]:
+    if selection == Selection():
+        return faults
+    middle = (ledger.start + ledger.end) / 2
+    is_chosen = (middle >= selection.start) & (middle <= selection.end)
+    is_chosen &= np.array([selection.has_rank(rank.number) for rank in job.ranks])[:, None]
+
+    def narrow(some: list[Fault]) -> list[Fault]:
+        found = [
+            replace(
+                fault,
+                cells=fault.cells.take(is_chosen[fault.cells.rank, fault.cells.bin]),
+                side_effects=narrow(fault.side_effects),
+            )
+            for fault in some
+        ]
+        return [fault for fault in found if fault.cells.total > 0]
+
+    return narrow(faults)

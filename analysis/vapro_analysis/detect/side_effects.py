@@ -1,0 +1,56 @@
+"""Folds into a fault the smaller slowdowns that it accounts for.
+
+A rank that loses its core also loses its caches. A slow core copies messages slowly, a late rank
+exposes transfers that used to overlap, and a slow link shows at both of its ends.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..model.channels import Channel
+from ..model.fault import Fault, overlap, shared_bins
+from ..model.job import IO
+from ..model.ledger import Ledger
+from .grouping import SAME_WINDOW
+
+# This share of a side effect's window lies within its cause's.
+DURING_ITS_CAUSE = 0.7
+
+
+def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
+    first, stop = effect.window
+    if shared_bins(effect.window, cause.window) < DURING_ITS_CAUSE * (stop - first):
+        return False
+    coincides = overlap(effect.window, cause.window) >= SAME_WINDOW
+    if cause.is_intermittent:
+        near = np.concatenate([cause.cells.bin + side for side in (-1, 0, 1)])
+        coincides &= bool(np.isin(effect.cells.bin, near).mean() >= DURING_ITS_CAUSE)
+    on_culprits = bool(np.isin(effect.ranks, cause.ranks).all())
+    is_small = effect.per_rank < cause.per_rank / 2
+
+    if effect.channel is cause.channel:
+        if effect.channel in (Channel.TRANSFER, Channel.STORAGE) and coincides:
+            return on_culprits or effect.channel is Channel.TRANSFER
+        # One fault is not equally strong on all its ranks, or at all times.
+        as_wide = 2 * len(effect.ranks) >= len(cause.ranks)
+        return on_culprits and (as_wide or (coincides and is_small))
+    if effect.channel is Channel.TRANSFER:
+        is_near = coincides and len(effect.ranks) <= 3 * len(cause.ranks) + 1
+        is_slight = effect.size(ledger.expected_for(effect.channel)) < 1
+        return is_small and (is_slight or is_near)
+    follows = effect.channel is Channel.RUNNING and cause.channel is not Channel.TRANSFER
+    return follows and cause.channel.category != IO and is_small and coincides and on_culprits
+
+
+def with_side_effects(faults: list[Fault], ledger: Ledger) -> list[Fault]:
+    """The faults that no other accounts for."""
+    kept: list[Fault] = []
+    # On one channel the wider fault is the cause, and between channels the stronger.
+    for fault in sorted(faults, key=lambda fault: -fault.per_rank * np.sqrt(len(fault.ranks))):
+        cause = next((each for each in kept if _follows_from(fault, each, ledger)), None)
+        if cause and not fault.is_pattern:
+            cause.side_effects += fault.with_side_effects()
+        else:
+            kept.append(fault)
+    return kept

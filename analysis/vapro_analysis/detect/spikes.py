@@ -1,0 +1,112 @@
+"""The test for spikes: are the highest values a fault, or the tail that all timings have?
+
+A tail thins out evenly, and falls on all ranks alike. So spikes are a fault if they favour a rank,
+or stand apart from the values below them, or crowd at one height. Heights are in standard deviations.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import bdtrc
+
+from ..model.columns import Array, each_group, run_starts
+from .periods import period_of
+
+SPIKE_SIGMAS = 5.0
+# So many values below a gap show how heavy the tail is.
+TAIL_VALUES = 40
+# One cause's spikes are equal to within this factor, or this many standard deviations.
+EQUAL_FACTOR, EQUAL_SIGMAS = 1.25, 5.0
+# A tail puts less than this share of two neighbouring bands of heights in the upper one.
+UPPER_BAND_SHARE = 0.45
+# Up to this many ranks cannot show that one has more than its share, unless it has very many.
+FEW_RANKS = 4
+
+
+def _peaks(height: Array, is_spike: Array) -> tuple[Array, Array, Array]:
+    """The row, first bin and height of each run of spikes. A run is one piece of evidence."""
+    row, column = np.nonzero(is_spike)
+    firsts = np.flatnonzero(run_starts(row) | run_starts(column - np.arange(len(column))))
+    return row[firsts], column[firsts], np.maximum.reduceat(height[row, column], firsts)
+
+
+def _favoured_bar(own: Array, everyone: Array, share: float, alarm: float) -> float | None:
+    """The height from which a rank has more than its share of all spikes. Both arrays are sorted."""
+    count = np.arange(len(own), 0, -1)
+    total = len(everyone) - np.searchsorted(everyone, own)
+    chance = bdtrc(count - 1, total, share)
+    best = int(np.argmin(chance))
+    return float(own[best]) if chance[best] * np.log2(2 * len(own)) < alarm else None
+
+
+def _gap_bar(worst_of_bins: Array, least: float, alarm: float) -> float | None:
+    """The lowest height above a gap that the tail below it would not leave.
+
+    In a power-law tail, the k-th gap between logarithms times k is exponential, with the same mean
+    for all k. A lighter tail has smaller gaps at its top, so the test is then on the safe side.
+    """
+    ordered = np.sort(worst_of_bins)[::-1]
+    ordered = ordered[ordered > 0]
+    candidates = int(np.sum(ordered >= least))
+    # Noise of one standard deviation lies under any series, however steady its values are.
+    ordered = np.maximum(np.append(ordered, 0), 1)[: candidates + TAIL_VALUES + 1]
+    spacing = -np.diff(np.log(ordered)) * np.arange(1, len(ordered))
+    total = np.append(0, np.cumsum(spacing))
+    above = np.arange(1, candidates + 1)
+    tail = np.clip(len(worst_of_bins) - above - 1, 0, TAIL_VALUES)
+    tail_total = total[np.minimum(above + tail, len(spacing))] - total[above]
+    chance = (1 + spacing[:candidates] / np.maximum(tail_total, 0.1 * tail + 1e-9)) ** -tail.astype(float)
+    passed = np.flatnonzero(chance * above * np.log(np.e * candidates) < alarm) if candidates else []
+    return float(ordered[passed[-1]]) if len(passed) else None
+
+
+def _crowd_bar(peaks: Array, everything: Array, alarm: float) -> float | None:
+    """The height from which spikes crowd far more closely than the values just below them."""
+    lows = np.unique(np.quantile(peaks, np.linspace(0, 1, 64), method="lower"))
+    lows = np.union1d(lows, np.sort(peaks)[-64:])
+    width = np.maximum((EQUAL_FACTOR - 1) * lows, np.minimum(EQUAL_SIGMAS, lows / 2))
+    ordered = np.sort(everything)
+    below, at, above = (np.searchsorted(ordered, lows + side * width) for side in (-1, 0, 1))
+    chance = bdtrc(above - at - 1, above - below, UPPER_BAND_SHARE)
+    best = int(np.argmin(chance))
+    return float(lows[best] - width[best] / 2) if chance[best] * 8 < alarm else None
+
+
+def _is_periodic(bins: Array, rows: int) -> bool:
+    """Noise keeps no period."""
+    return rows <= FEW_RANKS and len(bins) > 5 and period_of(bins.astype(float), 1) is not None
+
+
+def find_spikes(height: Array, least: Array, alarm: float) -> tuple[Array, Array]:
+    """The spikes of ranks that stand out, and those that are a fault wherever they fall.
+
+    `height` is by rank and bin, and NaN where nothing is tested. `least` is each rank's least height.
+    """
+    is_spike = height >= np.maximum(least, SPIKE_SIGMAS)[:, None]
+    own, anywhere = np.zeros((2, *height.shape), bool)
+    if not is_spike.any():
+        return own, anywhere
+    row, column, peak = _peaks(height, is_spike)
+    tested = np.sum(~np.isnan(height), axis=1)
+    everyone, spiky_rows = np.sort(peak), np.count_nonzero(tested)
+    for number, rows in each_group(row) if spiky_rows > 1 else ():
+        share, bar = tested[number] / tested.sum(), None
+        if len(rows) > 1:
+            bar = _favoured_bar(np.sort(peak[rows]), everyone, share, alarm / 3 / spiky_rows)
+        if bar is None and _is_periodic(column[rows], spiky_rows):
+            bar = float(np.median(peak[rows])) / 2
+        if bar is not None:
+            own[number] = is_spike[number] & (height[number] >= bar)
+
+    rest = np.where(own.any(axis=1)[:, None], np.nan, height)
+    is_spike &= ~np.isnan(rest)
+    if is_spike.any():
+        worst = np.fmax.reduce(rest, axis=0)
+        peak = _peaks(rest, is_spike)[2]
+        others = rest[(rest > SPIKE_SIGMAS / 2) & ~is_spike]
+        bars = (
+            _gap_bar(worst[~np.isnan(worst)], float(rest[is_spike].min()), alarm / 3),
+            _crowd_bar(peak, np.append(peak, others), alarm / 3),
+        )
+        anywhere = is_spike & (rest >= min((bar for bar in bars if bar), default=np.inf))
+    return own, anywhere

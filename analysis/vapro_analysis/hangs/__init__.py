@@ -1,0 +1,1 @@
+"""Waits that never ended, and the ranks that they wait for."""

@@ -1,0 +1,1 @@
+"""Enters every second of a window once: expected, waiting, not judged, or excess."""

@@ -1,0 +1,165 @@
+"""Divides each piece's time: expected, waiting, not judged, or excess on a channel."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..model.channels import OFF_CPU, Channel
+from ..model.columns import Array, first_of_each
+from ..model.job import COMMUNICATION, COMPUTE, IO, Kind
+from ..model.timeline import interleave, of_events
+from ..waiting.observation import Observation
+from ..waiting.unseen import unseen_waiting
+from ..workloads.baselines import Baselines
+from ..workloads.learning import Knowledge, baselines_of_pairs
+from ..workloads.normal import Pairs
+from ..workloads.splitting import Workloads, find_workloads
+from ..workloads.surplus import find_surplus
+
+INFERRED = {COMPUTE: Channel.RUNNING, COMMUNICATION: Channel.TRANSFER, IO: Channel.STORAGE}
+
+
+@dataclass
+class Pieces:
+    """A window's pieces, judged. The arrays are columns over all of them."""
+
+    observation: Observation
+    workloads: Workloads
+    pairs: Pairs
+    is_judged: Array
+    expected: Array
+    not_judged: Array
+    # Only the channels that have any. Off the CPU, it is the loss of `observation.owner`.
+    excess: dict[Channel, Array]
+    # These two are waiting, which the replay must know of:
+    exposed: Array | None  # transfer that normally overlaps another
+    unseen: Array | None  # waiting for another rank, outside any call
+
+    def beyond_baseline(self) -> Array:
+        """The time beyond that of the piece's own work, which includes any surplus."""
+        parts = (each for channel, each in self.excess.items() if channel is not Channel.SURPLUS)
+        return sum(parts, np.zeros(len(self.expected)))
+
+    def baseline(self) -> Array:
+        return np.asarray(self.expected + self.excess.get(Channel.SURPLUS, 0))
+
+
+class _Judge:
+    """Takes a piece's time beyond its baseline, and hands it out to one reason after another."""
+
+    def __init__(
+        self, observation: Observation, workloads: Workloads, pairs: Pairs, row: Array
+    ) -> None:
+        self.observation, self.workloads, self.pairs, self.row = observation, workloads, pairs, row
+        self.size = len(observation.time)
+        self.is_judged = np.zeros(self.size, bool)
+        self.is_judged[workloads.piece] = (row >= 0)[pairs.index] & (workloads.scale > 0)
+        self.excess: dict[Channel, Array] = {}
+        self.expected, self.over = np.zeros((2, self.size))
+
+    def of_repeats(self, column: Array) -> Array:
+        """A column of the baselines, for each of the workloads' pieces."""
+        return np.asarray(np.append(column, 0)[self.row][self.pairs.index] * self.workloads.scale)
+
+    def of_pieces(self, column: Array) -> Array:
+        found = np.zeros(self.size)
+        found[self.workloads.piece] = self.of_repeats(column)
+        return found
+
+    def take(self, most: Array) -> Array:
+        taken = np.minimum(np.maximum(self.over, 0), most)
+        self.over -= taken
+        return np.asarray(taken)
+
+    def enter(self, channel: Channel, seconds: Array) -> None:
+        if seconds.any():
+            self.excess[channel] = self.excess.get(channel, 0) + seconds
+
+    def against(self, baselines: Baselines, cold: Array) -> tuple[Array | None, Array | None]:
+        """`cold` are first repeats. Returns the exposed transfers and the unseen waiting."""
+        observation, timeline = self.observation, self.observation.timeline
+        self.expected = self.of_pieces(baselines.time) * (observation.time > 0)
+        if Kind.INPUT in timeline.kinds:  # its ideal is zero
+            is_input = interleave(False, timeline.events.kind == Kind.INPUT)
+            self.expected[is_input] = 0
+        self.over = (observation.time - self.expected) * self.is_judged
+
+        asleep, exposed = observation.asleep, None
+        if (unseen := unseen_waiting(timeline, observation.waiting)) is not None:
+            unseen = self.take(unseen)
+            asleep = np.maximum(asleep - unseen, 0)
+        # A piece that was off its core and still ended on time lost nothing.
+        for channel in OFF_CPU:
+            if channel in observation.off_cpu:
+                self.enter(channel, self.take(observation.off_cpu[channel]))
+        if np.any(baselines.exposed > baselines.time):
+            exposed = self.take(self.of_pieces(baselines.exposed - baselines.time))
+
+        # A first repeat finds cold caches and fresh memory.
+        self.expected[cold] += self.over[cold]
+        self.over[cold] = 0
+        is_warm = self.is_judged.copy()
+        is_warm[cold] = False
+        if Channel.BLOCKED in observation.tracks or baselines.asleep.any():
+            overslept = (asleep - self.of_pieces(baselines.asleep)) * is_warm
+            self.enter(Channel.BLOCKED, overslept)
+            self.over -= overslept
+        if Channel.PAGING in observation.tracks:
+            paging, usual = observation.paging * is_warm, self.of_pieces(baselines.paging) * is_warm
+            self.enter(Channel.PAGING, paging)
+            self.expected -= usual
+            self.over -= paging - usual
+        if Kind.INPUT in timeline.kinds:
+            self.enter(Channel.INPUT, self.over * is_input)
+            self.over[is_input] = 0
+        for category, channel in INFERRED.items():
+            self.enter(channel, self.over * (timeline.category == category))
+        return exposed, unseen
+
+    def without_baseline(self) -> Array:
+        """Enters the measured losses of the other pieces, and returns the rest of their time."""
+        observation, timeline = self.observation, self.observation.timeline
+        rest = observation.time * (timeline.in_scope & ~self.is_judged)
+        if Kind.HOLE in timeline.kinds:
+            of_events(rest)[timeline.events.kind == Kind.HOLE] = 0
+        counts = timeline.for_pieces(timeline.active & ~timeline.on_device)
+        for channel in (Channel.QUEUED, Channel.STOLEN):
+            if channel in observation.off_cpu:
+                lost = np.minimum(observation.off_cpu[channel], rest) * counts
+                self.enter(channel, lost)
+                rest -= lost
+        return np.asarray(rest)
+
+
+def judge_pieces(observation: Observation, knowledge: Knowledge, is_first_window: bool) -> Pieces:
+    # What this window adds to the rules must not reach another, or the order of work would matter.
+    workloads = find_workloads(observation, deepcopy(knowledge.rules))
+    pairs = Pairs.of(observation, workloads)
+    baselines, row, is_new = baselines_of_pairs(observation, workloads, pairs, knowledge)
+    judge, exposed, unseen = _Judge(observation, workloads, pairs, row), None, None
+    if baselines:
+        begins_here = (is_new | is_first_window) & (row >= 0) & baselines.is_own[row]
+        cold = workloads.piece[first_of_each(pairs.index)[begins_here]]
+        exposed, unseen = judge.against(baselines, cold)
+        roles = knowledge.rules.roles
+        if roles.differ or workloads.work.any() or workloads.shape.any():
+            fair_time = judge.of_repeats(baselines.pooled)
+            surplus = judge.of_pieces(baselines.extra)
+            surplus[workloads.piece] += find_surplus(observation.timeline, workloads, roles, fair_time)
+            judge.enter(Channel.SURPLUS, surplus)
+            judge.expected -= surplus
+    not_judged = judge.without_baseline()
+    return Pieces(
+        observation,
+        workloads,
+        pairs,
+        judge.is_judged,
+        judge.expected,
+        not_judged,
+        judge.excess,
+        exposed,
+        unseen,
+    )

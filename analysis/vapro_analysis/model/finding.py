@@ -1,0 +1,38 @@
+"""A finding, with the fields of the JSON report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Spike:
+    rank: int
+    step: int | None
+    start_s: float
+    excess_s: float
+
+
+@dataclass(kw_only=True)
+class Finding:
+    kind: str
+    category: str
+    cause: str
+    confidence: str
+    ranks: list[int]
+    hosts: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+    start_s: float
+    end_s: float
+    start_step: int | None = None
+    end_step: int | None = None
+    slowdown: float | None = None
+    lost_s: float | None = None
+    period_s: float | None = None
+    period_steps: float | None = None
+    site: str
+    evidence: list[str]
+    advice: str
+    share_s: float = 0.0
+    breakdown: dict[str, float] = field(default_factory=dict)  # by the channels' names
+    spikes: list[Spike] = field(default_factory=list)

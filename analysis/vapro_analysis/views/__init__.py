@@ -1,0 +1,1 @@
+"""What people see: findings, tables, maps and the data behind figures."""

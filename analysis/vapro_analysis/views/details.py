@@ -1,0 +1,168 @@
+"""Looks at the faults in one window, piece by piece: what they cost, and where in the code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..cost.pricing import Pricer
+from ..ledger.bins import Bins, cut_bins
+from ..ledger.pieces import Pieces
+from ..ledger.windows import MAX_LEDGER_BINS, WindowJudge
+from ..model.channels import Channel
+from ..model.columns import Array, group_sum, ranges, ratio
+from ..model.fault import Cells, Fault
+from ..model.job import IO
+from ..model.result import Repeats
+from ..model.timeline import event_of, of_events
+from ..model.window import WindowSource
+from ..settings import Settings
+from .links import bad_ends
+from .repeats import awaited_threads, repeats_of, who_waited
+from .spike_runs import SpikeRuns
+
+# In the ledger's wide bins, spikes look like a lasting change. They are spikes if this share of
+# the excess is in under this share of the narrow bins.
+IN_SPIKES, SPIKE_BINS = 0.7, 0.6
+
+
+@dataclass
+class Details:
+    gain: float
+    gain_alone: float
+    site: str
+    slowdown: float
+    file: tuple[str, float] | None  # with the most of an IO fault, and its share
+    culprits: Array
+    spikes: SpikeRuns | None  # None if the fault is a lasting one here
+    bin_s: float  # how exact the spikes' times are
+    repeats: Repeats | None
+
+
+@dataclass
+class WindowDetails:
+    faults: list[Details | None]  # None for one with nothing in the window
+    gain: float  # without all faults and noise
+    heaviest: Repeats | None
+
+
+def _slowdown(pieces: Pieces, fault: Fault, saved: Array, during: Array) -> float:
+    timeline, channel = pieces.observation.timeline, fault.channel
+    expected = (pieces.expected + pieces.not_judged * channel.is_measured) * during
+    # A lost core or a pause has nothing to do with the code that it interrupts.
+    if channel.is_measured:
+        return float(1 + ratio(saved @ during, expected.sum()))
+    # The states that hold the loss are the affected ones. The others would dilute the slowdown.
+    state = timeline.states.index
+    expected *= timeline.category == channel.category
+    loss, usual = group_sum(state, saved * during), group_sum(state, expected)
+    affected = (loss * usual.sum() >= 0.25 * loss.sum() * usual)[state] & during
+    if fault.is_intermittent:
+        affected &= saved >= 0.25 * np.average(saved, weights=saved + 1e-30)
+    return float(1 + ratio(saved @ affected, expected @ affected))
+
+
+def _file(pieces: Pieces, saved: Array) -> tuple[str, float] | None:
+    timeline = pieces.observation.timeline
+    on_file = group_sum(timeline.events.path + 1, of_events(saved))[1:]
+    if not on_file.any():
+        return None
+    return timeline.job.paths[int(np.argmax(on_file))], float(on_file.max() / saved.sum())
+
+
+def _spike_runs(bins: Bins, cells: Cells, saved: Array) -> SpikeRuns:
+    """Each cell is placed at the piece that lost most in it."""
+    timeline = bins.timeline
+    lost = bins.sum_by_thread(saved)
+    cell_of = np.full((len(timeline.job.ranks), bins.count), -1)
+    cell_of[cells.rank, cells.bin] = np.arange(len(cells))
+    thread, column = np.nonzero((lost > 0) & (cell_of[timeline.thread_rank] >= 0))
+    first = bins.first[thread, column]
+    stop = np.maximum(bins.first[thread, column + 1], first + 1)
+    piece = ranges(first, stop)
+    cell = np.repeat(cell_of[timeline.thread_rank[thread], column], stop - first)
+    order = np.lexsort((saved[piece], cell))
+    worst = np.full(len(cells), -1)
+    worst[cell[order]] = piece[order]
+    cells, worst = cells.take(worst >= 0), worst[worst >= 0]
+    step = timeline.events.step[event_of(worst)]
+    return SpikeRuns.of(cells, timeline.piece_start[worst], timeline.piece_end[worst], step)
+
+
+class _Examiner:
+    def __init__(self, pieces: Pieces, bins: Bins, settings: Settings, is_coarse: bool) -> None:
+        self.pieces, self.bins, self.settings = pieces, bins, settings
+        self.observation, self.timeline = pieces.observation, pieces.observation.timeline
+        self.pricer, self.awaited = Pricer(pieces, bins), awaited_threads(self.observation)
+        self.narrow = bins
+        if is_coarse:
+            self.narrow = cut_bins(self.timeline, pieces.expected, pieces.not_judged, MAX_LEDGER_BINS)
+
+    def savings(self, faults: list[Fault]) -> Array:
+        parts = [part for fault in faults for part in fault.with_side_effects() if len(part.cells)]
+        saved = np.zeros(len(self.pieces.expected))
+        for part in parts:
+            saved += self.pricer.savings(part.channel, part.cells)
+        return saved
+
+    def _spikes(self, fault: Fault, saved: Array, during: Array) -> SpikeRuns | None:
+        if self.narrow.count < 2 * self.bins.count:
+            return _spike_runs(self.bins, fault.cells, saved) if fault.is_intermittent else None
+        own = during if fault.channel.is_measured else during & (self.timeline.category == fault.channel.category)
+        lost, expected = self.narrow.sum(saved * during), self.narrow.sum(self.pieces.expected * own)
+        is_spike = lost > 2 * self.settings.spike_effect(fault.channel.category) * expected
+        is_spike &= lost > np.average(lost, weights=lost + 1e-30) / 4
+        are_few = is_spike.sum() < SPIKE_BINS * np.count_nonzero(expected)
+        if fault.is_intermittent or (are_few and lost[is_spike].sum() > IN_SPIKES * lost.sum()):
+            return _spike_runs(self.narrow, Cells.where(is_spike, lost), saved)
+        return None
+
+    def details(self, fault: Fault, of_all: Array) -> Details | None:
+        if not len(fault.cells) or not (own := self.pricer.savings(fault.channel, fault.cells)).any():
+            return None
+        pieces, timeline, bins = self.pieces, self.timeline, self.bins
+        saved = own + self.savings(fault.side_effects)
+        gain = self.pricer.gain(saved)
+        is_hidden = gain < 0.5 * fault.cells.worst_of_bins(bins.count).sum()
+        inside = np.zeros((len(timeline.job.ranks), bins.count))
+        inside[fault.cells.rank, fault.cells.bin] = 1
+        during = bins.for_pieces(inside) > 0
+        culprits = fault.ranks
+        if fault.channel is Channel.TRANSFER:
+            culprits = bad_ends(self.observation, saved, culprits)
+        repeats = repeats_of(pieces, own, culprits, during, fault.channel is Channel.SURPLUS)
+        if repeats:
+            meanwhile = bins.for_pieces(np.broadcast_to(inside.max(axis=0), inside.shape)) > 0
+            repeats.awaited = who_waited(self.observation, self.awaited, culprits, of_events(meanwhile))
+        state = timeline.states.index
+        worst = np.argmax(own * during * (state == np.argmax(group_sum(state, own * during))))
+        spikes = self._spikes(fault, own, during)
+        return Details(
+            gain=gain,
+            gain_alone=self.pricer.gain_alone(saved, of_all) if is_hidden else gain,
+            site=timeline.name_of(int(worst)),
+            slowdown=_slowdown(pieces, fault, own, during),
+            file=_file(pieces, own) if fault.channel.category == IO else None,
+            culprits=culprits,
+            spikes=spikes if spikes else None,
+            bin_s=timeline.length / self.narrow.count,
+            repeats=repeats,
+        )
+
+
+def examine(judge: WindowJudge, pieces: Pieces, bins: Bins, faults: list[Fault], rest: list[Fault]) -> WindowDetails:
+    """The faults' bins are the window's own. The `rest` only count towards the whole cost."""
+    nobody = np.zeros(0, np.int64)
+    heaviest = repeats_of(pieces, pieces.expected, nobody, np.zeros(len(pieces.expected), bool), False)
+    if not any(len(fault.cells) for fault in faults + rest):
+        return WindowDetails([None] * len(faults), 0.0, heaviest)
+    examiner = _Examiner(pieces, bins, judge.settings, is_coarse=2 * bins.count >= judge.bins)
+    of_all = examiner.savings(faults + rest)
+    details = [examiner.details(fault, of_all) for fault in faults]
+    return WindowDetails(details, examiner.pricer.gain(of_all), heaviest)
+
+
+def examine_window(judge: WindowJudge, task: tuple[int, WindowSource, list[Fault], list[Fault]]) -> WindowDetails:
+    number, source, faults, rest = task
+    return examine(judge, *judge.judge(judge.observe(source), number == 0), faults, rest)

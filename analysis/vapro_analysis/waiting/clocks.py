@@ -1,0 +1,282 @@
+"""Puts all ranks on one clock, using the communication between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .matching import Collectives, Messages
+from ..model.columns import Array, each_group, group_argmax, label, ratio, running_median
+from ..model.job import Kind, Pattern
+from ..model.timeline import Timeline
+
+# Clocks that nothing corrects drift by a tenth of this.
+MAX_DRIFT = 1e-3
+# A drift that adds up to less than this share of a transfer changes no verdict.
+LEAST_DRIFT = 0.15
+
+
+@dataclass
+class Offset:
+    """What to add to a clock's readings, interpolated between knots."""
+
+    time: Array
+    shift: Array
+
+    def apply(self, time: Array) -> Array:
+        return np.asarray(time + np.interp(time, self.time, self.shift))
+
+    def inverse(self) -> Offset:
+        return Offset(np.maximum.accumulate(self.time + self.shift), -self.shift)
+
+    def then(self, other: Offset) -> Offset:
+        knots = np.union1d(self.time, self.inverse().apply(other.time))
+        return Offset(knots, other.apply(self.apply(knots)) - knots)
+
+
+@dataclass
+class Alignment:
+    offsets: list[Offset]  # for each rank
+    origin: float  # the job's first event, on the first rank's clock
+    error: float  # how far apart simultaneous readings may still be
+    rough: bool  # some clocks are known only from messages, to within about a transfer
+
+    def convert_all(self, ranks: list[int], times: list[Array]) -> Array:
+        """Each rank's times on the aligned clock, joined."""
+        moved = [
+            time if self.offsets[rank] is UNCHANGED else self.offsets[rank].apply(time)
+            for rank, time in zip(ranks, times, strict=True)
+        ]
+        return np.concatenate(moved) - self.origin
+
+
+UNCHANGED = Offset(np.zeros(1), np.zeros(1))
+Pairs = dict[tuple[int, int], Offset]
+
+
+def _line(time: Array, shift: Array) -> Offset:
+    """A robust offset and drift, from the medians of the first and last thirds."""
+    third = len(time) // 3
+    if third < 3 or time[-third] <= time[third - 1]:
+        return Offset(time[:1], np.median(shift, keepdims=True))
+    rise = np.median(shift[-third:]) - np.median(shift[:third])
+    slope = rise / (np.median(time[-third:]) - np.median(time[:third]))
+    ends = time[[0, -1]]
+    return Offset(ends, np.median(shift - slope * (time - ends[0])) + slope * (ends - ends[0]))
+
+
+def _is_causal(
+    offset: Offset, start: Array, end: Array, their_start: Array, their_end: Array
+) -> bool:
+    """Whether neither member of a collective leaves before the other has come."""
+    return bool(
+        np.mean((offset.apply(end) < their_start) | (offset.apply(start) > their_end)) <= 0.01
+    )
+
+
+def _from_collectives(
+    timeline: Timeline, collectives: Collectives, clock: Array
+) -> tuple[Pairs, float]:
+    """Members leave a collective that waits for all at nearly the same moment."""
+    events, links = timeline.events, timeline.links
+    link = collectives.link
+    usable = (links.pattern[link] == Pattern.ALL) & (links.done[link] >= 0)
+    blocking = usable & (links.post[link] == links.done[link])
+    if blocking.any():
+        usable = blocking
+    link, instance = link[usable], collectives.instance[usable]
+    own = clock[links.post[link]]
+    leader = link[group_argmax(instance, -own, collectives.count)[instance]]
+    apart = own != clock[links.post[leader]]
+    length = events.end[links.done[link]] - events.start[links.post[link]]
+    briefest = length[group_argmax(instance, -length, collectives.count)[instance]][apart]
+    link, leader = link[apart], leader[apart]
+    pairs: Pairs = {}
+    errors, on_device = [], timeline.on_device.any()
+    for _, rows in each_group(label(clock[links.post[link]], clock[links.post[leader]])):
+        rows = rows[np.argsort(events.end[links.done[link[rows]]])]
+        mine, theirs = link[rows], leader[rows]
+        time, their_end = events.end[links.done[mine]], events.end[links.done[theirs]]
+        offset = _line(time, their_end - time)
+        calls = events.start[links.post[mine]], time, events.start[links.post[theirs]], their_end
+        # Members do not leave at quite the same moment, so agreeing clocks are left alone.
+        if np.abs(offset.shift).max() < np.median(briefest[rows]) / 2 and _is_causal(
+            UNCHANGED, *calls
+        ):
+            offset = UNCHANGED
+        # A slow link also shifts the ends, so the line stands unless it breaks causality. On a
+        # GPU, a side stream may begin before the call that is recorded on the main one.
+        elif not on_device and not _is_causal(offset, *calls):
+            offset = Offset(time, running_median(their_end - time, 5))
+        errors.append(np.median(np.abs(offset.apply(time) - their_end)))
+        pairs[int(clock[links.post[mine[0]]]), int(clock[links.post[theirs[0]]])] = offset
+    return pairs, 4 * float(np.median(errors)) if errors else 0.0
+
+
+@dataclass
+class Delays:
+    """The messages that went one way between two clocks, in order of time."""
+
+    time: Array  # of sending
+    delay: Array  # from then to their receipt, on the other clock
+    wait: float  # how long the receiver waits when it hardly has to
+
+    def quickest(self, edges: Array) -> tuple[Array, Array]:
+        """The time and delay of each stretch's quickest message; infinite if it has none."""
+        rows = group_argmax(np.searchsorted(edges[1:-1], self.time), -self.delay, len(edges) - 1)
+        return self.time[rows], np.where(rows < 0, np.inf, self.delay[rows])
+
+
+def _drift(ways: list[Delays]) -> float:
+    """The drift under which the quickest messages always take equally long, one way or the other.
+
+    While one side is late, only the messages that it sends are quick.
+    """
+    time = ways[0].time
+    edges = np.linspace(time[0], time[-1], 2 + min(len(time) // 8, 24))
+    points = [way.quickest(edges) for way in ways]
+    slopes = [np.zeros(1)]
+    for sign, (when, delay) in zip((1, -1), points, strict=False):
+        when, delay = when[np.isfinite(delay)], delay[np.isfinite(delay)]
+        first, second = np.triu_indices(len(when), max(len(when) // 3, 1))
+        slopes.append(sign * ratio(delay[second] - delay[first], when[second] - when[first]))
+    slope = np.concatenate(slopes)
+    slope = slope[np.abs(slope) <= MAX_DRIFT]
+    spare = np.full((len(slope), len(edges) - 1), np.inf)
+    for sign, (when, delay) in zip((1, -1), points, strict=False):
+        left = delay - sign * slope[:, None] * (when - time[0])
+        spare = np.minimum(spare, left - left.min(axis=1, keepdims=True))
+    score = np.where(np.isfinite(spare), spare, 0).sum(axis=1)
+    return float(slope[np.argmin(score)]) if score.min() < score[0] / 2 else 0.0
+
+
+def _jumping(out: Delays, back: Delays) -> Offset:
+    """For a clock that was set meanwhile: move only when a message would arrive before it left."""
+    time = np.append(out.time, back.time + back.delay)
+    order = np.argsort(time)
+    bound, is_upper = np.append(out.delay, -back.delay)[order], order < len(out.time)
+    shift, current = np.empty(len(time)), bound[0]
+    for index, (limit, upper) in enumerate(zip(bound.tolist(), is_upper.tolist(), strict=True)):
+        shift[index] = current = min(current, limit) if upper else max(current, limit)
+    return Offset(time[order], shift)
+
+
+def _between(out: Delays, back: Delays | None) -> Offset:
+    """The quickest messages take as long one way as the other."""
+    ends = out.time[[0, -1]]
+    if back is None:
+        slope = _drift([out])
+        least = np.min(out.delay - slope * (out.time - ends[0]))
+        return Offset(ends, least + slope * (ends - ends[0]))
+    received = back.time + back.delay
+    slope = _drift([out, replace(back, time=received)])
+    # Noise and late partners suggest slight drifts too, which would add up from host to host.
+    slope *= abs(slope) * np.ptp(ends) > LEAST_DRIFT * min(out.wait, back.wait)
+    upper = np.min(out.delay - slope * (out.time - ends[0]))
+    lower = np.max(-back.delay - slope * (received - ends[0]))
+    if lower - upper > np.ptp(ends) / len(out.time):
+        return _jumping(out, back)
+    if not slope and lower <= 0 <= upper:
+        return UNCHANGED
+    middle = np.clip((upper + lower + out.wait - back.wait) / 2, min(lower, upper), upper)
+    return Offset(ends, middle + slope * (ends - ends[0]))
+
+
+def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pairs:
+    events, links = timeline.events, timeline.links
+    sent, received = links.post[messages.send], links.done[messages.recv]
+    usable = (received >= 0) & (clock[sent] != clock[received])
+    if timeline.is_recounted:  # the order of messages is known only up to a thread's first hole
+        holes = np.flatnonzero(events.kind == Kind.HOLE)
+        first_hole = np.full(timeline.threads, len(events))
+        np.minimum.at(first_hole, timeline.thread[holes], holes)
+        usable &= sent < first_hole[timeline.thread[sent]]
+        usable &= received < first_hole[timeline.thread[received]]
+    sent, received = sent[usable], received[usable]
+    ways = {}
+    for _, rows in each_group(label(clock[sent], clock[received])):
+        # A send that blocks ends when the receiver takes it, however late that is.
+        rows = rows[np.argsort(events.end[sent[rows]])]
+        time, done = events.end[sent[rows]], received[rows]
+        wait = float(np.quantile(events.end[done] - events.start[done], 0.1))
+        pair = int(clock[sent[rows[0]]]), int(clock[done[0]])
+        ways[pair] = Delays(time, events.end[done] - time, wait)
+    return {
+        pair: _between(out, ways.get(pair[::-1]))
+        for pair, out in ways.items()
+        if pair[0] < pair[1] or pair[::-1] not in ways
+    }
+
+
+def _spread(known: dict[int, Offset], pairs: Pairs) -> None:
+    neighbours: dict[int, list[tuple[int, Offset]]] = defaultdict(list)
+    for (source, target), offset in pairs.items():
+        neighbours[target].append((source, offset))
+        neighbours[source].append((target, offset.inverse()))
+    queue = deque(known)
+    while queue:
+        reached = queue.popleft()
+        for other, offset in neighbours[reached]:
+            if other not in known:
+                known[other] = offset.then(known[reached])
+                queue.append(other)
+
+
+def _close_loops(known: dict[int, Offset], pairs: Pairs, fixed: set[int], span: Array) -> None:
+    """Errors add up along a chain of hosts. Where chains meet, share their difference out."""
+    free = {clock: n for n, clock in enumerate(sorted(set(known) - fixed))}
+    if len(pairs) <= len(free):
+        return
+    from scipy.sparse import lil_matrix
+    from scipy.sparse.linalg import lsqr
+
+    incidence, misses = lil_matrix((len(pairs), len(free))), np.zeros((len(pairs), 2))
+    for row, ((source, target), offset) in enumerate(pairs.items()):
+        time = known[source].inverse().apply(span)
+        misses[row] = known[target].apply(offset.apply(time)) - span
+        for clock, sign in ((source, 1), (target, -1)):
+            if clock in free:
+                incidence[row, free[clock]] = sign
+    if free and np.abs(misses).max() > 1e-9:
+        ends = np.column_stack([lsqr(incidence.tocsr(), each)[0] for each in misses.T])
+        for clock, column in free.items():
+            known[clock] = known[clock].then(Offset(span, ends[column]))
+
+
+def align(
+    timeline: Timeline, collectives: Collectives, messages: Messages, origin: float | None
+) -> Alignment:
+    """Rewrite the timeline's times as seconds since `origin`, by default its first event."""
+    events = timeline.events
+    rank_clock = label(np.array([rank.clock for rank in timeline.job.ranks], object))
+    known, error, rough = {0: UNCHANGED}, 0.0, False
+    if clocks := int(rank_clock.max()):
+        clock = rank_clock[timeline.thread_rank][timeline.thread]
+        pairs, error = _from_collectives(timeline, collectives, clock)
+        _spread(known, pairs)
+        if len(known) <= clocks:
+            pairs = _from_messages(timeline, messages, clock) | pairs
+            rough = any(offset.shift.any() for offset in pairs.values())
+        fixed = set(known)
+        for island in range(clocks + 1):
+            if len(known) <= clocks and (island == 0 or island not in known):
+                known.setdefault(island, UNCHANGED)
+                fixed.add(island)
+                _spread(known, pairs)
+        if rough:
+            first = events.take(np.flatnonzero(clock == 0))
+            _close_loops(known, pairs, fixed, np.array([first.start.min(), first.end.max()]))
+    offsets = [known[int(clock)] for clock in rank_clock]
+    for thread, rank in enumerate(timeline.thread_rank):
+        if offsets[rank] is not UNCHANGED:
+            rows = slice(timeline.thread_bounds[thread], timeline.thread_bounds[thread + 1])
+            times = np.column_stack([events.start[rows], events.end[rows]]).ravel()
+            times = np.maximum.accumulate(offsets[rank].apply(times))
+            events.start[rows], events.end[rows] = times.reshape(-1, 2).T
+    if origin is None:
+        # Totals count from the job's start, which comes before the first call that was timed.
+        origin = float(events.start.min()) if timeline.job.totals is None else 0.0
+    events.start, events.end = events.start - origin, events.end - origin
+    return Alignment(offsets, origin, error, rough)

@@ -1,0 +1,1 @@
+"""Which repeats are comparable, and what each takes when nothing disturbs it."""

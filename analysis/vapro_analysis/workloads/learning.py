@@ -1,0 +1,83 @@
+"""Learns the workloads and their baselines from a few windows, for use in all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..model.columns import Array, look_up
+from ..model.job import CATEGORIES
+from ..settings import Settings
+from ..waiting.observation import Observation
+from .baselines import Baselines, combine, find_baselines, repeated
+from .normal import Pairs, measure_normals
+from .reference import Reference, lower_baselines, match_sites
+from .roles import find_roles
+from .splitting import Rules, Workloads, find_workloads
+
+
+@dataclass
+class Knowledge:
+    """All that a worker needs to judge any window of the job."""
+
+    origin: float  # the job's first event, on the first rank's clock
+    rules: Rules
+    baselines: Baselines | None
+    # By category and rank: slower from start to end than its peers, or than in the other run.
+    is_slower: Array
+    matched: float = 1.0  # the share of the time for which the other run has a baseline
+
+
+def _first_rules(observation: Observation, reference: Reference | None) -> Rules:
+    sites = observation.timeline.job.sites
+    roles = find_roles(observation.timeline, observation.waiting)
+    if reference is None:
+        return Rules(roles, np.arange(len(sites)))
+    site_ids = match_sites(reference.sites, sites)
+    return replace(deepcopy(reference.rules), roles=roles, site_ids=site_ids)
+
+
+def learn(
+    observations: Iterable[Observation], settings: Settings, reference: Reference | None = None
+) -> Knowledge:
+    """The first observation is of the job's first window."""
+    rules, origin, measured = None, 0.0, []
+    for observation in observations:
+        if rules is None:
+            rules, origin = _first_rules(observation, reference), observation.origin
+        workloads = find_workloads(observation, rules)
+        pairs = Pairs.of(observation, workloads)
+        if normals := measure_normals(observation, workloads, pairs, np.ones(len(pairs.key), bool)):
+            measured.append(normals)
+        del observation, workloads, pairs  # one window in memory at a time
+    assert rules
+    ranks = len(rules.roles.number)
+    if not measured:
+        return Knowledge(origin, rules, None, np.zeros((len(CATEGORIES), ranks), bool))
+    baselines, is_slower = find_baselines(combine(measured), rules.roles, settings)
+    if reference is None or not len(baselines):
+        return Knowledge(origin, rules, baselines or None, is_slower)
+    baselines, is_lowered, matched = lower_baselines(baselines, reference, ranks, settings)
+    return Knowledge(origin, rules, baselines, is_slower | is_lowered, matched)
+
+
+def baselines_of_pairs(
+    observation: Observation, workloads: Workloads, pairs: Pairs, knowledge: Knowledge
+) -> tuple[Baselines | None, Array, Array]:
+    """Baselines, each pair's row in them or -1, and whether the pair is new in this window.
+
+    Code that the learned windows lacked is judged against its own repeats in this window.
+    """
+    known = knowledge.baselines
+    row = look_up(known.identity, pairs.identity) if known else np.full(len(pairs.key), -1)
+    is_new = row < 0
+    if is_new.any():
+        is_new &= repeated(np.bincount(pairs.index) * is_new, pairs.key)
+    if is_new.any() and (normals := measure_normals(observation, workloads, pairs, is_new)):
+        local = find_baselines(normals, knowledge.rules.roles, None)[0]
+        known = (Baselines.join([known, local]).in_order() if known else local) or None
+        row = look_up(known.identity, pairs.identity) if known else row
+    return known, row, is_new
