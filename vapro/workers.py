@@ -1,64 +1,148 @@
-"""Shares the reading of a large job among this machine's cores, or among MPI processes."""
+"""Shares work among this machine's cores, MPI processes or the user's own executor."""
 
 from __future__ import annotations
 
 import multiprocessing
 import os
 import sys
+import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar
 
 from .errors import InputError
 
-Task = TypeVar("Task")
+Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Each holds one task's data, and beyond this many the disk is the limit.
+# Each holds one item's data, and beyond this many the disk is the limit.
 MAX_PROCESSES = 32
-# Enough batches for each worker to even out their loads.
-BATCHES = 8
+# Assumed of an executor that does not say how many workers it has.
+USUAL_WORKERS = 32
+# One item runs and one waits, so that no worker idles while its last result is used.
+IN_FLIGHT_A_WORKER = 2
+# Shorter work shows no progress bar.
+PATIENCE_S = 1.0
 
-_mpi: ContextVar[tuple[Any, int] | None] = ContextVar("mpi", default=None)
+
+@dataclass(frozen=True)
+class _Workers:
+    executor: Executor
+    count: int
+
+
+_chosen: ContextVar[_Workers | None] = ContextVar("workers", default=None)
 _inherited: tuple[Callable[[Any], Any], Sequence[Any]]
 
 
-def _inherited_task(index: int) -> Any:
-    function, tasks = _inherited
-    return function(tasks[index])
+@contextmanager
+def using(executor: Executor | None, workers: int | None = None) -> Iterator[None]:
+    """Inside the block, `spread` runs on `executor`. None keeps the one in force."""
+    if executor is None:
+        yield
+        return
+    if not callable(getattr(executor, "submit", None)):
+        kind = type(executor).__name__
+        raise InputError(f"a {kind} is no executor; pass a concurrent.futures.Executor")
+    count = workers or getattr(executor, "_max_workers", None) or USUAL_WORKERS
+    token = _chosen.set(_Workers(executor, count))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
-def _inherit(function: Callable[[Any], Any], tasks: Sequence[Any]) -> None:
+def may_be_remote() -> bool:
+    """Whether the workers might run on other machines."""
+    return _chosen.get() is not None
+
+
+def _inherit(function: Callable[[Any], Any], items: Sequence[Any]) -> None:
     global _inherited
-    _inherited = function, tasks
+    _inherited = function, items
+
+
+def _call_inherited(index: int) -> Any:
+    function, items = _inherited
+    return function(items[index])
+
+
+def _in_order(
+    workers: _Workers, function: Callable[[Item], Outcome], items: Sequence[Item]
+) -> Iterator[Outcome]:
+    waiting = iter(items)
+    running: deque[Future[Outcome]] = deque()
+    try:
+        while True:
+            room = IN_FLIGHT_A_WORKER * workers.count - len(running)
+            with warnings.catch_warnings():
+                # A pool forks when it is first used. Its children only run numpy.
+                warnings.filterwarnings("ignore", ".*multi-threaded.*", DeprecationWarning)
+                running += (workers.executor.submit(function, i) for i in islice(waiting, room))
+            if not running:
+                return
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _outcomes(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    # Only Linux has affinities, and elsewhere forking is unsafe.
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    processes = min(cores, MAX_PROCESSES, len(items))
+    if len(items) > 1 and (workers := _chosen.get()):
+        yield from _in_order(workers, function, items)
+    elif processes < 2 or multiprocessing.current_process().daemon:
+        yield from map(function, items)
+    else:
+        # Any other way to start would run an unguarded script again, and would copy the items.
+        context = multiprocessing.get_context("fork")
+        with ProcessPoolExecutor(processes, context, _inherit, (function, items)) as pool:
+            yield from _in_order(_Workers(pool, processes), _call_inherited, range(len(items)))
+
+
+def _with_progress(outcomes: Iterator[Outcome], total: int, description: str) -> Iterator[Outcome]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # A thread that refreshed the bar could hold a lock while a pool forks.
+    bar = Progress(
+        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+    )
+    task = bar.add_task(description, total=total)
+    due = time.monotonic() + PATIENCE_S
+    try:
+        for outcome in outcomes:
+            bar.advance(task)
+            if time.monotonic() >= due:
+                bar.start()
+                bar.refresh()
+                due = time.monotonic() + 0.1
+            yield outcome
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 def spread(
-    function: Callable[[Task], Outcome], tasks: Sequence[Task], *, is_large: bool
+    function: Callable[[Item], Outcome], items: Sequence[Item], description: str
 ) -> Iterator[Outcome]:
-    """`map`, in parallel where that pays. Only small values should come back."""
-    # Only Linux has affinities, and elsewhere forking is unsafe.
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    cores = min(allowed, MAX_PROCESSES, len(tasks))
-    if mpi := _mpi.get():
-        yield from mpi[0].map(function, tasks, chunksize=max(len(tasks) // BATCHES // mpi[1], 1))
-    elif not is_large or cores < 2 or multiprocessing.current_process().daemon:
-        yield from map(function, tasks)
-    else:
-        # Any other way to start would run an unguarded script again, and would copy the tasks.
-        context = multiprocessing.get_context("fork")
-        pool = ProcessPoolExecutor(cores, context, _inherit, (function, tasks))
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*multi-threaded.*", DeprecationWarning)
-                batch = max(len(tasks) // BATCHES // cores, 1)
-                outcomes = pool.map(_inherited_task, range(len(tasks)), chunksize=batch)
-            yield from outcomes
-        finally:
-            pool.shutdown(cancel_futures=True)
+    """`map` on the executor in force, or else on a pool of processes. One item runs inline.
+
+    Only a few items are in flight for each worker, so results do not pile up. At a terminal, long
+    work shows a progress bar with the `description`.
+    """
+    outcomes = _outcomes(function, items)
+    if len(items) > 1 and sys.stderr is not None and sys.stderr.isatty():
+        return _with_progress(outcomes, len(items), description)
+    return outcomes
 
 
 @contextmanager
@@ -70,10 +154,6 @@ def mpi_workers() -> Iterator[bool]:
     except (ImportError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"--mpi needs mpi4py and an MPI ({reason}); pip install mpi4py") from None
-    with MPICommExecutor(use_pkl5=True) as executor:
-        workers = MPI.COMM_WORLD.Get_size() - 1
-        token = _mpi.set((executor, workers) if executor and workers else None)
-        try:
-            yield executor is not None
-        finally:
-            _mpi.reset(token)
+    workers = MPI.COMM_WORLD.Get_size() - 1
+    with MPICommExecutor(use_pkl5=True) as executor, using(executor if workers else None, workers):
+        yield executor is not None

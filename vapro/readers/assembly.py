@@ -10,13 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 from vapro_analysis.standstill import list_standstill
 
 from ..words import rank_list
 from .chunks import RankFile, reading
 from .missing import note_missing
-from .rank import POLLS, Catalogue, read_rank
+from .notes import Catalogue
+from .rank import POLLS, read_rank
 from .symbols import Namer
 from .ticks import Clock
 from .windows import Windows
@@ -29,19 +31,23 @@ FOLDED_POLL_NS = 8
 PYTHON_NS = {"wait": 20_000, "phase_end": 30_000}
 
 
-def _counts(file: RankFile, rank: Rank, catalogue: Catalogue) -> Counter[str]:
-    """The heartbeat's counts include what the timeline dropped, but may trail it by a moment."""
-    operations, events = file.facts["operations"], rank.events
-    counts = Counter({str(operations[op][0]): int(n) for op, n in file.heartbeat.get("counts", [])})
+def _seen(rank: Rank, catalogue: Catalogue, has_heartbeat: bool) -> Counter[str]:
+    events = rank.events
     # A run of polls may mix operations, so only the heartbeat can count those.
-    exact = (events.kind != Kind.POLL) | (not file.heartbeat)
+    exact = (events.kind != Kind.POLL) | (not has_heartbeat)
     totals = np.bincount(events.site[exact], events.count[exact], len(catalogue.sites))
     seen: Counter[str] = Counter()
     for (operation, _), total in zip(catalogue.sites, totals, strict=True):
         seen[operation] += int(total)
+    return seen
+
+
+def _counts(file: RankFile, seen: Counter[str], worker_reads: int) -> Counter[str]:
+    """The heartbeat's counts include what the timeline dropped, but may trail it by a moment."""
+    operations = file.facts["operations"]
+    counts = Counter({str(operations[op][0]): int(n) for op, n in file.heartbeat.get("counts", [])})
     counts |= seen
-    if "workers" in rank.logs:
-        counts += Counter(read=int(rank.logs["workers"]["reads"].sum()))
+    counts += Counter(read=worker_reads)
     ours = {"wait", *(name for name, role, _ in operations if role in ("mark", "phase"))}
     return Counter({name: n for name, n in counts.items() if name not in ours})
 
@@ -89,49 +95,75 @@ class Reading:
     def of(cls, file: RankFile, clock: Clock, windows: Windows | None) -> Reading:
         catalogue = Catalogue()
         rank = read_rank(file, clock, catalogue, windows)
-        counts = _counts(file, rank, catalogue)
+        seen = _seen(rank, catalogue, bool(file.heartbeat))
+        worker_reads = int(rank.logs["workers"]["reads"].sum()) if "workers" in rank.logs else 0
+        return cls.counted(file, rank, catalogue, seen, worker_reads)
+
+    @classmethod
+    def counted(
+        cls, file: RankFile, rank: Rank, catalogue: Catalogue, seen: Counter[str], worker_reads: int
+    ) -> Reading:
+        """`seen` are the calls in the file's rows, and `worker_reads` those of a loader."""
+        counts = _counts(file, seen, worker_reads)
         return cls(rank, catalogue, counts, _overhead(file), list(_troubles(file)))
 
 
 class Assembler:
-    """Numbers the sites and paths of all ranks alike."""
+    """Fills in a job rank by rank, and numbers the sites and paths of all ranks alike."""
 
-    def __init__(self, namer: Namer) -> None:
-        self.namer, self.sites = namer, {Site(UNRECORDED_SITE): 0}
+    def __init__(self, namer: Namer, job: Job) -> None:
+        self.namer, self.job = namer, job
+        self.sites = {Site(UNRECORDED_SITE): 0}
         self.known: dict[tuple[str, str], int] = {}
         self.paths: dict[str, int] = {}
+        self.troubles: dict[str, list[int]] = defaultdict(list)
+        self.calls: Counter[str] = Counter()
+        self.phases: Counter[str] = Counter()
 
-    def renumber(self, rank: Rank, catalogue: Catalogue) -> None:
+    def _renumber(self, rank: Rank, catalogue: Catalogue) -> tuple[Array, Array]:
         new = {key: json.loads(key[1]) for key in catalogue.sites if key not in self.known}
         self.namer.learn(new.values())
         for key, note in new.items():
             site = self.namer.describe(key[0], note)
             self.known[key] = self.sites.setdefault(site, len(self.sites))
         sites = np.array([self.known[key] for key in catalogue.sites], np.int32)
-        paths = [self.paths.setdefault(path, len(self.paths)) for path in catalogue.paths]
-        rank.events.site = sites[rank.events.site]
-        rank.events.path = np.array([*paths, -1], np.int32)[rank.events.path]
+        numbers = [self.paths.setdefault(path, len(self.paths)) for path in catalogue.paths]
+        paths = np.array([*numbers, -1], np.int32)
+        if len(rank.events):
+            rank.events.site, rank.events.path = sites[rank.events.site], paths[rank.events.path]
         for call in rank.ending.calls.values() if rank.ending else ():
             call.site = int(sites[call.site])
+        return sites, paths
+
+    def add(self, path: Path, found: Reading, *, has_events: bool = False) -> tuple[Array, Array]:
+        """Gives the job's numbers for the rank's sites and paths.
+
+        A rank without events is left out, unless it `has_events` in the job's windows.
+        """
+        with reading(path):
+            numbers = self._renumber(found.rank, found.catalogue)
+        self.job.overhead_s = max(self.job.overhead_s or 0, found.overhead_s)
+        for trouble in found.troubles:
+            self.troubles[trouble].append(found.rank.number)
+        self.calls += found.counts
+        self.phases += found.catalogue.phases
+        if has_events or len(found.rank.events):
+            self.job.ranks.append(found.rank)
+        return numbers
+
+    def finish(self, size: int) -> None:
+        """`size` is how many ranks there should be."""
+        job = self.job
+        job.sites, job.paths, job.calls = list(self.sites), list(self.paths), dict(self.calls)
+        job.phases = {name: total / len(job.ranks) for name, total in self.phases.items()}
+        job.warnings += [f"On {rank_list(ranks)}, {text}." for text, ranks in self.troubles.items()]
+        note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
+        list_standstill(job)
 
 
 def assemble(readings: Iterable[tuple[Path, Reading]], size: int, namer: Namer, job: Job) -> None:
     """`size` is how many ranks there should be."""
-    assembler, troubles = Assembler(namer), defaultdict(list)
-    calls: Counter[str] = Counter()
-    phases: Counter[str] = Counter()
-    for path, each in readings:
-        with reading(path):
-            assembler.renumber(each.rank, each.catalogue)
-        job.overhead_s = max(job.overhead_s or 0, each.overhead_s)
-        for trouble in each.troubles:
-            troubles[trouble].append(each.rank.number)
-        calls += each.counts
-        phases += each.catalogue.phases
-        if len(each.rank.events):
-            job.ranks.append(each.rank)
-    job.sites, job.paths, job.calls = list(assembler.sites), list(assembler.paths), dict(calls)
-    job.phases = {name: total / len(job.ranks) for name, total in phases.items()}
-    job.warnings += [f"On {rank_list(ranks)}, {trouble}." for trouble, ranks in troubles.items()]
-    note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
-    list_standstill(job)
+    assembler = Assembler(namer, job)
+    for path, found in readings:
+        assembler.add(path, found)
+    assembler.finish(size)

@@ -61,9 +61,12 @@ class RankFile:
             t["name"] == name and n in self.pieces for n, t in enumerate(self.facts["tables"])
         )
 
+    def table_number(self, name: str) -> int:
+        return [table["name"] for table in self.facts["tables"]].index(name)
+
     def table(self, name: str) -> tuple[list[Piece], dict[str, Array]]:
         """A table's chunks in order of thread, and their columns joined."""
-        number = [table["name"] for table in self.facts["tables"]].index(name)
+        number = self.table_number(name)
         pieces = sorted(self.pieces.get(number, []), key=lambda piece: piece.thread)
         return pieces, self.columns(number, pieces)
 
@@ -102,7 +105,7 @@ class RankFile:
         for kind, payload, end in _chunks(data, 0):
             self.length = offset + end
             if kind == NOTE:
-                self._add_note(_json(payload))
+                self.add_note(payload)
             elif kind == TABLE:
                 table, columns, thread, rows, lost, origin = TABLE_HEADER.unpack_from(payload)
                 if not 0 < rows <= MAX_ROWS:
@@ -115,7 +118,8 @@ class RankFile:
                     self.calls += rows
                     self.marked_as_lost += lost
 
-    def _add_note(self, note: dict[str, Any]) -> None:
+    def add_note(self, payload: memoryview) -> None:
+        note = _json(payload)
         if "site" in note:
             self.sites[note["site"]] = note
         elif "object" in note:

@@ -10,12 +10,13 @@ import numpy as np
 
 from vapro_analysis.model.columns import Array, each_group
 
-from .phases import Rows
+from .calls import Rows, take
+from .notes import look_up
 
 
-def retime(rows: Rows, marks: dict[str, Array], ticks: tuple[Array, Array]) -> None:
-    """`ticks` are the rows' starts and ends. Also adds each row's `lag`."""
-    launched, moments = rows["start"].copy(), np.column_stack(ticks)
+def _retime(rows: Rows, marks: dict[str, Array]) -> None:
+    launched = rows["start"].copy()
+    moments = np.column_stack([rows["ticks"] - rows["duration"], rows["ticks"]])
     at = np.searchsorted(marks["ticks"], moments)
     delay = np.append(marks["delay_s"], 0)[at] * (np.append(marks["ticks"], -1)[at] == moments)
     for _, own in each_group(rows["thread"]):
@@ -24,3 +25,14 @@ def retime(rows: Rows, marks: dict[str, Array], ticks: tuple[Array, Array]) -> N
         times = np.maximum.accumulate(times.ravel())
         rows["start"][own], rows["end"][own] = times[0::2], times[1::2]
     rows["lag"] = rows["start"] - launched
+
+
+def on_device(rows: Rows, serves: dict[int, int], marks: dict[str, Array]) -> Rows:
+    """One rank's rows at the times of its `device` log, each with its `lag`."""
+    if serves:
+        # Autograd's threads run a backward pass while the thread that asked for it sleeps.
+        served = look_up(serves, rows["thread"], -1)
+        rows["thread"] = np.where(served < 0, rows["thread"], served)
+        rows = take(rows, np.lexsort((rows["ticks"] - rows["duration"], rows["thread"])))
+    _retime(rows, marks)
+    return rows

@@ -9,9 +9,9 @@ import numpy as np
 from vapro_analysis.model.columns import Array, group_order, latest, run_starts
 from vapro_analysis.model.job import Links, Pattern
 
+from .notes import SIDE, Notes, group_of
+
 NOBODY, ANYBODY, FIRST_PEER = 0, 1, 2
-# Ranks on the two sides of an intercommunicator are numbered apart by this.
-SIDE = 1 << 30
 
 PATTERNS = {
     "send": Pattern.SEND,
@@ -34,12 +34,20 @@ def _requests(
     used = np.flatnonzero(rows["request"] > 0)
     if not len(used):
         return creator, completer
-    if rows["thread"][0] != rows["thread"][-1]:
+    handle, threads = rows["request"][used], np.count_nonzero(run_starts(rows["thread"][used]))
+    ranks = 1
+    if "rank" in rows:
+        rank = rows["rank"][used]
+        ranks = np.count_nonzero(run_starts(rank))
+        handle = handle + rank * (handle.max() + 1)
+    if threads > ranks:
         # A handle exists from the end of the call that makes it, and may be reused at once.
         time = np.where(creates[used], rows["end"][used], rows["start"][used])
-        used = used[np.argsort(time, kind="stable")]
-    used = used[group_order(rows["request"][used])]
-    first = latest(run_starts(rows["request"][used]))
+        by_time = np.argsort(time, kind="stable")
+        used, handle = used[by_time], handle[by_time]
+    by_handle = group_order(handle)
+    used = used[by_handle]
+    first = latest(run_starts(handle[by_handle]))
     made, posted = latest(creates[used]), latest(posts[used])
     creator[used] = np.where(made >= first, used[made], -1)
     ends = np.flatnonzero(completes[used] & (posted >= np.maximum(first, made)))
@@ -60,15 +68,8 @@ def _requests(
     return creator, completer
 
 
-def _group(note: dict[str, Any]) -> tuple[int, int, int, int]:
-    """Identity, size, own rank, and the offset of a peer's rank."""
-    side = note.get("side")
-    me, offset = note["rank"] + SIDE * (side or 0), 0 if side is None else SIDE * (1 - side)
-    return int(note["group"], 16) >> 1, note["size"], me, offset
-
-
 def memberships(objects: dict[int, dict[str, Any]]) -> dict[int, tuple[int, int]]:
-    groups = (_group(note) for note in objects.values() if "group" in note)
+    groups = (group_of(note) for note in objects.values() if "group" in note)
     return {identity: (me, size) for identity, size, me, _ in groups}
 
 
@@ -77,26 +78,19 @@ def open_link(operation: list[str], note: dict[str, Any], peer: int, tag: int) -
     _, role, _ = operation
     if role not in PATTERNS or "group" not in note:
         return ()
-    identity, _, _, offset = _group(note)
+    identity, _, _, offset = group_of(note)
     # An exchange names only the rank that it sends to.
     known = peer >= FIRST_PEER and role != "exchange"
     return PATTERNS[role], identity, int(peer - FIRST_PEER + offset) if known else -1, int(tag)
 
 
-def _groups(objects: dict[int, dict[str, Any]], number: Array) -> Array:
-    """The columns of `_group`."""
-    known = sorted(key for key, note in objects.items() if "group" in note)
-    table = np.zeros((len(known) + 1, 4), np.int64)
-    for row, note in zip(table, (objects[key] for key in known), strict=False):
-        row[:] = _group(note)
-    position = np.searchsorted(known, number)
-    return table[np.where(np.append(known, -1)[position] == number, position, -1)].T
+def find_links(rows: dict[str, Array], notes: Notes) -> tuple[Links, Array]:
+    """The links, and which of them learned their partner or tag only when they completed.
 
-
-def find_links(
-    rows: dict[str, Array], operations: list[list[str]], objects: dict[int, dict[str, Any]]
-) -> Links:
-    """`rows` also needs each row's `op`, `event`, and the number of `holes` before it."""
+    `rows` also needs each row's `op`, `event`, and the number of `holes` before it. If they are
+    from several ranks, it needs their `rank`.
+    """
+    operations, objects = notes.operations, notes.objects
 
     def having(field: int, *values: str) -> Array:
         return np.asarray(np.array([op[field] in values for op in operations])[rows["op"]])
@@ -117,7 +111,9 @@ def find_links(
     source = np.where(starts[post], creator[post], post)
     done = np.where(blocking[post] & ~starts[post], post, completer[post])
     pattern, peer, tag = pattern[source], rows["peer"][source], rows["tag"][source]
-    group, members, me, offset = _groups(objects, rows["object"][source])
+    number = rows["object"][source]
+    group, members = objects.group[number], objects.members[number]
+    me, offset = objects.me[number], objects.offset[number]
     message = pattern <= Pattern.PROBE
     real = (pattern >= 0) & (members > 0) & np.where(message, peer != NOBODY, tag > 0)
 
@@ -126,14 +122,15 @@ def find_links(
     tag = np.where(wild, rows["tag"][done], tag)
     # Between two groups, a collective's members wait only for the other side.
     between = ~message & ((offset > 0) | (me >= SIDE))
-    return Links(
+    links = Links(
         np.where(between, Pattern.SOME, pattern).astype(np.int8),
         rows["event"][post],
         np.where(done >= 0, rows["event"][done], -1),
         group,
-        members.astype(np.int32),
-        me.astype(np.int32),
+        members,
+        me,
         np.where(peer >= FIRST_PEER, peer - FIRST_PEER + offset, -1).astype(np.int32),
         tag,
         rows["bytes"][source].astype(float),
-    ).take(np.flatnonzero(real))
+    )
+    return (links, wild) if real.all() else (links.take(real), wild[real])

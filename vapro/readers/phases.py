@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,31 +18,66 @@ from vapro_analysis.model.columns import (
 )
 from vapro_analysis.model.job import Kind
 
-from .chunks import RankFile
+from .calls import Rows, take
+from .notes import Notes, SiteNote
 
-Rows = dict[str, Array]
 SPANS = {"input": Kind.INPUT, "checkpoint": Kind.FILE}
 COMPUTING = ("forward", "backward", "optimizer")
 
 
-def take(rows: Rows, which: Array) -> Rows:
-    return {name: column[which] for name, column in rows.items()}
+@dataclass(frozen=True)
+class StepRule:
+    """Which of a rank's rows count its steps. Those are its anchors."""
+
+    thread: int
+    sites: tuple[int, ...]
+    kind: int
+    closing: bool  # the anchors come at the end of a step
+    # The ticks at which two rows end: the first after start-up, and the first of the loop.
+    first_ticks: int
+    loop_ticks: int
+    has_start: bool  # the rank has an event that ends its start-up, such as MPI_Init
+
+
+@dataclass(frozen=True)
+class StepCount:
+    """How far a rank had come at some moment."""
+
+    ticks: int
+    step: int
+    anchors: Array  # how many there had been at each of the rule's sites
+
+
+@dataclass(frozen=True)
+class StepProgress:
+    """What some rows add to a count: at their end, and when the last step in them opened."""
+
+    at_end: Array
+    at_opening: Array | None
+
+    def after(self, before: StepCount, rule: StepRule) -> StepCount:
+        combine = np.add if rule.kind == Kind.LOCAL else np.maximum
+        step = before.step
+        if self.at_opening is not None:
+            step = int(combine(before.anchors, self.at_opening).sum())
+        return StepCount(before.ticks, step, combine(before.anchors, self.at_end))
 
 
 class Phases:
-    def __init__(self, file: RankFile) -> None:
-        self.sites = file.sites
-        paths = ((number, str(note.get("path"))) for number, note in file.objects.items())
-        self.modules = [number for number, path in paths if path.endswith((".py", ".pyc", ".so"))]
-        self.names = [name for name, _, _ in file.facts["operations"]]
+    def __init__(self, notes: Notes) -> None:
+        self.notes = notes
+        self._edges: dict[tuple[str, ...], Array] = {}
 
-    def at(self, rows: Rows, wanted: Callable[[dict[str, Any]], bool]) -> Array:
-        return np.isin(rows["site"], [n for n, note in self.sites.items() if wanted(note)])
+    def at(self, rows: Rows, wanted: Callable[[SiteNote], bool]) -> Array:
+        return np.asarray(np.array([wanted(site) for site in self.notes.sites])[rows["site"]])
 
     def edges(self, rows: Rows, edge: str, *phases: str) -> Array:
         """The rows that `begin` or `end` any of the phases."""
-        name = f"phase_{edge}"
-        return self.at(rows, lambda s: self.names[s["op"]] == name and s.get("phase") in phases)
+        if (key := (edge, *phases)) not in self._edges:
+            name = f"phase_{edge}"
+            found = [s.operation == name and s.phase in phases for s in self.notes.sites]
+            self._edges[key] = np.array(found)
+        return np.asarray(self._edges[key][rows["site"]])
 
     def with_spans(self, rows: Rows) -> Rows:
         """Replace all that lies between a span's marks by the span, except for other calls.
@@ -75,7 +110,7 @@ class Phases:
         parts["start"], parts["end"] = rows["end"][before], rows["start"][after]
         parts["kind"] = np.where(is_input, Kind.INPUT, Kind.FILE).astype(np.int8)
         parts["work"] = np.where(is_input, parts["work"], moved[own])
-        parts["object"] = path[own]
+        parts["object"], parts["ticks"] = path[own], rows["ticks"][after]
         kept = kept[~(inside & (begins | ends))[kept]]
         order = np.argsort(np.append(kept, before + 0.5))
         return take({name: np.append(rows[name][kept], parts[name]) for name in rows}, order)
@@ -83,7 +118,7 @@ class Phases:
     def _by_label(self, rows: Rows, among: Array) -> list[Array]:
         labels: dict[str, list[int]] = {}
         for site in np.unique(rows["site"][among]).tolist():
-            labels.setdefault(self.sites[site]["function"], []).append(site)
+            labels.setdefault(self.notes.sites[site].function, []).append(site)
         return [np.isin(rows["site"], sites) for sites in labels.values()]
 
     def _anchors(self, rows: Rows) -> tuple[Array, bool] | None:
@@ -91,8 +126,8 @@ class Phases:
         optimizers = self._by_label(rows, self.edges(rows, "end", "optimizer"))
         if optimizers:
             return max(optimizers, key=lambda each: (each.sum(), np.argmax(each))), True
-        batches = self.at(rows, lambda s: s.get("function") in ("input", "input, first batch"))
-        posts = (rows["kind"] == Kind.LOCAL) & self.at(rows, lambda s: "module" not in s)
+        batches = self.at(rows, lambda s: s.function in ("input", "input, first batch"))
+        posts = (rows["kind"] == Kind.LOCAL) & self.at(rows, lambda s: not s.is_native)
         batches &= rows["kind"] == Kind.INPUT
         if batches.sum() >= thresholds.MIN_REPEATS:
             return batches, False
@@ -110,36 +145,83 @@ class Phases:
                 return np.isin(np.arange(len(among)), outer), False
         return None
 
-    def with_steps(self, rows: Rows) -> Rows:
-        """Number the steps from 0, and set the program's start-up apart."""
+    def _opens(self, rows: Rows) -> Array:
+        """The rows with which a step may begin."""
+        return np.asarray(self.edges(rows, "begin", *COMPUTING) | (rows["kind"] == Kind.INPUT))
+
+    def learn(self, rows: Rows) -> StepRule | None:
+        """None if the rows show no loop. Their spans must have been made."""
         found = self._anchors(rows)
         if found is None:
-            # Imports repeat too, but are no loop to judge a job by.
-            return take(rows, (rows["kind"] != Kind.FILE) | ~np.isin(rows["object"], self.modules))
+            return None
         anchors, closing = found
-        thread = np.bincount(rows["thread"][anchors]).argmax()
+        thread = int(np.bincount(rows["thread"][anchors]).argmax())
         own = rows["thread"] == thread
         anchors &= own
-        # Marks carry their own count, which also covers those that were dropped.
-        increase = anchors.astype(np.int64)
-        marks = np.flatnonzero(anchors & (rows["kind"] != Kind.LOCAL))
-        for _, each in each_group(rows["site"][marks]):
-            increase[marks[each]] = np.diff(rows["tag"][marks[each]], prepend=0)
-        count = np.cumsum(increase)
-        opens = own & (self.edges(rows, "begin", *COMPUTING) | (rows["kind"] == Kind.INPUT))
-        # What follows the optimizer, such as a checkpoint, still belongs to its step.
-        step = count[latest(opens).clip(min=0)] if closing else np.maximum(count - 1, 0)
+        in_loop = own & (self._opens(rows) | anchors)
+        return StepRule(
+            thread,
+            tuple(np.unique(rows["site"][anchors]).tolist()),
+            int(rows["kind"][np.argmax(anchors)]),
+            closing,
+            int(rows["ticks"][np.argmax(in_loop | (own & (rows["kind"] == Kind.MARK)))]),
+            int(rows["ticks"][np.argmax(in_loop)]),
+            bool(np.any(rows["kind"] == Kind.START)),
+        )
+
+    def _increases(self, rows: Rows, rule: StepRule, before: StepCount) -> list[Array]:
+        """For each of the rule's sites, what each row adds to the count of anchors."""
+        new = (rows["thread"] == rule.thread) & (rows["ticks"] > before.ticks)
+        new &= rows["kind"] == rule.kind
+        increases = []
+        for site, earlier in zip(rule.sites, before.anchors, strict=True):
+            anchors = new & (rows["site"] == site)
+            increases.append(anchors.astype(np.int64))
+            # Marks carry their own count, which also covers those that were dropped.
+            if rule.kind != Kind.LOCAL:
+                increases[-1][anchors] = np.diff(rows["tag"][anchors], prepend=earlier)
+        return increases
+
+    def progress(self, rows: Rows, rule: StepRule, after_ticks: int) -> StepProgress:
+        """Of the rows that end after `after_ticks`."""
+        nothing = StepCount(after_ticks, 0, np.zeros(len(rule.sites), np.int64))
+        increases = np.array(self._increases(rows, rule, nothing))
+        new = (rows["thread"] == rule.thread) & (rows["ticks"] > after_ticks)
+        openings = np.flatnonzero(new & self._opens(rows))
+        at_opening = increases[:, : openings[-1] + 1].sum(axis=1) if len(openings) else None
+        return StepProgress(increases.sum(axis=1), at_opening)
+
+    def with_steps(
+        self, rows: Rows, rule: StepRule | None, before: StepCount | None = None
+    ) -> Rows:
+        """Number the steps from 0, or on from `before`, and set the program's start-up apart."""
+        if rule is None:
+            # Imports repeat too, but are no loop to judge a job by.
+            is_module = self.notes.objects.is_module[rows["object"]]
+            return take(rows, (rows["kind"] != Kind.FILE) | ~is_module)
+        before = before or StepCount(-1, 0, np.zeros(len(rule.sites), np.int64))
+        own = rows["thread"] == rule.thread
+        count = before.anchors.sum() + np.cumsum(sum(self._increases(rows, rule, before)))
+        if rule.closing:
+            # What follows the optimizer, such as a checkpoint, still belongs to its step.
+            opening = latest(own & self._opens(rows) & (rows["ticks"] > before.ticks))
+            step = np.where(opening < 0, before.step, count[opening])
+        else:
+            step = np.maximum(count - 1, 0)
         rows["step"] = np.where(own, step, np.nan).astype(np.float32)
-        if np.any(rows["kind"] == Kind.START):
-            return rows
-        first = int(np.argmax(own & (opens | anchors | (rows["kind"] == Kind.MARK))))
-        index = np.arange(len(own))
+        return rows if rule.has_start else self._with_start(rows, rule)
+
+    def _with_start(self, rows: Rows, rule: StepRule) -> Rows:
         # The first step imports and compiles, which reads thousands of files once.
-        imports = (rows["kind"] == Kind.FILE) & self.at(rows, lambda s: "module" in s)
-        imports &= own & (step == 0) & (index > np.argmax(opens | anchors))
-        kept = np.flatnonzero(~imports)
-        at = int(np.searchsorted(kept, first))
-        rows = take(rows, np.insert(kept, at, first))
+        imports = (rows["step"] == 0) & (rows["kind"] == Kind.FILE)
+        imports &= rows["ticks"] > rule.loop_ticks
+        if imports.any():
+            rows = take(rows, ~(imports & self.at(rows, lambda site: site.is_native)))
+        is_first = (rows["thread"] == rule.thread) & (rows["ticks"] == rule.first_ticks)
+        if not is_first.any():
+            return rows
+        at = int(np.argmax(is_first))
+        rows = take(rows, np.insert(np.arange(len(is_first)), at, at))
         rows["kind"][at], rows["end"][at], rows["count"][at] = Kind.START, rows["start"][at], -1
         return rows
 

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from vapro_analysis.model.job import Job
-from vapro_analysis.sampling import row_budget
 
 from ..errors import InputError
 from ..folders import UNRECORDED
-from ..words import sampling_note
 from ..workers import spread
 from .assembly import Reading, assemble
 from .catalog import Catalog, Entry
 from .chunks import is_rank_file, read_rank_file, reading
+from .large import sizes
+from .large.bulk import scan
+from .large.cuts import operation_counts
+from .large.recording import FileSummary, read_windowed
+from .large.tasks import in_tasks
 from .launches import Launch, Process, find_launches, process_of
-from .rank import LOGS
-from .scouting import Route, plan_route
 from .symbols import Namer
 from .ticks import Clock
-from .windows import thinned
-
-# Less than this is read before other processes would have started.
-LARGE_BYTES, MANY_FILES = 50 << 20, 200
 
 
 def _rank_files(path: Path, warnings: list[str]) -> list[Path]:
@@ -43,70 +41,63 @@ def _rank_files(path: Path, warnings: list[str]) -> list[Path]:
     return files
 
 
-def _is_large(files: list[Path]) -> bool:
-    return len(files) > MANY_FILES or sum(file.stat().st_size for file in files) > LARGE_BYTES
+def _identify(paths: list[Path]) -> list[tuple[Process, FileSummary] | None]:
+    found: list[tuple[Process, FileSummary] | None] = []
+    for path in paths:
+        with reading(path):
+            file, _ = scan(path)
+            if "world_rank" not in file.facts:
+                found.append(None)
+                continue
+            counts = operation_counts(file.heartbeat, file.facts["operations"])
+            summary = FileSummary(file.length, bool(file.heartbeat.get("complete")), counts)
+            found.append((process_of(file), summary))
+    return found
 
 
-def _identify(path: Path) -> Process | None:
-    with reading(path):
-        file = read_rank_file(path)
-        return process_of(file) if "world_rank" in file.facts else None
-
-
-def _processes(files: list[Path], warnings: list[str]) -> list[Process]:
-    found = list(spread(_identify, files, is_large=_is_large(files)))
-    for path, process in zip(files, found, strict=True):
-        if not process:
+def _processes(
+    files: list[Path], warnings: list[str]
+) -> tuple[list[Process], dict[Path, FileSummary]]:
+    tasks = in_tasks(files, [file.stat().st_size for file in files])
+    processes, summaries = [], {}
+    identified = chain.from_iterable(spread(_identify, tasks, "Opening"))
+    for path, found in zip(files, identified, strict=True):
+        if found:
+            processes.append(found[0])
+            summaries[path] = found[1]
+        else:
             warnings.append(f"{path.name} ends before it names its rank, and was left out.")
-    return list(filter(None, found))
+    return processes, summaries
 
 
-def _route(launch: Launch, starts: dict[Path, float]) -> Route | None:
-    processes = sorted((p for p in launch.processes.values() if p.rows), key=lambda p: p.rows)
-    rows = sum(process.rows for process in processes)
-    if not (budget := row_budget(len(processes), rows)):
-        return None
-    # The scout is a typical rank, and one that saw the whole run.
-    least_ns = 0.9e9 * launch.seconds
-    lasting = [p for p in processes if p.end_ns - p.start_ns > least_ns]
-    scout = (lasting or processes)[len(lasting or processes) // 2].path
-    with reading(scout):
-        file = read_rank_file(scout)
-        return plan_route(file, Clock(file, starts[scout]), budget / rows)
+def _read_processes(starts: list[tuple[Path, float]]) -> list[tuple[Path, Reading]]:
+    readings = []
+    for path, start in starts:
+        with reading(path):
+            file = read_rank_file(path)
+            readings.append((path, Reading.of(file, Clock(file, start), None)))
+    return readings
 
 
-def _read_process(route: Route | None, task: tuple[Path, float]) -> tuple[Path, Reading]:
-    path, start = task
-    with reading(path):
-        file = read_rank_file(path)
-        clock, windows = Clock(file, start), None
-        if route:
-            windows, pinned = route.on(file, clock)
-            file = thinned(file, clock, windows, ("clock", *LOGS), pinned)
-        return path, Reading.of(file, clock, windows)
-
-
-def _read_launch(launch: Launch, namer: Namer, whole: bool) -> Job:
-    job = Job()
-    starts = launch.starts()
-    route = None if whole else _route(launch, dict(starts))
-    job.epoch, job.sample = launch.first.start_ns / 1e9, route.sample if route else None
-    is_large = _is_large([path for path, _ in starts])
-    readings = spread(partial(_read_process, route), starts, is_large=is_large)
+def _read_launch(
+    launch: Launch, summaries: dict[Path, FileSummary], namer: Namer, whole: bool
+) -> Job:
+    if not whole and sizes.is_large(sum(process.rows for process in launch.processes.values())):
+        return read_windowed(launch, summaries, namer)
+    job, starts = Job(epoch=launch.first.start_ns / 1e9), launch.starts()
+    tasks = in_tasks(starts, [summaries[path].length for path, _ in starts])
+    readings = chain.from_iterable(spread(_read_processes, tasks, "Reading"))
     assemble(readings, launch.first.size, namer, job)
-    if route:
-        rows = sum(process.rows for process in launch.processes.values())
-        job.warnings.insert(0, sampling_note(job, rows, len(route.weight)))
     return job
 
 
 def open_recording(paths: list[Path], *, whole: bool = False) -> Catalog:
-    """A very long launch is sampled, unless it is wanted `whole`."""
+    """A long launch is cut into windows, unless it is wanted `whole`."""
     if not paths:
         raise InputError("no path was given; name the folder that `vapro run` made")
     warnings: list[str] = []
     files = [file for path in paths for file in _rank_files(path, warnings)]
-    processes = _processes(files, warnings)
+    processes, summaries = _processes(files, warnings)
     for note in (path / UNRECORDED for path in paths):
         if note.is_file():
             reason = note.read_text(errors="replace")[:1000].strip()
@@ -123,7 +114,7 @@ def open_recording(paths: list[Path], *, whole: bool = False) -> Catalog:
         Entry(
             title=str(launch),
             size=launch.seconds * len(launch.processes),
-            read=partial(_read_launch, launch, namer, whole),
+            read=partial(_read_launch, launch, summaries, namer, whole),
         )
         for launch in find_launches(processes)
     ]
@@ -140,5 +131,5 @@ def save_names(folder: Path) -> None:
     namer = Namer([folder])
     for path in _rank_files(folder, []):
         with reading(path):
-            namer.learn(read_rank_file(path).sites.values())
+            namer.learn(scan(path)[0].sites.values())
     namer.save(folder)

@@ -119,7 +119,7 @@ def _census(ticker: Ticker) -> Census:
 
 def _without_steps(tickers: list[Ticker]) -> list[Ticker] | None:
     """None if no numbering would cut every rank at the same calls."""
-    counts = list(spread(_census, tickers, is_large=True))
+    counts = list(spread(_census, tickers, "Reading"))
     size = max(len(each.rows) for each in counts)
     rows, meetings = (
         np.array([np.pad(vars(each)[name], (0, size - len(vars(each)[name]))) for each in counts])
@@ -225,7 +225,7 @@ def read_sampled(parts: list[Part], columns: Mapping[str, str]) -> Job | None:
         return None
     ticks: list[pd.DataFrame] = []
     counts, calls = np.zeros(0, np.int64), Counter[str]()
-    for pace in spread(_pace, tickers, is_large=True):
+    for pace in spread(_pace, tickers, "Reading"):
         ticks = [_summed(ticks), pace.ticks] if len(ticks) > 16 else [*ticks, pace.ticks]
         counts, calls = _plus(counts, pace.ranks), calls + pace.calls
     paces, ranks = _summed(ticks), int(np.count_nonzero(counts))
@@ -235,7 +235,7 @@ def read_sampled(parts: list[Part], columns: Mapping[str, str]) -> Job | None:
     elapsed = np.maximum(paces.total.to_numpy() / ranks, paces.longest.to_numpy())
     plan, tick = plan_sample(elapsed, paces.rows.to_numpy(), budget), paces.index.to_numpy()
     take = partial(_excerpt, tick[plan.first], tick[plan.stop - 1])
-    table = _joined(list(spread(take, tickers, is_large=True)))
+    table = _joined(list(spread(take, tickers, "Reading")))
     excerpt = Excerpt(plan.weight, _skipped(plan, elapsed))
     job = read_table(table, parts[0].cells.source, excerpt=excerpt)
     job.calls, job.sample = dict(calls), replace(plan.sample, whole_steps=tickers[0].by == "step")

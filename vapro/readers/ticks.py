@@ -68,3 +68,18 @@ class Clock:
         return np.asarray(
             self.start + ticks * self._rate + np.interp(ticks, self._ticks, self._correction)
         )
+
+    def ticks(self, seconds: Array) -> Array:
+        """The inverse of `seconds`, within the recording."""
+        knots = self.start + self._ticks * self._rate + self._correction
+        return np.asarray(self._first + np.interp(seconds, knots, self._ticks).astype(np.int64))
+
+    @property
+    def rate(self) -> float:
+        """Seconds a tick, before the first note of the time and after the last."""
+        return float(self._rate)
+
+    @property
+    def last_ticks(self) -> int:
+        """At `end`."""
+        return int(self._first + self._ticks[-1])

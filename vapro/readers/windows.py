@@ -1,4 +1,4 @@
-"""The stretches of a long recording that are read, and the chunks that they need."""
+"""The stretches that a thinned rank remembers, as for the watcher, and the chunks they need."""
 
 from __future__ import annotations
 
@@ -36,6 +36,11 @@ class Windows:
     def weights(self) -> tuple[Array, Array]:
         edges = np.maximum.accumulate(np.column_stack([self.start, self.end]).ravel())
         return edges, np.append(0, np.column_stack([self.weight, 0 * self.weight]))
+
+    def weight_at(self, end: Array) -> Array:
+        """How much the events that end then count."""
+        edges, weights = self.weights
+        return np.asarray(weights[np.searchsorted(edges, end)])
 
 
 def _needed(

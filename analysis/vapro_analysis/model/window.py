@@ -30,17 +30,22 @@ class Readings:
 class Window:
     """Times are on each rank's own clock, as in the job's other windows.
 
-    A thread that had events before the window begins with the last of them again. That copy has
-    the kind START, no length and no links: it only says where the first computation began.
+    A thread that has events in the window, and had some before it, begins with the last of those
+    again. That copy has the kind START, a count of 0, no length and no links: it only says where
+    the first computation began. A rank may have no events in a window.
 
     On each channel, the window's first send belongs to its first receive, and so on. So a message
-    whose other end is in an earlier window has no link here.
+    whose other end is in an earlier window has no link here. A request that is completed in a
+    later window has -1 for `done`.
     """
 
     events: Events  # by rank, thread and time
     links: Links  # `post` and `done` are rows of `events`
     rank_bounds: Array  # job.ranks[k] has the events from rank_bounds[k] to rank_bounds[k + 1]
     readings: list[Readings]  # for each of job.ranks
+    # A hole in an earlier window broke the count of messages. As after a hole in this one, only
+    # their times can say which send belongs to which receive.
+    follows_hole: bool = False
 
     @classmethod
     def of_ranks(cls, ranks: list[Rank]) -> Window:
@@ -56,6 +61,10 @@ class Window:
 
 class WindowSource(Protocol):
     """Knows where one window's events are. It is sent to the worker that judges the window."""
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Roughly when it begins and ends, in seconds on the first rank's clock."""
 
     def read(self) -> Window:
         """A fresh copy, which the caller may change."""

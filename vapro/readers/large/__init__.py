@@ -1,0 +1,1 @@
+"""Cuts a large job into windows, so that the engine never holds all of it."""

@@ -1,0 +1,78 @@
+"""Keeps sends and receives paired across the cuts between windows.
+
+Messages on one channel arrive in the order in which they were sent. So it is enough to know by how
+many its sends are ahead of its receives when a window begins: that many receives have their other
+end in an earlier window.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from vapro_analysis.model.columns import Array, group_order, latest, mix, run_starts
+from vapro_analysis.model.job import Events, Kind, Links, Pattern
+from vapro_analysis.model.window import Window
+
+SEND, RECV, PROBE = int(Pattern.SEND), int(Pattern.RECV), int(Pattern.PROBE)
+
+
+def _channels(links: Links) -> tuple[Array, Array]:
+    """The rows that are ends of messages, and a key for each one's channel."""
+    rows = np.flatnonzero((links.pattern <= PROBE) & (links.peer >= 0))
+    me, peer = links.me[rows].astype(np.int64), links.peer[rows].astype(np.int64)
+    ends = np.where(links.pattern[rows] == SEND, me << 32 | peer, peer << 32 | me)
+    return rows, mix(links.group[rows], ends, links.tag[rows])
+
+
+@dataclass(frozen=True)
+class Balance:
+    """Sends less receives, for the channels on which they differ."""
+
+    channel: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    surplus: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    has_hole: bool = False  # then the true numbers are not known
+
+    @classmethod
+    def _summed(cls, channel: Array, surplus: Array, has_hole: bool) -> Balance:
+        code, distinct = pd.factorize(channel)
+        total = np.bincount(code, surplus, len(distinct)).astype(np.int64)
+        return cls(np.asarray(distinct)[total != 0], total[total != 0], has_hole)
+
+    @classmethod
+    def of(cls, links: Links, events: Events | None = None) -> Balance:
+        rows, channel = _channels(links)
+        surplus = np.array([1, -1, 0])[links.pattern[rows]]
+        has_hole = events is not None and bool(np.any(events.kind == int(Kind.HOLE)))
+        return cls._summed(channel, surplus, has_hole)
+
+    def __add__(self, other: Balance) -> Balance:
+        if self.has_hole or other.has_hole:
+            return Balance(has_hole=True)
+        channel = np.append(self.channel, other.channel)
+        return self._summed(channel, np.append(self.surplus, other.surplus), False)
+
+    def settle(self, window: Window) -> Window:
+        """Drop the links whose other end came before the window, where this was the balance."""
+        window.follows_hole = self.has_hole
+        if not len(self.channel):
+            return window
+        links = window.links
+        rows, channel = _channels(links)
+        place = pd.Index(self.channel).get_indexer(pd.Index(channel))
+        is_behind = (place >= 0) & ((links.pattern[rows] == SEND) == (self.surplus[place] < 0))
+        rows, place = rows[is_behind], place[is_behind]
+        posted = links.post[rows]
+        by_time = np.lexsort((posted, window.events.start[posted]))
+        order = by_time[group_order(place[by_time])]
+        rows, place = rows[order], place[order]
+        # A probe belongs to the message that the next receive takes.
+        takes = links.pattern[rows] != PROBE
+        taken = np.cumsum(takes) - takes
+        turn = taken - taken[latest(run_starts(place))]
+        kept = np.ones(len(links), bool)
+        kept[rows[turn < np.abs(self.surplus[place])]] = False
+        window.links = links.take(kept)
+        return window

@@ -1,0 +1,193 @@
+"""Reads one window of a recording, straight from the ranks' files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from vapro_analysis.model.columns import Array, run_starts
+from vapro_analysis.model.job import Events, Links
+from vapro_analysis.model.window import Log, Readings, Window
+
+from ..calls import Rows, classify, take, to_events, with_holes_after
+from ..chunks import reading
+from ..device import on_device
+from ..links import find_links
+from ..measurements import LOGS, as_log, as_samples, deep_counters
+from ..phases import Phases, StepCount, StepProgress
+from .balance import Balance
+from .batch import Batch, Extent, Files
+from .building import WindowBuilder, make_copies
+
+# Ranks are decoded together until their chunks have this many bytes, so that the work is in cache.
+BATCH_BYTES = 1 << 20
+
+
+@dataclass
+class Survey:
+    """What a window shows that later ones and the job need."""
+
+    earlier: Balance = field(default_factory=Balance)  # of wildcards that were posted before it
+    balance: Balance = field(default_factory=Balance)
+    phases: Counter[str] = field(default_factory=Counter)  # seconds, summed over ranks
+    steps: dict[int, StepProgress] = field(default_factory=dict)  # by rank
+
+
+@dataclass
+class RecordedWindow:
+    files: Files
+    extent: Extent
+    span: tuple[float, float]
+    events: int  # roughly
+    # How things stood when it began.
+    balance: Balance = field(default_factory=Balance)
+    # For each rank, its step and then its count of anchors.
+    steps: Array | None = None
+
+    def _batches(self) -> Iterator[Batch]:
+        ranks, extent = self.files.ranks, self.extent
+        before = np.append(0, np.cumsum(extent.size, dtype=np.int64))[extent.first_range[:-1]]
+        is_torch = np.isin(np.arange(len(ranks)), list(self.files.torch))
+        opens = run_starts(before // BATCH_BYTES) | run_starts(ranks.layout) | run_starts(is_torch)
+        edges = [*np.flatnonzero(opens).tolist(), len(ranks)]
+        for first, stop in zip(edges, edges[1:], strict=False):
+            yield Batch(self.files, extent, first, stop)
+
+    def step_count(self, rank: int) -> StepCount | None:
+        if not (rule := self.files.torch[rank].rule):
+            return None
+        counted = np.zeros(1 + len(rule.sites), np.int64) if self.steps is None else self.steps[rank]
+        anchors = counted[1 : 1 + len(rule.sites)].astype(np.int64)
+        return StepCount(int(self.extent.after[rank]), int(counted[0]), anchors)
+
+    def _torch_rows(self, batch: Batch, survey: Survey | None) -> Iterator[Rows]:
+        """Each rank's rows up to the window's end. Spans and steps need rows on both sides."""
+        if not (found := batch.calls(whole=True)):
+            return
+        (everyone, threads), phases = found, Phases(self.files.notes)
+        everyone["thread"] = threads[everyone["thread"]]
+        bounds = batch.bounds(everyone["rank"])
+        device = batch.measured("device", whole=True)
+        marks = as_log("device", device[0]) if device else _no_rows("rank", "ticks", "delay_s")
+        mark_bounds = batch.bounds(marks["rank"])
+        for rank in np.flatnonzero(np.diff(bounds)).tolist():
+            number, rows = batch.first + rank, take(everyone, slice(*bounds[rank : rank + 2]))
+            torch, after, until = self.files.torch[number], batch.after[rank], batch.until[rank]
+            rows["lag"] = np.zeros(len(rows["site"]))
+            if torch.is_on_device or torch.serves:
+                own_marks = take(marks, slice(*mark_bounds[rank : rank + 2]))
+                rows = on_device(rows, torch.serves, own_marks)
+            rows = phases.with_spans(classify(rows, self.files.notes))
+            rows = take(rows, rows["ticks"] <= until)
+            if survey and torch.rule:
+                survey.steps[number] = phases.progress(rows, torch.rule, after)
+            rows = phases.with_steps(rows, torch.rule, self.step_count(number))
+            if survey:
+                survey.phases.update(phases.times(rows | {"weight": rows["ticks"] > after}))
+            yield rows
+
+    def _rows(self, batch: Batch, survey: Survey | None) -> tuple[Rows, Array] | None:
+        """With lanes for threads. Also each lane's thread."""
+        if batch.first not in self.files.torch:
+            found = batch.calls()
+            return (classify(found[0], self.files.notes), found[1]) if found else None
+        if not (parts := list(self._torch_rows(batch, survey))):
+            return None
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        opens = run_starts(rows["rank"]) | run_starts(rows["thread"])
+        threads, rows["thread"] = rows["thread"][opens], np.cumsum(opens) - 1
+        return rows, threads
+
+    def _events(self, batch: Batch, survey: Survey | None = None) -> tuple[Events, Links, Array] | None:
+        """Also how many events each rank has."""
+        if not (found := self._rows(batch, survey)) or not len(found[0]["site"]):
+            return None
+        (rows, threads), notes = found, self.files.notes
+        events = to_events(rows, notes)
+        lane_first = np.flatnonzero(run_starts(rows["thread"]))
+        lane_stop = np.append(lane_first[1:], len(rows["thread"]))
+        rank, thread = rows["rank"][lane_first], threads[rows["thread"][lane_first]]
+        if np.any(ended := thread == batch.ranks.hole_thread[rank]):
+            last_ticks = batch.ranks.hole_ticks[rank]
+            ended &= (batch.after[rank] < last_ticks) & (last_ticks <= batch.until[rank])
+            lasts = rows["event"][lane_stop[ended] - 1]
+            events = with_holes_after(events, lasts, batch.ranks.end_s[rank[ended]])
+            rows["event"] += np.searchsorted(lasts, rows["event"])
+        links, is_wild = find_links(rows, notes)
+
+        # Each lane's events from before the window give way to a copy of the last of them.
+        is_earlier = rows["ticks"] <= np.repeat(batch.after[rank], lane_stop - lane_first)
+        earlier_rows = np.add.reduceat(is_earlier, lane_first, dtype=np.int64)
+        first = rows["event"][lane_first]
+        own = np.where(earlier_rows > 0, rows["event"][lane_first + earlier_rows - 1] + 1, first)
+        stop = np.append(first[1:], len(events))
+        if survey and is_wild.any():
+            lane = np.searchsorted(first, links.post, "right") - 1
+            done_lane = np.searchsorted(first, links.done, "right") - 1
+            is_late = is_wild & (links.post < own[lane]) & (links.done >= own[done_lane])
+            survey.earlier += Balance.of(links.take(is_late))
+        events, links, counts = make_copies(events, links, first, own, stop)
+        events.thread = np.repeat(thread.astype(np.int32), counts)
+        return events, links, np.bincount(rank, counts, batch.size).astype(np.int64)
+
+    def survey(self) -> Survey:
+        survey = Survey()
+        with reading(Path(self.files.folder)):
+            for batch in self._batches():
+                if found := self._events(batch, survey):
+                    survey.balance += Balance.of(found[1], found[0])
+        return survey
+
+    def read(self) -> Window:
+        builder = WindowBuilder(self.events)
+        with reading(Path(self.files.folder)):
+            for batch in self._batches():
+                if found := self._events(batch):
+                    builder.add(*found, _readings(batch))
+                else:
+                    builder.add_idle(_readings(batch))
+        return self.balance.settle(builder.window())
+
+
+def _no_rows(*names: str) -> Rows:
+    return {name: np.zeros(0, np.int64) for name in names}
+
+
+def _logs(batch: Batch, name: str) -> list[Log] | None:
+    """One of the tables beside the calls, for each rank. None if it has no chunks here."""
+    if not (found := batch.measured(name)):
+        return None
+    rows, threads = found
+    if name == "samples":
+        is_own = rows["ticks"] > batch.after[rows["rank"]]
+        log = take(as_samples(rows, batch.layout), is_own)
+        log["thread"] = threads[log["thread"]]
+    else:
+        log = as_log(name, rows)
+        log = take(log, log["ticks"] > batch.after[log["rank"]])
+    edges = batch.bounds(log.pop("rank")).tolist()
+    logs = [take(log, slice(low, high)) for low, high in zip(edges, edges[1:], strict=False)]
+    for counter in log.keys() & deep_counters(batch.layout) if name == "samples" else ():
+        for own in logs:
+            if not np.any(own[counter] > 0):
+                del own[counter]
+    return logs
+
+
+def _readings(batch: Batch) -> list[Readings]:
+    readings = [Readings() for _ in range(batch.size)]
+    for name in ("samples", "host", *LOGS):
+        for own, log in zip(readings, _logs(batch, name) or (), strict=False):
+            if not len(log["time"]):
+                continue
+            if name == "samples":
+                own.samples = log
+            elif name == "host":
+                own.gauges = log
+            else:
+                own.logs[name] = log
+    return readings
