@@ -16,15 +16,23 @@ TABLES = {
     "samples": "time cpu_ns runqueue_ns",
     "clock": "time monotonic_ns realtime_ns",
     "host": "time throttled_ns",
+    "pauses": "time duration_ns generation",
+    "workers": "time batches reads",
+    "device": "time delay_ns",
+    "gpu": "time clock_mhz allocator_retries",
 }
 OPERATIONS = [
     ["MPI_Init", "init", "blocking"],
     ["read", "io", "blocking"],
     ["MPI_Allreduce", "all", "blocking"],
     ["MPI_Finalize", "finalize", "blocking"],
+    ["MPI_Irecv", "recv", "nonblocking"],
+    ["MPI_Isend", "send", "nonblocking"],
+    ["MPI_Waitall", "complete", "blocking"],
 ]
-INIT, READ, ALLREDUCE, FINALIZE = range(1, 5)
+INIT, READ, ALLREDUCE, FINALIZE, IRECV, ISEND, WAITALL = range(1, 8)
 WORLD, FILE = 1, 2
+FIRST_PEER = 2
 
 
 def chunk(kind, payload):
@@ -37,60 +45,93 @@ def note(**fields):
     return chunk(chunks.NOTE, json.dumps(fields).encode())
 
 
-def table(name, origin, columns):
-    rows = max(np.size(each) for each in columns)
-    parts = [chunks.TABLE_HEADER.pack(list(TABLES).index(name), len(columns), 0, rows, 0, origin)]
-    for column in columns:
-        if np.ndim(column) == 0:
-            parts.append(struct.pack("<BBHQ", 0, 8, 0, column))
-        else:
-            packed = column.astype(np.min_scalar_type(column.max()))
-            parts += [struct.pack("<BBH", packed.itemsize, packed.itemsize, 0), packed.tobytes()]
-    return chunk(chunks.TABLE, b"".join(parts))
+def packed(column):
+    """As the collector does: one value for all, or narrow ones with a few outliers."""
+    column = np.asarray(column, np.uint64)
+    if column.ndim == 0 or column.min() == column.max():
+        return struct.pack("<BBHQ", 0, 8, 0, column.max())
+    wide = np.min_scalar_type(column.max())
+    narrow = np.dtype(f"<u{max(wide.itemsize // 2, 1)}")
+    places = np.flatnonzero(column > np.iinfo(narrow).max)
+    if len(places) > len(column) // 8:
+        narrow, places = wide, places[:0]
+    header = struct.pack("<BBH", narrow.itemsize, wide.itemsize, len(places))
+    parts = column.astype(narrow), places.astype("<u2"), column[places].astype(wide)
+    return header + b"".join(part.tobytes() for part in parts)
+
+
+def table(name, origin, columns, thread=0, lost=0):
+    rows, number = max(np.size(each) for each in columns), list(TABLES).index(name)
+    header = chunks.TABLE_HEADER.pack(number, len(columns), thread, rows, lost, origin)
+    return chunk(chunks.TABLE, header + b"".join(map(packed, columns)))
+
+
+def calls_chunk(rows, thread=0, lost=0):
+    """`rows` has `site`, `start` and `end`, and any of the other columns."""
+    start, end = rows["start"], rows["end"]
+    times = {"gap": start - np.append(start[0], end[:-1]), "duration": end - start}
+    columns = [(rows | times).get(name, 0) for name in TABLES["calls"].split()]
+    return table("calls", start[0], columns, thread, lost)
+
+
+def timed_chunk(name, time, columns, thread=0):
+    return table(name, time[0], [np.diff(time, prepend=time[0]), *columns], thread)
 
 
 class RankWriter:
     """Times are nanoseconds on the rank's clock, which is `skew_ns` off."""
 
-    def __init__(self, folder, rank, size, skew_ns=0):
+    def __init__(self, folder, rank, size, skew_ns=0, operations=OPERATIONS, notes=None):
+        """Without `notes` on its sites, each operation has one."""
         self.path, self.skew_ns = Path(folder) / f"rank-{rank:05}.vapro", skew_ns
-        self.counts, self.beats = np.zeros(len(OPERATIONS) + 1, np.int64), 0
+        self.counts, self.beats = np.zeros(len(operations), np.int64), 0
         facts = {"process": rank, "program": "forged", "host": f"node{rank // 4}", "launch": {}}
         facts |= {"environment": {}, "ticks_per_ms": 10**6, "has_runqueue": True}
         tables = [{"name": name, "columns": each.split()} for name, each in TABLES.items()]
+        if notes is None:
+            notes = [{"site": n + 1, "op": n, "function": op[0]} for n, op in enumerate(operations)]
+        self.op_of_site = np.array([0, *(each["op"] for each in notes if "site" in each)])
         self.path.write_bytes(
             chunks.PREAMBLE.pack(chunks.MAGIC, 1, SLOT_BYTES)
             + bytes(2 * SLOT_BYTES)
-            + note(**facts, tables=tables, operations=OPERATIONS)
+            + note(**facts, tables=tables, operations=operations)
             + note(world_rank=rank, world_size=size)
-            + b"".join(note(site=n + 1, op=n, function=op[0]) for n, op in enumerate(OPERATIONS))
+            + b"".join(note(**each) for each in notes)
             + note(object=WORLD, group="2", rank=rank, size=size)
             + note(object=FILE, path="input")
             + self._clock(0)
         )
 
-    def _clock(self, now):
-        return table("clock", now, [0, now, now + UNIX_NS + self.skew_ns])
+    def _clock(self, now, drift_ns=0):
+        return table("clock", now, [0, now + drift_ns, now + drift_ns + UNIX_NS + self.skew_ns])
 
-    def add(self, site, start, end, tag, now, *, complete=False, open_calls=()):
-        """Append calls, and say that the process was alive at `now`."""
-        parts = []
-        for at in range(0, len(site), CHUNK_ROWS):
-            own, begin, stop, number = (c[at : at + CHUNK_ROWS] for c in (site, start, end, tag))
-            gap = begin - np.append(begin[0], stop[:-1])
-            objects = np.where(own == READ, FILE, WORLD)
-            columns = [own, gap, stop - begin, 4096, objects, 0, number, 0, 0]
-            parts.append(table("calls", begin[0], columns))
-        self.counts += np.bincount(site, minlength=len(self.counts))
+    def count(self, site):
+        self.counts += np.bincount(self.op_of_site[site[site > 0]], minlength=len(self.counts))
+
+    def append(self, data, now, *, drift_ns=0, **heartbeat):
+        """Append chunks, and say that the process was alive at `now`."""
         self.beats += 1
         with self.path.open("r+b") as file:
             file.seek(0, 2)
-            file.write(b"".join(parts) + self._clock(now))
-            beat = {"beat": self.beats, "time": now, "monotonic_ns": now, "length": file.tell()}
-            beat |= {"complete": complete, "open_calls": open_calls}
-            beat["counts"] = [[n, int(count)] for n, count in enumerate(self.counts[1:]) if count]
+            file.write(data + self._clock(now, drift_ns))
+            beat = {"beat": self.beats, "time": now, "monotonic_ns": now + drift_ns}
+            beat |= {"length": file.tell(), "complete": False, "open_calls": ()} | heartbeat
+            beat["counts"] = [[n, int(count)] for n, count in enumerate(self.counts) if count]
             file.seek(chunks.PREAMBLE.size + self.beats % 2 * SLOT_BYTES)
             file.write(chunk(chunks.HEARTBEAT, json.dumps(beat).encode()))
+
+    def add(self, site, start, end, tag, now, *, complete=False, open_calls=(), **columns):
+        """Append calls, and say that the process was alive at `now`."""
+        rows = {"site": site, "start": start, "end": end, "tag": tag, **columns}
+        rows["object"] = np.where(site == READ, FILE, WORLD)
+        parts = [
+            calls_chunk(
+                {name: c[at : at + CHUNK_ROWS] for name, c in rows.items()} | {"bytes": 4096}
+            )
+            for at in range(0, len(site), CHUNK_ROWS)
+        ]
+        self.count(site)
+        self.append(b"".join(parts), now, complete=complete, open_calls=open_calls)
 
 
 @dataclass
@@ -168,3 +209,49 @@ class LongJob:
         with pq.ParquetWriter(path, pa.Table.from_pandas(self.rows(ranks[:1])).schema) as file:
             for own in groups:
                 file.write_table(pa.Table.from_pandas(self.rows(own)))
+
+
+@dataclass
+class LongStencil:
+    """A ring of non-blocking halo exchanges, without any collective. Each step reads, computes,
+    posts four requests and waits for them all, which makes six events."""
+
+    simulation: object
+    EVENTS_A_STEP = 6
+    POST_NS = 1000
+    writers = LongJob.writers
+
+    def __post_init__(self):
+        times = self.simulation._durations()
+        self.io, self.compute, wire = (
+            (times[name] * 1e9).astype(np.int64) for name in ("io", "compute", "communication")
+        )
+        self.edges = np.full((len(wire) + 1, self.simulation.ranks), 10**6)
+        for step, link in enumerate(wire):
+            posted = self.edges[step] + self.io[step] + self.compute[step] + 4 * self.POST_NS
+            arrived = np.maximum(posted, np.maximum(np.roll(posted, 1), np.roll(posted, -1)))
+            self.edges[step + 1] = arrived + link
+        self.ends = self.edges[1:].max(axis=1)
+
+    def calls(self, rank):
+        begin, end = self.edges[:-1, rank], self.edges[1:, rank]
+        loaded = begin + self.io[:, rank]
+        posts = [loaded + self.compute[:, rank] + n * self.POST_NS for n in range(5)]
+        left, right = ((rank + n) % self.simulation.ranks + FIRST_PEER for n in (-1, 1))
+
+        def column(first, step, last):
+            rows = np.column_stack(np.broadcast_arrays(*step, begin)[:-1])
+            return np.concatenate([[first], rows.ravel(), [last]])
+
+        return {
+            "site": column(INIT, [READ, IRECV, ISEND, IRECV, ISEND, WAITALL, 0, 0, 0], FINALIZE),
+            "start": column(0, [begin, *posts, end, end, end], end[-1]),
+            "end": column(10**6, [loaded, *posts[1:], end, end, end, end], end[-1] + 1000),
+            "tag": column(0, [0, 1, 1, 2, 2, 0, 0, 0, 0], 0),
+            "peer": column(0, [0, left, right, right, left, 0, 0, 0, 0], 0),
+            "request": column(0, [0, 1, 2, 3, 4, 1, 2, 3, 4], 0),
+        }
+
+    def record(self, folder):
+        for rank, writer in enumerate(self.writers(folder)):
+            writer.add(**self.calls(rank), now=int(self.ends[-1]) + 2000, complete=True)

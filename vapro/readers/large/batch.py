@@ -78,7 +78,9 @@ class _TableChunks:
         """For each lane, the first row that ends after its rank's `ticks`."""
         firsts, stops = self.decoder.firsts, self.decoder.stops
         inside = np.searchsorted(total, ticks[self.rank] - base, "right").clip(firsts, stops)
-        return np.asarray(firsts[self.lane_first] + np.add.reduceat(inside - firsts, self.lane_first))
+        return np.asarray(
+            firsts[self.lane_first] + np.add.reduceat(inside - firsts, self.lane_first)
+        )
 
 
 class Batch:
@@ -193,10 +195,14 @@ class Batch:
         rows["time"] = self.seconds(rows["ticks"], self.bounds(rows["rank"]))
         return rows, table.chunks.thread[table.lane_first]
 
-    def _places(self, numbers: Array, first: Array, last: Array, places: Array, rank: Array) -> Array:
+    def _places(
+        self, numbers: Array, first: Array, last: Array, places: Array, rank: Array
+    ) -> Array:
         """Look up each rank's numbers in its part of `places`."""
         if np.all(first == first[0]):
-            return np.asarray(places[first[0] : last[0] + 1].astype(np.int64).take(numbers, mode="clip"))
+            return np.asarray(
+                places[first[0] : last[0] + 1].astype(np.int64).take(numbers, mode="clip")
+            )
         numbers = numbers.clip(0, (last - first)[rank]) + first[rank]
         return np.asarray(places[numbers], np.int64)
 

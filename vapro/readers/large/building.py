@@ -19,7 +19,8 @@ LINK_TYPES = Links(*(np.zeros(0, t) for t in "i1 i8 i8 i8 i4 i4 i4 i8 f8".split(
 
 def as_copies(events: Events, rows: Array) -> None:
     """Turn events into the copies with which threads begin a window."""
-    events.kind[rows], events.start[rows], events.count[rows] = Kind.START, events.end[rows], 0
+    events.kind[rows], events.start[rows] = Kind.START, events.end[rows]
+    events.count[rows] = events.lag[rows] = 0
 
 
 def make_copies(
@@ -50,7 +51,9 @@ class _Columns(Generic[T]):
 
     def __init__(self, types: T, capacity: int) -> None:
         self.types, self.length = types, 0
-        self.columns = {f.name: np.empty(capacity, getattr(types, f.name).dtype) for f in fields(types)}
+        self.columns = {
+            f.name: np.empty(capacity, getattr(types, f.name).dtype) for f in fields(types)
+        }
 
     def add(self, part: T) -> None:
         stop = self.length + len(part)

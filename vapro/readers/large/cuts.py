@@ -51,7 +51,9 @@ class Plan:
         return replace(self, time=time[order], landmark=landmark, number=number)
 
 
-def operation_counts(heartbeat: Mapping[str, object], operations: list[list[str]]) -> dict[str, int]:
+def operation_counts(
+    heartbeat: Mapping[str, object], operations: list[list[str]]
+) -> dict[str, int]:
     """Empty if rows were dropped, since the nth row is then not the nth call."""
     counts = heartbeat.get("counts")
     if heartbeat.get("dropped_rows") or not isinstance(counts, list):

@@ -98,7 +98,10 @@ class CallExtents:
             self._add_requests(calls)
         if self._span_marks.any():
             marks = np.flatnonzero(self._span_marks[calls.site])
-            chunk, begins = place.start + calls.chunk_of(marks), self._span_begins[calls.site[marks]]
+            chunk, begins = (
+                place.start + calls.chunk_of(marks),
+                self._span_begins[calls.site[marks]],
+            )
             is_first, is_last = run_starts(chunk), np.roll(run_starts(chunk), -1)
             self._first_mark[chunk[is_first]] = begins[is_first]
             self._last_mark[chunk[is_last]] = begins[is_last]
@@ -135,9 +138,11 @@ class CallExtents:
     def _keep_spans_whole(self, since: Array, until: Array, own: Array) -> None:
         """`own` are the chunks of one thread."""
         marked = np.flatnonzero(self._first_mark[own] >= 0)
-        crosses = (self._last_mark[own[marked[:-1]]] == 1) & (self._first_mark[own[marked[1:]]] == 0)
+        crosses = (self._last_mark[own[marked[:-1]]] == 1) & (
+            self._first_mark[own[marked[1:]]] == 0
+        )
         for first, last in zip(marked[:-1][crosses], marked[1:][crosses], strict=True):
-            since[own[first : last + 1]] = self.first[own[first]]
+            since[own[first + 1 : last + 1]] = self.first[own[first]]
             until[own[max(first - 1, 0) : last]] = until[own[last]]
 
     def extents(self) -> Extents:

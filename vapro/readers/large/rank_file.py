@@ -83,7 +83,9 @@ class ScannedFile:
     def with_calls(self, chosen: Array) -> RankFile:
         """The file as if it held only the chosen chunks of calls."""
         chunks = self.calls.take(chosen)
-        pieces = [p for _, data, own in slices(self.file.path, chunks) for p in as_pieces(data, own)]
+        pieces = [
+            p for _, data, own in slices(self.file.path, chunks) for p in as_pieces(data, own)
+        ]
         by_thread = np.argsort(self.calls.thread, kind="stable")
         follows_gap = np.empty(len(chosen), bool)
         follows_gap[by_thread] = ~np.roll(chosen[by_thread], 1)

@@ -60,7 +60,9 @@ class RecordedWindow:
     def step_count(self, rank: int) -> StepCount | None:
         if not (rule := self.files.torch[rank].rule):
             return None
-        counted = np.zeros(1 + len(rule.sites), np.int64) if self.steps is None else self.steps[rank]
+        counted = (
+            np.zeros(1 + len(rule.sites), np.int64) if self.steps is None else self.steps[rank]
+        )
         anchors = counted[1 : 1 + len(rule.sites)].astype(np.int64)
         return StepCount(int(self.extent.after[rank]), int(counted[0]), anchors)
 
@@ -102,7 +104,9 @@ class RecordedWindow:
         threads, rows["thread"] = rows["thread"][opens], np.cumsum(opens) - 1
         return rows, threads
 
-    def _events(self, batch: Batch, survey: Survey | None = None) -> tuple[Events, Links, Array] | None:
+    def _events(
+        self, batch: Batch, survey: Survey | None = None
+    ) -> tuple[Events, Links, Array] | None:
         """Also how many events each rank has."""
         if not (found := self._rows(batch, survey)) or not len(found[0]["site"]):
             return None
