@@ -1,21 +1,27 @@
-"""A CPU quota for one process, in a cgroup of its own."""
+"""Limits on CPU time and memory, each in a cgroup of its own."""
 
 import contextlib
+import os
 from pathlib import Path
+
+
+def _home(controller):
+    """This process's cgroup, and whether it is of version 1."""
+    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    is_v1 = controller in own
+    path = own[controller] if is_v1 else own.get("", "")
+    return Path("/sys/fs/cgroup", controller * is_v1, path.lstrip("/")), is_v1
 
 
 @contextlib.contextmanager
 def quota(pid):
     """40% of a core. Raises OSError without the permission."""
-    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    home = Path(
-        "/sys/fs/cgroup", "cpu" * ("cpu" in own), own.get("cpu", own.get("", "")).lstrip("/")
-    )
+    home, is_v1 = _home("cpu")
     group = home / f"vapro-test-{pid}"
     group.mkdir()
     with contextlib.ExitStack() as undo:
         undo.callback(group.rmdir)
-        if "cpu" in own:
+        if is_v1:
             (group / "cpu.cfs_period_us").write_text("10000")
             (group / "cpu.cfs_quota_us").write_text("4000")
         else:
@@ -26,3 +32,27 @@ def quota(pid):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 (home / "cgroup.procs").write_text(str(pid))
+
+
+class MemoryLimit:
+    """Raises OSError without the permission. `prefix` starts a command inside it."""
+
+    def __init__(self, megabytes):
+        home, self.is_v1 = _home("memory")
+        self.group = home / f"vapro-test-{os.getpid()}"
+        self.prefix = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', self.group]
+        self.group.mkdir()
+        try:
+            limit = "memory.limit_in_bytes" if self.is_v1 else "memory.max"
+            (self.group / limit).write_text(str(megabytes << 20))
+        except OSError:
+            self.close()
+            raise
+
+    @property
+    def kills(self):
+        events = self.group / ("memory.oom_control" if self.is_v1 else "memory.events")
+        return int(dict(map(str.split, events.read_text().splitlines()))["oom_kill"])
+
+    def close(self):
+        self.group.rmdir()

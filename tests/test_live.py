@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import KEPT, VAPRO, competitor, pinned, report_of, run, started
+from harness import KEPT, VAPRO, competitor, pinned, report_of, run, started, until
 
 
 def watcher(*options):
@@ -22,14 +22,6 @@ def first_finding(process, **wanted):
         if wanted.items() <= (finding := json.loads(line)).items():
             return finding
     raise AssertionError(process.stderr.read())
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 def job(mpi, *arguments, options=("--no-report",)):

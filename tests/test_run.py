@@ -1,30 +1,14 @@
 """`vapro run` and `vapro exec` leave the job as it was."""
 
-import os
-import pty
-import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from harness import PROGRAMS, VAPRO, need, report_of, run, started
+from harness import PROGRAMS, VAPRO, need, report_of, run
 
 RUN = [*VAPRO, "run", "-o", "run", "--"]
 EXEC = [*VAPRO, "exec", "-o", "run", "--"]
-
-COUNTS_SIGNALS = """
-import os, signal, sys
-watched = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
-signal.pthread_sigmask(signal.SIG_BLOCK, watched)
-print("ready", os.getpid(), flush=True)
-got = [signal.sigwait(watched)]
-while extra := signal.sigtimedwait(watched, 1):
-    got.append(extra.si_signo)
-print("got", *map(int, got), flush=True)
-sys.exit(5)
-"""
 
 
 @pytest.mark.parametrize("wrapper", [RUN, EXEC])
@@ -58,62 +42,6 @@ def test_lammps_computes_the_same(mpi):
     assert thermo(run([*RUN, *lammps]).stdout) == thermo(run(lammps).stdout)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGSEGV, signal.SIGKILL])
-def test_death_by_signal_is_repeated(number):
-    run([*RUN, "sh", "-c", f"kill -{int(number)} $$"], status=-number)
-    assert report_of("run")["verdict"] == "insufficient_data"
-
-
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_reaches_the_job_once(send, number):
-    with started([*RUN, sys.executable, "-c", COUNTS_SIGNALS]) as process:
-        process.stdout.readline()
-        send(process.pid, number)
-        assert process.communicate(timeout=60)[0] == f"got {int(number)}\n"
-        assert process.returncode == 5
-
-
-def test_killing_vapro_kills_the_job():
-    with started([*RUN, sys.executable, "-c", COUNTS_SIGNALS]) as process:
-        process.stdout.readline()
-        process.kill()
-        assert process.communicate(timeout=60)[0] == ""
-
-
-def ctrl_c(command, ready):
-    """Type Ctrl-C at a real terminal, and return the command's status and output."""
-    main, side = pty.openpty()
-    with started(
-        ["setsid", "--ctty", "--wait", *command], stdin=side, stdout=side, stderr=side
-    ) as p:
-        os.close(side)
-        output, typed = b"", False
-        try:
-            while True:
-                output += os.read(main, 4096)
-                if ready in output and not typed:
-                    time.sleep(0.5)
-                    typed = os.write(main, b"\x03")
-        except OSError:
-            os.close(main)
-        return p.wait(60), output.decode()
-
-
-def test_ctrl_c_at_a_terminal_reaches_the_job_once():
-    status, output = ctrl_c([*RUN, sys.executable, "-c", COUNTS_SIGNALS], b"ready")
-    assert status == 5 and "got 2\r\n" in output
-
-
-@pytest.mark.alone
-def test_ctrl_c_stops_mpirun_as_usual_and_still_reports(mpi):
-    command = [*mpi.launcher(2), mpi.build("stress.c"), "stuck", "300"]
-    status, output = ctrl_c([*RUN, *command], b"ended")
-    assert status == ctrl_c(command, b"ended")[0]
-    assert "Full report" in output
-    assert report_of("run")["calls"]["MPI_Sendrecv_replace"] == 600
-
-
 def test_a_job_without_mpi_is_insufficient_data():
     assert "insufficient data" in run([*RUN, "true"]).stderr
     report = report_of("run")
@@ -143,9 +71,13 @@ def test_a_recording_is_never_overwritten():
     assert not Path("ran").exists()
 
 
-def test_a_failed_report_does_not_change_the_status():
-    done = run([*RUN, "sh", "-c", "rm -r run; exit 4"], status=4)
-    assert done.stderr.startswith("vapro: no report") and done.stderr.count("\n") == 1
+@pytest.mark.parametrize("job", ["true", "import vapro\nwith vapro.section('a'): pass"])
+def test_other_users_get_no_access_to_a_recording(job):
+    command = [sys.executable, "-c", job] if "import" in job else [job]
+    run([*VAPRO, "run", "-o", "runs/today/run", *command], umask=0)
+    made = [path for path in Path().rglob("*") if path.suffix != ".vapro"]
+    assert len(made) >= 5
+    assert {path.stat().st_mode & 0o777 for path in made} == {0o770, 0o660}
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 from .errors import InputError
+from .launch.conclusion import conclude
 from .launch.launchers import launcher_kind
-from .launch.run import conclude, prepare_folder, record
+from .launch.run import prepare_folder, record
 
 JOB_S, DELAY_S, BUSY_S = 9, 3, 3
 
@@ -69,9 +70,9 @@ def run_demo(wanted: Path | None) -> None:
         job = [sys.executable, "-m", "vapro.demo_job", str(JOB_S), ready, *cores]
         with subprocess.Popen(busy, stderr=subprocess.DEVNULL) as competitor:
             try:
-                _, status = record([*launcher, "-n", str(len(cores)), *job], folder)
+                ended = record([*launcher, "-n", str(len(cores)), *job], folder)
             finally:
                 competitor.kill()
-    if status:
-        raise InputError(f"the demo's job ended with status {status}; see its messages above")
-    conclude(folder, report=True)
+    if ended.status:
+        raise InputError(f"the demo's job ended with status {ended.status}; see its messages above")
+    conclude(ended, report=True)

@@ -10,6 +10,7 @@ import vapro_collectors
 from vapro_collectors import installed_file
 
 from ..errors import InputError
+from ..folders import make_folder
 
 VARIABLES = ("LD_PRELOAD", "VAPRO_DIR", "_VAPRO_PACKAGE")
 SETTINGS = ("VAPRO_BUDGET_MB", "VAPRO_CLOCK", "VAPRO_COUNTERS", "VAPRO_DEEP_COUNTERS")
@@ -48,7 +49,7 @@ def loadable(library: str, folder: Path) -> str:
         if re.search(r"[\s:;,$]", str(link)):
             continue
         try:
-            place.mkdir(parents=True, exist_ok=True)
+            make_folder(place, exist_ok=True)
             link.symlink_to(library)
         except OSError:
             if os.path.realpath(link) != os.path.realpath(library):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .supervisor import die_with_parent
+from .processes import make_expendable
 
 PATIENCE_S = 5
 # With -m, a file in the job's folder could pass for one of vapro's modules.
@@ -26,7 +26,7 @@ def watching(folder: Path, options: list[str]) -> Iterator[None]:
             stdin=subprocess.DEVNULL,
             stdout=2,
             start_new_session=True,
-            preexec_fn=die_with_parent,
+            preexec_fn=make_expendable,
         )
     except OSError as error:
         print(f"vapro: running unwatched: {error.strerror}", file=sys.stderr)

@@ -1,56 +1,40 @@
-"""Runs a job as a child that gets the signals it would have got alone, each of them once."""
+"""Runs a job as a child that gets the signals it would have got alone, each of them once.
+
+Nothing here calls `sigtimedwait` with a timeout. If a process is stopped for longer than that,
+Python returns a signal that never came.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import errno
 import os
-import resource
 import signal
 import sys
-from typing import NoReturn
+import time
 
-RELAYED = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-    signal.SIGURG,
-    signal.SIGXCPU,
-}
-PR_SET_PDEATHSIG = 1
+from .processes import become, fork, rename
+
+HELD = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+SI_QUEUE = -1
 # A scheduler signals a job's processes one after another.
-SIGNAL_SPREAD_S = 0.05
+SIGNAL_SPREAD_S, LOOK_EVERY_S = 0.05, 0.005
 
 
-def become(command: list[str], environment: dict[str, str]) -> NoReturn:
-    """Replace this process, undoing what Python did to its signals."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, environment)
-    except OSError as error:
-        if error.errno != errno.ENOEXEC:  # like a shell, take a file of unknown format for a script
-            raise
-    os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', *command], environment)
+def _arrives_soon(number: int) -> bool:
+    deadline = time.monotonic() + SIGNAL_SPREAD_S
+    while not signal.sigtimedwait([number], 0):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(LOOK_EVERY_S)
+    return True
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-
-
-def _fork() -> int:
-    """A child that does not outlive a SIGKILL to us, which was meant for the job."""
-    parent, child = os.getpid(), os.fork()
-    if child == 0:
-        die_with_parent()
-        if os.getppid() != parent:
-            os._exit(1)
-    return child
+def _is_stopped(child: int) -> bool:
+    with contextlib.suppress(ChildProcessError):  # it has ended
+        return bool(os.waitid(os.P_PID, child, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
+    return False
 
 
 class _Witness:
@@ -61,38 +45,99 @@ class _Witness:
     """
 
     def __init__(self) -> None:
-        (asked, self._ask), (self._answer, answer) = os.pipe(), os.pipe()
-        self.pid = _fork()
+        (asked, self._question), (self._answer, answer) = os.pipe(), os.pipe()
+        self.pid = fork()
         if self.pid == 0:
             try:
-                os.close(self._ask)
+                rename("signal-witness")  # or `pkill vapro` would pass for a signal to the group
+                os.close(self._question)
                 while number := os.read(asked, 1):
-                    got = signal.sigtimedwait([number[0]], SIGNAL_SPREAD_S)
-                    os.write(answer, b"y" if got else b"n")
+                    os.write(answer, b"y" if _arrives_soon(number[0]) else b"n")
             finally:
                 os._exit(0)
         os.close(asked)
         os.close(answer)
 
-    def also_got(self, number: int) -> bool:
+    def _ask(self, number: int) -> bool:
         with contextlib.suppress(OSError):
-            os.write(self._ask, bytes([number]))
+            os.write(self._question, bytes([number]))
             return os.read(self._answer, 1) == b"y"
         return False
 
+    def also_got(self, number: int) -> bool:
+        if _is_stopped(self.pid):  # the group was stopped, and only we were continued
+            os.kill(self.pid, signal.SIGCONT)
+            self._ask(signal.SIGCONT)
+        return self._ask(number)
+
     def dismiss(self) -> None:
-        os.close(self._ask)
+        os.close(self._question)
         os.close(self._answer)
+        os.kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, 0)
 
 
+def _is_overtaken(number: int) -> bool:
+    """Whether an order to stop or to continue has been followed by its opposite."""
+    pending = signal.sigpending()
+    if number == signal.SIGCONT:
+        return not STOPS.isdisjoint(pending)
+    return number in STOPS and signal.SIGCONT in pending
+
+
+def _relay(received: signal.struct_siginfo, job: int, witness: _Witness) -> None:
+    number = received.si_signo
+    if received.si_pid == os.getpid():  # our own write raised it
+        return
+    if received.si_code == SI_QUEUE:  # `si_status` lies where the sender's value does
+        ctypes.CDLL(None).sigqueue(job, number, ctypes.c_long(received.si_status))
+        return
+    has_arrived = witness.also_got(number) and os.getpgid(job) == os.getpgrp()
+    if number == signal.SIGCONT and _is_stopped(job):
+        has_arrived = False
+    if not has_arrived and not _is_overtaken(number):
+        with contextlib.suppress(PermissionError):  # the job has become another user
+            os.kill(job, number)
+
+
+def stop_self(number: int) -> None:
+    """Stop until we are continued. A shell takes its terminal back only when its child stops."""
+    if not _is_overtaken(number):
+        os.kill(os.getpid(), number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+
+def _relay_until_the_end(job: int, witness: _Witness) -> int:
+    """Returns the job's wait status."""
+    stop_order = None
+    while True:
+        ended, status = os.waitpid(job, os.WNOHANG)
+        if ended:
+            return status
+        # A job may handle the order and run on, and then so do we.
+        if stop_order and _is_stopped(job):
+            stop_self(stop_order)
+            stop_order = None
+        received = signal.sigwaitinfo(HELD)
+        if received.si_signo in STOPS:
+            stop_order = received.si_signo
+        elif received.si_signo == signal.SIGCONT:
+            stop_order = None
+        if received.si_signo != signal.SIGCHLD:
+            _relay(received, job, witness)
+
+
 def supervise(command: list[str], environment: dict[str, str]) -> int:
-    """Run the job and return its exit status, or minus the signal that ended it."""
-    watched = RELAYED | {signal.SIGCHLD}
+    """Run the job and return its exit status, or minus the signal that ended it.
+
+    The caller must have no other threads. Its signals stay blocked afterwards, so that none can end
+    it before it has passed the status on.
+    """
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
     witness = _Witness()
-    job = _fork()
+    job = fork()
     if job == 0:
         try:
             signal.signal(signal.SIGCHLD, on_child)
@@ -104,32 +149,10 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
             print(f"vapro: {command[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
         finally:
             os._exit(126)
-    while True:
-        ended, status = os.waitpid(job, os.WNOHANG)
-        if ended:
-            break
-        # The timeout covers a SIGCHLD that another thread of the caller took.
-        received = signal.sigtimedwait(watched, 1)
-        if received and (number := received.si_signo) != signal.SIGCHLD:
-            with contextlib.suppress(ProcessLookupError):
-                if not witness.also_got(number) or os.getpgid(job) != os.getpgrp():
-                    os.kill(job, number)
+    status = _relay_until_the_end(job, witness)
     witness.dismiss()
-    while signal.sigtimedwait(watched, 0):
+    if status:  # our copy of the signal that ended the job may be on its way
+        time.sleep(SIGNAL_SPREAD_S)
+    while signal.sigtimedwait(HELD, 0):
         pass
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return os.waitstatus_to_exitcode(status)
-
-
-def exit_as(status: int) -> NoReturn:
-    """End the way the job did. A shell tells death by Ctrl-C from an exit status of 130."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, AttributeError):
-            stream.flush()
-    if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with contextlib.suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-        os.kill(os.getpid(), -status)
-    os._exit(status if status >= 0 else 128 - status)
