@@ -49,10 +49,10 @@ def _explain(error: BaseException) -> str:
 
 def _work(work: Callable[[], None], reason: mmap.mmap) -> NoReturn:
     try:
-        make_expendable()
-        os.register_at_fork(after_in_child=make_expendable)
+        for precaution in (make_expendable, _die_when_stuck):
+            precaution()
+            os.register_at_fork(after_in_child=precaution)  # for its workers
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        _die_when_stuck()
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
