@@ -9,13 +9,14 @@ import vapro
 from harness import VAPRO, need_namespaces, report_of, run
 from vapro.launch.environment import library_path, loadable
 from vapro.launch.launchers import forwarding
+from vapro.readers.chunks import read_rank_file
 
 # Stands in for ssh: a cleared environment, another host name, and a clock that is 5000 s ahead.
 SSH = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
 host=$1; shift
 mkdir -p "$(dirname "$0")/$host"
-exec env -i PATH="$PATH" HOME="$HOME" TMPDIR="$(dirname "$0")/$host" \\
+exec env -i PATH="$PATH" HOME="$HOME" TMPDIR="$(dirname "$0")/$host" $ON_THE_REMOTE_HOST \\
     unshare --uts --time --monotonic 5000 --fork sh -c "hostname $host; $*"
 """
 SHOW = ["sh", "-c", 'echo "$MINE $LD_PRELOAD"; exec "$@"', "sh"]
@@ -74,6 +75,21 @@ def test_remote_ranks_are_recorded(mpis, ssh, name, options, variables):
     events = vapro.load("run").events
     assert events.groupby("rank").host.first()[1] == "far"
     assert list(events.query("name == 'MPI_Allreduce'").groupby("rank").size()) == [6, 6]
+
+
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5", "mpich4"])
+def test_a_launch_whose_remote_ranks_alone_are_in_a_slurm_step(mpis, ssh, name):
+    mpi = mpis[name].required()
+    # Only the ranks get the job's number, or the launcher would look for Slurm's commands.
+    in_slurm = ["sh", "-c", 'SLURM_JOB_ID=7 exec "$@"', "sh"]
+    job = [*on_two_hosts(mpi, ssh), "-n", "2", *in_slurm, mpi.build("paced.c"), "6", "none"]
+    run(
+        [*VAPRO, "run", "--no-report", "-o", "run", *job], {"ON_THE_REMOTE_HOST": "SLURM_STEP_ID=0"}
+    )
+    files = sorted(Path("run").glob("*.vapro"))
+    assert ["SLURM_STEP_ID" in read_rank_file(each).facts["launch"] for each in files] == [0, 1]
+    report = vapro.analyze("run").to_dict()
+    assert (len(report["launches"]), report["calls"]["MPI_Allreduce"]) == (1, 12)
 
 
 def test_each_program_of_a_launch_is_recorded_and_clocks_are_aligned(mpi, ssh):

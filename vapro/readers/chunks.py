@@ -55,6 +55,7 @@ class RankFile:
     length: int = 0  # of the part that could be read
     calls: int = 0  # the rows of calls in it
     marked_as_lost: int = 0
+    has_own_mpi: bool = False  # it started an MPI in which it is the only rank
 
     def has(self, name: str) -> bool:
         return any(
@@ -122,6 +123,10 @@ class RankFile:
             self.objects[note["object"]] = note
         elif "serves" in note:
             self.serves[note["thread"]] = note["serves"]
+        elif "abi" in note and note.get("world_size") == 1:
+            self.has_own_mpi = True
+            # A torch job that imports mpi4py keeps torch's ranks.
+            self.facts = note | self.facts if "torch" in self.facts else self.facts | note
         else:
             self.facts |= note
 

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .chunks import RankFile
 from .table_columns import MAX_RANKS
 from .ticks import Clock, clock_name
+
+# The variables that name a launch, from the innermost launcher to the scheduler.
+TORCH_RUN, JOB = "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"
+MPI_NAMES = ("PMIX_NAMESPACE", "PMI_KVSNAME")
+# Roles of the calls that a process makes merely by importing mpi4py.
+IDLE_ROLES = {"init", "finalize", "io"}
+# The ranks of a launch begin within this of each other, by their hosts' clocks.
+TOGETHER_NS = 5 * 10**9
 
 
 @dataclass
@@ -17,7 +25,7 @@ class Process:
     rank: int
     size: int
     identity: tuple[object, ...]  # equal for copies of one file
-    launch_key: str  # what the launcher said, if anything
+    labels: dict[str, str]  # what its launchers said, if anything
     restart: str  # torchrun's count, which each host keeps for itself
     program: str
     clock: str
@@ -25,6 +33,22 @@ class Process:
     start_ns: int  # Unix time
     end_ns: int
     rows: int
+    uses_torch: bool
+    is_idle: bool  # it started an MPI of its own, and did nothing with it
+
+
+def _is_idle(file: RankFile) -> bool:
+    roles = (file.facts["operations"][site["op"]][1] for site in file.sites.values())
+    return file.has_own_mpi and "torch" not in file.facts and IDLE_ROLES.issuperset(roles)
+
+
+def _labels(file: RankFile) -> dict[str, str]:
+    labels = {**file.facts["launch"], JOB: file.facts["environment"].get(JOB)}
+    if file.has_own_mpi and int(file.facts["world_size"]) > 1:  # that MPI named this rank alone
+        labels = {name: value for name, value in labels.items() if name not in MPI_NAMES}
+    if labels.get(TORCH_RUN) == "none":  # torchrun's default
+        del labels[TORCH_RUN]
+    return {name: str(value) for name, value in labels.items() if value is not None}
 
 
 def process_of(file: RankFile) -> Process:
@@ -32,14 +56,14 @@ def process_of(file: RankFile) -> Process:
     rank, size = int(facts["world_rank"]), int(facts["world_size"])
     if not 0 <= rank < size <= MAX_RANKS:
         raise ValueError(f"rank {rank} of {size}")
-    launch = dict(facts["launch"])
-    restart = launch.pop("TORCHELASTIC_RESTART_COUNT", None)
+    labels = _labels(file)
+    restart = labels.pop("TORCHELASTIC_RESTART_COUNT", None)
     return Process(
         file.path,
         rank,
         size,
         (clock_name(file), int(facts["process"]), clock.start_ns),
-        json.dumps([launch, facts["environment"].get("SLURM_JOB_ID")]),
+        labels,
         str(restart),
         str(facts["program"]),
         clock_name(file),
@@ -47,6 +71,8 @@ def process_of(file: RankFile) -> Process:
         clock.start_ns + clock.unix_lead_ns,
         clock.end_ns + clock.unix_lead_ns,
         file.calls,
+        "torch" in facts,
+        _is_idle(file),
     )
 
 
@@ -58,6 +84,14 @@ class Launch:
     @property
     def first(self) -> Process:
         return self.processes[min(self.processes)]
+
+    @property
+    def earliest(self) -> Process:
+        return next(iter(self.processes.values()))
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.processes) == self.earliest.size
 
     @property
     def seconds(self) -> float:
@@ -86,21 +120,92 @@ class Launch:
         return f"{self.first.program}, {self.first.size} ranks, {self.seconds:.1f} s"
 
 
+def _distance(one: Process, other: Process) -> int:
+    return abs(one.start_ns - other.start_ns) + abs(one.end_ns - other.end_ns)
+
+
+def _ran_together(one: Process, other: Process) -> bool:
+    return max(one.start_ns, other.start_ns) < min(one.end_ns, other.end_ns) + TOGETHER_NS
+
+
+def _without_bystanders(processes: list[Process]) -> list[Process]:
+    """A torch script that imports mpi4py starts MPI in its launcher and its workers too."""
+    ranks = [each for each in processes if each.uses_torch]
+
+    def is_bystander(process: Process) -> bool:
+        return process.is_idle and any(
+            rank.program == process.program and _ran_together(rank, process) for rank in ranks
+        )
+
+    return [each for each in processes if not is_bystander(each)]
+
+
+def _with_equal_labels(processes: list[Process]) -> list[Launch]:
+    """Each process joins the nearest launch in time that has its labels and lacks its rank."""
+    launches: dict[tuple[object, ...], list[Launch]] = defaultdict(list)
+    found = []
+    for process in processes:
+        alike = launches[process.size, frozenset(process.labels.items())]
+        vacant = [launch for launch in alike if launch.has_room_for(process)]
+        if vacant:
+            launch = min(vacant, key=lambda each: _distance(each.earliest, process))
+        else:
+            launch = Launch()
+            alike.append(launch)
+            found.append(launch)
+        launch.add(process)
+    return found
+
+
+def _conflicts(one: Process, other: Process) -> int | None:
+    """How many of their labels differ, or None if one shows that their launches do.
+
+    A step's number shows nothing, since a launcher may use a step for each host, or for the remote
+    hosts alone. Nor does an MPI's name for ranks of torch, which mpirun may start host by host.
+    """
+    shared = one.labels.keys() & other.labels.keys()
+    differing = {name for name in shared if one.labels[name] != other.labels[name]}
+    decisive = (TORCH_RUN, JOB) if one.uses_torch else (*MPI_NAMES, JOB)
+    innermost = next((name for name in decisive if name in shared), None)
+    if innermost in differing:
+        return None
+    return len(differing) if innermost in (None, JOB) else 0
+
+
+def _misfit(launch: Launch, part: Launch, *, trusts_clocks: bool) -> tuple[int, int] | None:
+    """Less for a part that is likelier to belong to the launch, and None for one that cannot."""
+    one, other = launch.earliest, part.earliest
+    if one.size != other.size or not all(map(launch.has_room_for, part.processes.values())):
+        return None
+    conflicts = _conflicts(one, other)
+    if conflicts is None or not (_ran_together(one, other) if trusts_clocks else conflicts == 0):
+        return None
+    return conflicts, _distance(one, other)
+
+
+def _joined(parts: list[Launch], *, trusts_clocks: bool) -> list[Launch]:
+    """Join incomplete launches that supply each other's missing ranks."""
+    launches: list[Launch] = []
+    incomplete: list[Launch] = []
+    for part in parts:
+        misfits = [_misfit(each, part, trusts_clocks=trusts_clocks) for each in incomplete]
+        if fitting := [misfit for misfit in misfits if misfit is not None]:
+            launch = incomplete.pop(misfits.index(min(fitting)))
+            for process in part.processes.values():
+                launch.add(process)
+        else:
+            launch = part
+            launches.append(launch)
+        if not launch.is_complete:
+            incomplete.append(launch)
+    return launches
+
+
 def find_launches(processes: list[Process]) -> list[Launch]:
     """In order of their start."""
     unique = {process.identity: process for process in sorted(processes, key=lambda p: p.rows)}
-    launches: dict[tuple[str, int], list[Launch]] = {}
-    for process in sorted(unique.values(), key=lambda process: process.start_ns):
-        alike = launches.setdefault((process.launch_key, process.size), [])
-        vacant = [launch for launch in alike if launch.has_room_for(process)]
-        if not vacant:
-            vacant.append(Launch())
-            alike += vacant
-
-        def distance(launch: Launch, process: Process = process) -> int:
-            member = next(iter(launch.processes.values()), process)
-            return abs(member.start_ns - process.start_ns) + abs(member.end_ns - process.end_ns)
-
-        min(vacant, key=distance).add(process)
-    found = [launch for alike in launches.values() for launch in alike]
-    return sorted(found, key=lambda launch: launch.first.start_ns)
+    in_order = sorted(unique.values(), key=lambda process: process.start_ns)
+    launches = _with_equal_labels(_without_bystanders(in_order))
+    # Time is the best guide, but a host's clock can be far off.
+    launches = _joined(_joined(launches, trusts_clocks=True), trusts_clocks=False)
+    return sorted(launches, key=lambda launch: launch.first.start_ns)

@@ -63,9 +63,18 @@ def _finish_child() -> None:
     native.resign()
 
 
+def _launched_as() -> tuple[int, int]:
+    """The rank and size from torch's launcher, which outrank those of an MPI that mpi4py began."""
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    is_known = "LOCAL_RANK" in os.environ and rank.isdecimal() and size.isdecimal()
+    return (int(rank), int(size)) if is_known else (0, 0)
+
+
 def start(rank: int = 0, size: int = 0) -> bool:
     """Begin to record, now that the process has proved to be a rank. Also corrects its rank."""
     global live
+    if not size:
+        rank, size = _launched_as()
     if excused or not native.join(rank, size):
         excuse()
     elif not live:
