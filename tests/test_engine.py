@@ -1,7 +1,6 @@
 """The engine on simulated jobs, where the truth is known and a clean run is really clean."""
 
 from dataclasses import fields
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,9 @@ from hypothesis import strategies as st
 
 import vapro
 from simulator import Fault, Log, Simulation
-from vapro_analysis.engine import Options, analyse, as_reference
 from vapro_analysis.model.job import Events, Kind, Links
-from vapro_analysis.timeline import absorb_spins
+from vapro_analysis.model.timeline import absorb_spins
+from vapro_analysis.model.window import Window
 
 PATTERNS = ["bsp", "stencil", "pipeline"]
 EVERYONE = list(range(8))
@@ -273,11 +272,8 @@ def test_work_that_shrinks_with_its_messages_is_judged(power):
         assert blame(slowed) == [("degradation", "compute", [1])]
 
 
-def test_a_run_whose_sizes_were_not_fitted_compares_with_one_whose_were(monkeypatch):
-    fitted = vapro.analyze(factorisation(0, 1))._result
-    monkeypatch.setattr("vapro_analysis.thresholds.FIT_LEAVES", 0)
-    job = vapro.load(factorisation(1, 1))._job
-    assert analyse(job, Options(reference=as_reference(fitted))).findings == []
+def test_runs_whose_sizes_were_fitted_are_compared_by_one_fit():
+    assert vapro.compare(factorisation(0, 1), factorisation(1, 1)).findings.empty
 
 
 def test_sizes_are_fitted_though_most_messages_are_empty():
@@ -349,5 +345,5 @@ def test_a_failed_poll_is_part_of_the_next_wait_unless_work_came_between(poll_s,
     events.kind = np.array([Kind.POLL, Kind.BLOCKING])
     events.start, events.end = np.array([0, poll_s + gap_s]), np.array([poll_s, 1.0])
     links = Links(*np.zeros((len(fields(Links)), 0), int))
-    merged, _ = absorb_spins(SimpleNamespace(events=events, links=links))
+    merged = absorb_spins(Window(events, links, np.array([0, 2]), [])).events
     assert (len(merged), merged.start[0], merged.end[-1]) == (calls, 0, 1)

@@ -202,6 +202,8 @@ def _deliver(
         return report
     if str(json) != "-":
         report._print(sys.stdout)
+    if report._is_faster:  # a regression gate does not fail it, whatever else it shows
+        return report
     if check and report.verdict != "normal":
         sys.exit(1)
     if fail_on and _reaches(report, fail_on, source["launch"]):

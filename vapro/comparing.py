@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from itertools import chain
 from statistics import median
 
-from vapro_analysis import thresholds as limits
-from vapro_analysis.differences import difference, spent
-from vapro_analysis.engine import Options, Result, analyse, as_reference
+from vapro_analysis import pipeline
 from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Result
+from vapro_analysis.settings import Settings
+from vapro_analysis.views.differences import difference
 
 from .errors import InputError
 from .judging import judge_launches
@@ -20,6 +22,11 @@ from .report import Report
 from .reports.comparison import Change, Comparison, RecurringHost, Run
 from .reports.environment import environment
 from .trace import Source, Trace, load
+from .workers import spread, using
+
+# Runs that share less of their time than this are different jobs.
+SAME_JOB = 0.5
+MIN_BASELINE_COVERAGE = 0.25
 
 
 def _name(source: Source, number: int) -> str:
@@ -60,39 +67,42 @@ def _recurring(runs: list[Run]) -> list[RecurringHost]:
     return sorted(found, key=lambda each: (-each.blamed / each.used, -each.blamed))
 
 
-def _check_same_job(names: tuple[str, str], ranks: int, job: Job, result: Result) -> None:
+def _check_size(names: tuple[str, str], ranks: int, job: Job) -> None:
     if job.rank_count != ranks:
         raise InputError(
             f"{names[1]} has {job.rank_count} ranks and {names[0]} has {ranks}, so their ranks did "
             "different work; compare runs of equal size, or analyse each alone"
         )
-    normal = result.study.excess.normal if result.study else None
-    if normal and normal.matched < limits.SAME_JOB:
+
+
+def _check_same_job(names: tuple[str, str], matched: float) -> None:
+    if matched < SAME_JOB:
         raise InputError(
-            f"{names[1]} and {names[0]} are different jobs: only {normal.matched:.0%} of its time "
+            f"{names[1]} and {names[0]} are different jobs: only {matched:.0%} of its time "
             "is in the same code on the same work; compare runs of one program and input"
         )
 
 
 def _compare_jobs(
-    names: list[str], jobs: Iterator[Job], settings: Mapping[str, float]
+    names: list[str], jobs: Iterator[Job], settings: Settings
 ) -> tuple[Result, Comparison]:
     """The last job's result against the first, which is the baseline, and a summary of all."""
     job = next(jobs)
-    result = analyse(job, Options(settings=settings))
-    reference = as_reference(result)
-    if reference is None or result.study is None:
+    baseline = pipeline.run(job, settings, None, spread)
+    result, reference = baseline.result, baseline.as_reference
+    if reference is None or result.views is None or result.coverage < MIN_BASELINE_COVERAGE:
         raise InputError(
             f"{names[0]}: too little in it repeats to be a baseline; give a longer run"
         )
-    ranks, before, was = job.rank_count, spent(result.study), environment(job)
+    ranks, before, was = job.rank_count, result.views, environment(job)
     summaries = [_summary(names[0], job, result)]
     for name in names[1:]:
-        del job, result  # one analysis in memory at a time
+        del job  # one job in memory at a time
         job = next(jobs)
-        result = analyse(job, Options(settings=settings, reference=reference))
-        _check_same_job((names[0], name), ranks, job, result)
-        summaries.append(_summary(name, job, result))
+        _check_size((names[0], name), ranks, job)
+        analysis = pipeline.run(job, settings, reference, spread)
+        _check_same_job((names[0], name), analysis.matched)
+        summaries.append(_summary(name, job, result := analysis.result))
 
     now, walls = environment(job), [run.wall_s for run in summaries if run.wall_s is not None]
     changes = [
@@ -101,11 +111,11 @@ def _compare_jobs(
         if was.get(name) != now.get(name)
     ]
     split = None
-    if result.study:
+    if result.views:
         hosts = {rank.number: rank.host for rank in job.ranks}
-        split = difference(before, spent(result.study), walls[-1] - walls[0], hosts)
-    spread = {"min_s": min(walls), "median_s": median(walls), "max_s": max(walls)}
-    return result, Comparison(summaries, changes, split, spread, _recurring(summaries))
+        split = difference(before.spent, result.views.spent, (walls[0], walls[-1]), hosts)
+    extremes = {"min_s": min(walls), "median_s": median(walls), "max_s": max(walls)}
+    return result, Comparison(summaries, changes, split, extremes, _recurring(summaries))
 
 
 def compare(
@@ -116,6 +126,7 @@ def compare(
     pattern: str | None = None,
     columns: Mapping[str, str] | None = None,
     thresholds: Mapping[str, float] | None = None,
+    executor: Executor | None = None,
 ) -> Report:
     """The report of the last run, judged against the baseline's fragments, with a summary of all.
 
@@ -149,6 +160,7 @@ def compare(
         result, comparisons[number] = _compare_jobs(names, jobs, settings)
         return result
 
-    trace = read(last)
-    judgement = judge_launches(trace, judge, needs_largest=True)
+    with using(executor):
+        trace = read(last)
+        judgement = judge_launches(trace, judge, needs_largest=True)
     return Report(judgement, comparisons[judgement.launch])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from vapro_analysis.engine import Result
 from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Result
 from vapro_analysis.severity import severity_of, worst
 
 from .errors import InputError

@@ -6,12 +6,11 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from vapro_analysis.engine import Options
 from vapro_analysis.model.job import Job
-from vapro_analysis.selection import Selection
-from vapro_analysis.thresholds import SETTINGS
+from vapro_analysis.settings import THRESHOLDS, Selection, Settings
 
 from .errors import InputError
 from .words import rank_list
@@ -38,11 +37,11 @@ def _number(name: str, value: Any) -> float:
     raise InputError(f"{name} is {value!r}; it must be a number")
 
 
-def checked_settings(thresholds: Mapping[str, Any] | None) -> dict[str, float]:
+def checked_settings(thresholds: Mapping[str, Any] | None) -> Settings:
     settings = {}
     for name, value in (thresholds or {}).items():
-        if name not in SETTINGS:
-            raise InputError(f"there is no threshold {name!r}; choose from {', '.join(SETTINGS)}")
+        if name not in THRESHOLDS:
+            raise InputError(f"there is no threshold {name!r}; choose from {', '.join(THRESHOLDS)}")
         # The rest are factors, like a finding's slowdown. The engine counts from 0.
         low, high, example = (0, 1, 0.05) if name in SHARES else (1, 1000, 1.2)
         settings[name] = _number(name, value) - low
@@ -50,7 +49,7 @@ def checked_settings(thresholds: Mapping[str, Any] | None) -> dict[str, float]:
             raise InputError(
                 f"{name} is {value}; it must be between {low} and {high}, as in {example}"
             )
-    return settings
+    return Settings().with_thresholds(settings)
 
 
 def checked_ranks(job: Job, ranks: Any) -> frozenset[int]:
@@ -65,17 +64,17 @@ def checked_ranks(job: Job, ranks: Any) -> frozenset[int]:
     return chosen
 
 
-def checked_options(job: Job, ranks: Any, start_s: Any, end_s: Any, thresholds: Any) -> Options:
+def checked_options(job: Job, ranks: Any, start_s: Any, end_s: Any, thresholds: Any) -> Settings:
     start = 0.0 if start_s is None else max(_number("the start", start_s), 0.0)
     end = math.inf if end_s is None else _number("the end", end_s)
     if end <= start:
         raise InputError(f"the end ({end:g} s) is not after the start ({start:g} s); swap them")
     selection = Selection(None if ranks is None else checked_ranks(job, ranks), start, end)
-    return Options(selection, checked_settings(thresholds))
+    return replace(checked_settings(thresholds), selection=selection)
 
 
-def described(options: Options) -> str:
-    chosen = options.selection
+def described(settings: Settings) -> str:
+    chosen = settings.selection
     who = "all ranks" if chosen.ranks is None else rank_list(sorted(chosen.ranks))
     until = "the end" if chosen.end == math.inf else f"{chosen.end:g} s"
     return f"{who}, from {chosen.start:g} s to {until}"

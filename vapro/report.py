@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import pandas as pd
 
-from vapro_analysis.engine import Result, analyse
-from vapro_analysis.findings import Finding
+from vapro_analysis import pipeline
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job
+from vapro_analysis.model.result import COLUMNS, Result
 from vapro_analysis.severity import worst
-from vapro_analysis.study import COLUMNS
 
 from .errors import InputError
 from .folders import FILE_MODE, REPORT_HTML, REPORT_JSON
@@ -24,6 +25,7 @@ from .reports.files import write_json, write_text
 from .reports.text import plain_summary, print_summary
 from .trace import PathLike, Source, load
 from .words import step_summary
+from .workers import spread, using
 
 if TYPE_CHECKING:
     from .reports.plots import Plots
@@ -65,6 +67,13 @@ class Report:
         """That of the worst finding: `notice`, `warning` or `critical`. None without findings."""
         return worst(severities(self._result))
 
+    @property
+    def _is_faster(self) -> bool:
+        """Whether it beat the baseline of a comparison, at equal work and without a hang."""
+        split = self._comparison and self._comparison.difference
+        hung = any(finding.kind == "hang" for finding in self._result.findings)
+        return bool(split and split.wall_s < 0 and not hung and len(self._launches) == 1)
+
     def _finding_rows(self) -> list[dict[str, Any]]:
         graded = zip(self._result.findings, severities(self._result), strict=True)
         return [asdict(finding) | {"severity": severity} for finding, severity in graded]
@@ -76,8 +85,8 @@ class Report:
         return pd.DataFrame(self._finding_rows(), columns=columns)
 
     def _table(self, name: str) -> pd.DataFrame:
-        study = self._result.study
-        return getattr(study, name)() if study else pd.DataFrame(columns=COLUMNS[name])
+        views = self._result.views
+        return views.tables[name].copy() if views else pd.DataFrame(columns=COLUMNS[name])
 
     @property
     def fragments(self) -> pd.DataFrame:
@@ -137,6 +146,7 @@ class Report:
                 "wall_s": result.wall_s,
                 "undisturbed_s": result.undisturbed_s,
                 "lost_s": result.lost_s,
+                "noise_s": result.noise_s,
                 "lost_by_category": result.lost_by_category or dict.fromkeys(CATEGORIES),
                 "coverage": result.coverage,
                 "overhead_s": job.overhead_s,
@@ -163,6 +173,7 @@ def analyze(
     start_s: float | None = None,
     end_s: float | None = None,
     thresholds: Mapping[str, float] | None = None,
+    executor: Executor | None = None,
 ) -> Report:
     """Analyse one job. The first arguments are those of `load`.
 
@@ -171,19 +182,20 @@ def analyze(
 
     `ranks`, `start_s` and `end_s` narrow the findings, costs and tables, while the whole run still
     gives the baselines. `thresholds` may set `min_cost`, `min_slowdown`, `min_spike` and
-    `false_alarm`.
+    `false_alarm`. A long job's work goes to the `executor`, by default a pool of processes.
     """
-    trace = load(source, *more, launch=launch, pattern=pattern, columns=columns)
     if isinstance(ranks, Iterator):  # each launch goes through them
         ranks = list(ranks)
 
     def judge(_launch: int, job: Job) -> Result:
-        options = checked_options(job, ranks, start_s, end_s, thresholds)
-        result = analyse(job, options)
-        if result.wall_s and options.selection.start >= result.wall_s:
+        settings = checked_options(job, ranks, start_s, end_s, thresholds)
+        result = pipeline.analyze(job, settings, spread)
+        if result.wall_s and settings.selection.start >= result.wall_s:
             raise InputError(f"the run ends at {result.wall_s:.4g} s; choose an earlier start")
         if ranks is not None or start_s is not None or end_s is not None:
-            result.warnings.append(f"Findings and costs are narrowed to {described(options)}.")
+            result.warnings.append(f"Findings and costs are narrowed to {described(settings)}.")
         return result
 
-    return Report(judge_launches(trace, judge))
+    with using(executor):
+        trace = load(source, *more, launch=launch, pattern=pattern, columns=columns)
+        return Report(judge_launches(trace, judge))

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vapro_analysis.findings import Finding
+from vapro_analysis.model.channels import Channel
 from vapro_analysis.model.columns import Array
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 
 CAUSES = {
@@ -61,6 +62,11 @@ def sampling_note(job: Job, rows: int, windows: int) -> str:
     )
 
 
+def breakdown(finding: Finding) -> dict[str, float]:
+    """Its seconds of excess, under the channels' names in words."""
+    return {Channel[name.upper()].value: seconds for name, seconds in finding.breakdown.items()}
+
+
 def signed(seconds: float) -> str:
     return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 
@@ -106,6 +112,8 @@ def headline(job: Job, finding: Finding) -> str:
             else ""
         )
         return f"{title(job, finding)}{lasted}."
+    if finding.kind == "waste":
+        return f"{title(job, finding)}: {cause(finding)} all through the run. Cost {duration(finding.lost_s or 0)}."
     return (
         f"{title(job, finding)}: {factor(finding.slowdown or 1)}x slower {window(finding)}, "
         f"{cause(finding)}. Cost {duration(finding.lost_s or 0)}."

@@ -65,7 +65,9 @@ class OneWindow:
 class ManyWindows:
     """For a long job. No process holds more than one window at a time."""
 
-    def __init__(self, job: Job, settings: Settings, reference: Reference | None, spread: Spread) -> None:
+    def __init__(
+        self, job: Job, settings: Settings, reference: Reference | None, spread: Spread
+    ) -> None:
         self._sources, self._spread, light = job.windows, spread, without_events(job)
         self.knowledge = learn(self._observations(light), settings, reference)
         bins = ledger_bins(len(job.ranks))

@@ -28,7 +28,11 @@ class Analysis:
 
 def _usual_probe_s(account: Account) -> float:
     sums = account.ledger.evidence
-    return float(ratio(sums["probe_s"].sum(), sums["probes"].sum(), np.nan)) if "probes" in sums else np.nan
+    return (
+        float(ratio(sums["probe_s"].sum(), sums["probes"].sum(), np.nan))
+        if "probes" in sums
+        else np.nan
+    )
 
 
 def _too_little_judged(account: Account) -> str:
@@ -41,7 +45,9 @@ def _too_little_judged(account: Account) -> str:
     )
 
 
-def judge(job: Job, passes: Passes, settings: Settings, reference: Reference | None = None) -> Analysis:
+def judge(
+    job: Job, passes: Passes, settings: Settings, reference: Reference | None = None
+) -> Analysis:
     knowledge, account = passes.knowledge, passes.fill_ledger()
     assessment = Assessment(job, account, settings, reference.probe_s if reference else np.nan)
     losses = assessment.price(*assessment.sort(knowledge.is_slower), passes.examine)
@@ -52,23 +58,31 @@ def judge(job: Job, passes: Passes, settings: Settings, reference: Reference | N
         result.warnings += [_too_little_judged(account), *passes.notes()]
     if not (account.tallies and (account.judged_s or result.findings)):
         return Analysis(result)
-    overloaded = {rank for each in result.findings if each.kind == "imbalance" for rank in each.ranks}
+    overloaded = {
+        rank for each in result.findings if each.kind == "imbalance" for rank in each.ranks
+    }
     result.views = Views(
         selection=settings.selection,
         wall_s=account.wall_s,
         origin=knowledge.origin,
         window_ends=[place.end_s for place in account.places],
         tables=make_tables(job, account.ledger, account.tallies, settings.selection),
-        maps=speed_maps(account.ledger, account.wall_s, np.array([r.number in overloaded for r in job.ranks])),
+        maps=speed_maps(
+            account.ledger, account.wall_s, np.array([r.number in overloaded for r in job.ranks])
+        ),
         spent=time_spent(job, account.tallies.workloads),
         heaviest=losses.heaviest,
         repeats=losses.repeats,
     )
-    own = knowledge.baselines and Reference(job.sites, knowledge.rules, knowledge.baselines, _usual_probe_s(account))
+    own = knowledge.baselines and Reference(
+        job.sites, knowledge.rules, knowledge.baselines, _usual_probe_s(account)
+    )
     return Analysis(result, own or None, knowledge.matched)
 
 
-def run(job: Job, settings: Settings, reference: Reference | None = None, spread: Spread = one_by_one) -> Analysis:
+def run(
+    job: Job, settings: Settings, reference: Reference | None = None, spread: Spread = one_by_one
+) -> Analysis:
     analysis = Analysis(Result())
     if job.windows:
         analysis = judge(job, ManyWindows(job, settings, reference, spread), settings, reference)
@@ -81,7 +95,9 @@ def run(job: Job, settings: Settings, reference: Reference | None = None, spread
     if job.totals is not None:
         add_totals(result, job, job.totals, settings)
         if result.verdict == "insufficient_data" and not result.warnings:
-            result.warnings.append("Too few ranks did comparable IO to judge one against the others.")
+            result.warnings.append(
+                "Too few ranks did comparable IO to judge one against the others."
+            )
     if result.verdict != "insufficient_data":
         result.warnings.clear()
     if job.issued:

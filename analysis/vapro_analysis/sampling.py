@@ -12,7 +12,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from . import thresholds
-from .jitter import period_of
+from .detect.periods import period_of
 from .model.columns import Array, group_sum, label, ratio, run_starts, runs
 from .model.job import Sample
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from .causes import more_work, storage
 from .detect.grouping import MINOR_SHARE
-from .model.finding import Finding
 from .model.columns import Array
+from .model.finding import Finding
 from .model.job import IO
 from .model.noise import sigmas_for
 from .settings import Settings

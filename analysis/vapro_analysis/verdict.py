@@ -53,12 +53,20 @@ def _in_window(fault: Fault, place: Place, windows_a_bin: int) -> Fault:
 
 def _by_channel(noise: list[Fault]) -> list[Fault]:
     channels = dict.fromkeys(each.channel for each in noise)
-    joined = (Cells.join([each.cells for each in noise if each.channel is channel]) for channel in channels)
-    return [Fault("jitter", channel, cells, is_noise=True) for channel, cells in zip(channels, joined, strict=True)]
+    joined = (
+        Cells.join([each.cells for each in noise if each.channel is channel])
+        for channel in channels
+    )
+    return [
+        Fault("jitter", channel, cells, is_noise=True)
+        for channel, cells in zip(channels, joined, strict=True)
+    ]
 
 
 class Assessment:
-    def __init__(self, job: Job, account: Account, settings: Settings, other_probe_s: float) -> None:
+    def __init__(
+        self, job: Job, account: Account, settings: Settings, other_probe_s: float
+    ) -> None:
         self.job, self.account, self.settings, self.ledger = job, account, settings, account.ledger
         self.other_probe_s = other_probe_s
         self.run_s = settings.selection.seconds(account.wall_s)
@@ -66,14 +74,20 @@ class Assessment:
 
     def _diagnosis(self, fault: Fault) -> Diagnosis:
         if fault not in self.diagnoses:
-            self.diagnoses[fault] = diagnose(Evidence(fault, self.ledger, self.job, self.other_probe_s))
+            self.diagnoses[fault] = diagnose(
+                Evidence(fault, self.ledger, self.job, self.other_probe_s)
+            )
         return self.diagnoses[fault]
 
     def _least_cost(self, fault: Fault) -> float:
         if fault.is_pattern:  # one series cannot show that its spikes are the program's
             return 0.0
         least = (MAX_NOISE / 2 if fault.is_noise else self.settings.min_cost) * self.run_s
-        return max(least, MIN_LOST_CORE_S) if fault.channel in (Channel.QUEUED, Channel.STOLEN) else least
+        return (
+            max(least, MIN_LOST_CORE_S)
+            if fault.channel in (Channel.QUEUED, Channel.STOLEN)
+            else least
+        )
 
     def _may_matter(self, fault: Fault) -> bool:
         """No fault costs the job more than all its ranks lost."""
@@ -85,7 +99,9 @@ class Assessment:
         """The faults that are worth a close look, the largest first, and the rest of the loss."""
         faults, noise = [], []
         for fault in find_faults(self.ledger, is_slower, self.settings):
-            diagnosis = self._diagnosis(fault) if self._may_matter(fault) or fault.is_shared else None
+            diagnosis = (
+                self._diagnosis(fault) if self._may_matter(fault) or fault.is_shared else None
+            )
             if not (diagnosis and diagnosis.is_program):
                 is_noise = fault.is_noise or (diagnosis and diagnosis.is_noise)
                 (noise if is_noise else faults).append(fault)
@@ -93,7 +109,9 @@ class Assessment:
         faults = narrowed(faults, self.ledger, self.job, self.settings.selection)
         noise = narrowed(noise, self.ledger, self.job, self.settings.selection)
         close = [fault for fault in faults if self._may_matter(fault)][:MAX_FINDINGS]
-        noise += [part for fault in faults if fault not in close for part in fault.with_side_effects()]
+        noise += [
+            part for fault in faults if fault not in close for part in fault.with_side_effects()
+        ]
         rest = _by_channel(noise)
         return close + [each for each in rest if self._may_matter(each)], [
             each for each in rest if not self._may_matter(each)
@@ -101,7 +119,9 @@ class Assessment:
 
     def _with_paging_calls(self, faults: list[Fault]) -> list[Fault]:
         """Samples span a call and the computation beside it, so one fault's paging shows in both."""
-        paging = [each for each in faults if each.channel is Channel.PAGING and each.kind != "waste"]
+        paging = [
+            each for each in faults if each.channel is Channel.PAGING and each.kind != "waste"
+        ]
         for calls in [each for each in faults if each.channel is Channel.TRANSFER and paging]:
             culprits = self._diagnosis(calls).ranks
             for own in [each for each in paging if each in faults and calls in faults]:
@@ -112,7 +132,9 @@ class Assessment:
                     faults.remove(effect)
         return faults
 
-    def _all_spikes(self, fault: Fault, seen: dict[int, SpikeRuns | None], best: int) -> SpikeRuns | None:
+    def _all_spikes(
+        self, fault: Fault, seen: dict[int, SpikeRuns | None], best: int
+    ) -> SpikeRuns | None:
         """Those of the windows that were looked at, and for a fault of spikes, the ledger's of the rest."""
         if seen[best] is None:
             return None
@@ -124,48 +146,75 @@ class Assessment:
             cells = fault.cells.take(~is_seen[fault.cells.bin])
             where = cells.rank, cells.bin
             step = self.ledger.first_step[cells.bin]
-            parts.append(SpikeRuns.of(cells, self.ledger.start[where], self.ledger.end[where], step))
+            parts.append(
+                SpikeRuns.of(cells, self.ledger.start[where], self.ledger.end[where], step)
+            )
         # Each part counts its own bins.
-        return SpikeRuns.join([replace(each, bin=each.bin + (n << 32)) for n, each in enumerate(parts)])
+        return SpikeRuns.join(
+            [replace(each, bin=each.bin + (n << 32)) for n, each in enumerate(parts)]
+        )
 
-    def _priced(self, index: int, fault: Fault, rough: Array, windows: dict[int, WindowDetails]) -> Priced | None:
-        seen = {number: each for number, window in windows.items() if (each := window.faults[index])}
+    def _priced(
+        self, index: int, fault: Fault, rough: Array, windows: dict[int, WindowDetails]
+    ) -> Priced | None:
+        seen = {
+            number: each for number, window in windows.items() if (each := window.faults[index])
+        }
         if not seen:
             return None
         best = max(seen, key=lambda number: rough[number])
         lost = scaled_up({number: each.gain for number, each in seen.items()}, rough)
         alone = scaled_up({number: each.gain_alone for number, each in seen.items()}, rough)
         is_hidden = not fault.is_noise and lost < self._least_cost(fault) <= alone
-        spikes = self._all_spikes(fault, {number: each.spikes for number, each in seen.items()}, best)
+        spikes = self._all_spikes(
+            fault, {number: each.spikes for number, each in seen.items()}, best
+        )
         cost = min(alone if is_hidden else lost, self.account.wall_s)
         return Priced(fault, self._diagnosis(fault), seen[best], spikes, cost, is_hidden)
 
     def price(self, faults: list[Fault], rest: list[Fault], examine: Examine) -> Losses:
         account = self.account
-        of_each, of_all = [rough_costs([each], account) for each in faults], rough_costs(faults + rest, account)
+        of_each, of_all = (
+            [rough_costs([each], account) for each in faults],
+            rough_costs(faults + rest, account),
+        )
         chosen = windows_to_replay(of_each, of_all)
 
         def task(number: int) -> Task:
             place = account.places[number]
-            own, others = ([_in_window(f, place, account.windows_a_bin) for f in each] for each in (faults, rest))
+            own, others = (
+                [_in_window(f, place, account.windows_a_bin) for f in each]
+                for each in (faults, rest)
+            )
             return number, own, others
 
         windows = dict(zip(chosen, examine(list(map(task, chosen))), strict=True))
-        total = min(scaled_up({number: each.gain for number, each in windows.items()}, of_all), account.wall_s)
-        priced = [p for n, fault in enumerate(faults) if (p := self._priced(n, fault, of_each[n], windows))]
+        total = min(
+            scaled_up({number: each.gain for number, each in windows.items()}, of_all),
+            account.wall_s,
+        )
+        priced = [
+            p
+            for n, fault in enumerate(faults)
+            if (p := self._priced(n, fault, of_each[n], windows))
+        ]
         losses = self._share_out(total, priced, rest)
         losses.heaviest = next((each.heaviest for each in windows.values() if each.heaviest), None)
         return losses
 
     def _share_out(self, total: float, priced: list[Priced], rest: list[Fault]) -> Losses:
         """Faults can hide each other, so each gets a part of the total in proportion to its cost."""
-        found = [p for p in priced if not p.fault.is_noise and p.lost_s >= self._least_cost(p.fault)]
+        found = [
+            p for p in priced if not p.fault.is_noise and p.lost_s >= self._least_cost(p.fault)
+        ]
         unowned = [each for each in priced if not any(each is own for own in found)]
         weights = dict.fromkeys(CATEGORIES, 0.0)
         for each in unowned:
             weights[CATEGORIES[each.fault.channel.category]] += each.lost_s
         for fault in rest:
-            weights[CATEGORIES[fault.channel.category]] += fault.cells.worst_of_bins(self.ledger.bins).sum() / 2
+            weights[CATEGORIES[fault.channel.category]] += (
+                fault.cells.worst_of_bins(self.ledger.bins).sum() / 2
+            )
         owned = sum(each.lost_s for each in found)
         # A finding that is shown at its cost alone must not be larger than the whole.
         total = max(total, max((each.lost_s for each in found), default=0.0))
@@ -178,12 +227,23 @@ class Assessment:
             largest = max(unowned, key=lambda each: each.lost_s)
             line = "this is the largest of scattered delays that are no fault one by one, and the cost is theirs together"
             diagnosis = replace(largest.diagnosis, evidence=[*largest.diagnosis.evidence, line])
-            found.append(replace(largest, fault=replace(largest.fault, is_noise=True), diagnosis=diagnosis, lost_s=noise_s))
+            found.append(
+                replace(
+                    largest,
+                    fault=replace(largest.fault, is_noise=True),
+                    diagnosis=diagnosis,
+                    lost_s=noise_s,
+                )
+            )
             shares, noise = [*shares, noise_s], {}
 
         losses = Losses(noise=noise)
-        for each, share in sorted(zip(found, shares, strict=True), key=lambda pair: -pair[0].lost_s):
-            losses.findings.append(finding := replace(describe(each, self.ledger, self.job), share_s=float(share)))
+        for each, share in sorted(
+            zip(found, shares, strict=True), key=lambda pair: -pair[0].lost_s
+        ):
+            losses.findings.append(
+                finding := replace(describe(each, self.ledger, self.job), share_s=float(share))
+            )
             if each.details.repeats:
                 losses.repeats.append((finding, each.details.repeats))
         return losses

@@ -10,9 +10,9 @@ import pytest
 
 import vapro
 from harness import PROGRAMS, mpi_calls, need, run, tallies
-from vapro_analysis.matching import match_collectives, match_messages
 from vapro_analysis.model.job import Pattern
-from vapro_analysis.timeline import Timeline
+from vapro_analysis.model.timeline import Timeline
+from vapro_analysis.waiting.matching import match_collectives, match_messages
 
 NATIVE = Path(__file__).parents[2] / "collectors" / "native"
 

@@ -8,10 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from vapro_analysis.engine import aligned, analyse
-from vapro_analysis.findings import Finding, site_name
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job, Kind
-from vapro_analysis.timeline import Timeline
+from vapro_analysis.model.timeline import Timeline, event_of, is_event
+from vapro_analysis.pipeline import analyze
+from vapro_analysis.waiting.observation import aligned
+
+from ..workers import spread
 
 Record = dict[str, Any]
 # Process 0 and thread 0 mean the kernel's idle task there.
@@ -39,41 +42,56 @@ def _findings(findings: list[Finding]) -> Iterator[Record]:
             yield span | {"args": asdict(finding)}
 
 
-def _lanes(timeline: Timeline) -> Iterator[Record]:
-    job, events = timeline.job, timeline.events
+def _timelines(job: Job) -> Iterator[Timeline]:
+    """One window at a time, all on the first one's clock."""
+    origin = None
+    for source in job.windows:
+        timeline, _, _, alignment = aligned(job, source.read(), origin)
+        origin = alignment.origin
+        yield timeline
+    if not job.windows and any(len(rank.events) for rank in job.ranks):
+        yield aligned(job)[0]
+
+
+def _pieces(timeline: Timeline, thread: int, pid: int, tid: int) -> Iterator[Record]:
+    job, events, own = timeline.job, timeline.events, timeline.pieces_of(thread)
+    gaps_are_work = timeline.active[thread] and not job.gaps_are_waits
     names: dict[int, str] = {}
-    for lane in range(timeline.lanes):
-        rank, (first, stop) = timeline.rank_of(lane), timeline.lane_bounds[lane : lane + 2]
-        pid, tid = FIRST_RANK + rank.number, lane + 1
-        yield _title(
-            "process", pid, 0, f"rank {rank.number}" + (f" on {rank.host}" if rank.host else "")
+    for piece in range(own.start, own.stop):
+        event, start, end = event_of(piece), timeline.piece_start[piece], timeline.piece_end[piece]
+        if not is_event(piece) and not (gaps_are_work and end > start):
+            continue
+        if is_event(piece) and (events.kind[event] == Kind.MARK or not events.count[event]):
+            continue
+        state, site = int(timeline.states.index[piece]), job.sites[events.site[event]]
+        where = names.get(state) or names.setdefault(state, timeline.name_of(piece))
+        name = site.operation if is_event(piece) and site.operation != "phase_end" else where
+        record = _span(
+            name, CATEGORIES[timeline.category[piece]], pid, tid, float(start), float(end)
         )
-        yield _title("thread", pid, tid, f"thread {events.thread[first]}")
-        gaps_are_work = timeline.active[lane] and not job.gaps_are_waits
-        for piece in range(2 * first, 2 * stop):
-            event, start, end = piece // 2, timeline.piece_start[piece], timeline.piece_end[piece]
-            if piece % 2 == 0 and not (gaps_are_work and end > start):
-                continue
-            if piece % 2 and (events.kind[event] == Kind.MARK or not events.count[event]):
-                continue
-            state, site = int(timeline.state[piece]), job.sites[events.site[event]]
-            where = names.get(state) or names.setdefault(state, site_name(timeline, piece))
-            named = piece % 2 and site.operation != "phase_end"
-            category = CATEGORIES[timeline.category[piece]]
-            record = _span(
-                site.operation if named else where, category, pid, tid, float(start), float(end)
-            )
-            if piece % 2:
-                record["args"] = {"site": where, "work": float(events.work[event])}
-            yield record
+        if is_event(piece):
+            record["args"] = {"site": where, "work": float(events.work[event])}
+        yield record
+
+
+def _threads(job: Job) -> Iterator[Record]:
+    tids: dict[tuple[int, int], int] = {}
+    for timeline in _timelines(job):
+        for thread, number in enumerate(timeline.events.thread[timeline.first_events].tolist()):
+            rank = timeline.rank_of(thread)
+            pid = FIRST_RANK + rank.number
+            if (pid, number) not in tids:
+                tids[pid, number] = len(tids) + 1
+                host = f" on {rank.host}" if rank.host else ""
+                yield _title("process", pid, 0, f"rank {rank.number}{host}")
+                yield _title("thread", pid, len(tids), f"thread {number}")
+            yield from _pieces(timeline, thread, pid, tids[pid, number])
 
 
 def write_perfetto(job: Job, path: Path) -> None:
-    result = analyse(job)
+    result = analyze(job, spread=spread)
     with path.open("w") as file:
         file.write('{"displayTimeUnit":"ms","traceEvents":[\n')
         file.write(",\n".join(map(json.dumps, _findings(result.findings))))
-        if job.ranks:
-            timeline = result.study.timeline if result.study else aligned(job)[0]
-            file.writelines(f",\n{json.dumps(record)}" for record in _lanes(timeline))
+        file.writelines(f",\n{json.dumps(record)}" for record in _threads(job))
         file.write("\n]}\n")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.job import Job, Sample
+from vapro_analysis.settings import HANG_S
 
 from ..errors import InputError
 from ..readers.assembly import Reading, assemble
@@ -68,7 +68,7 @@ class Follower:
 
     @property
     def is_still(self) -> bool:
-        return any(each.wait > thresholds.HANG_S for each in self.ranks)
+        return any(each.wait > HANG_S for each in self.ranks)
 
     def is_local(self, tail: Tail) -> bool:
         return str(tail.file.facts.get("boot_id")).strip() == self.boot_id

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from vapro_analysis import thresholds
-from vapro_analysis.findings import Finding
 from vapro_analysis.model.columns import ratio
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job, Rank
+
+from . import limits
 
 
 class OwnLoad:
@@ -43,7 +44,7 @@ def without_victims(
     if finding.cause != "cpu_contention" or len(finding.ranks) < 2 or not own_s:
         return finding
     start, end = (origin - (job.epoch or 0) + each for each in (finding.start_s, finding.end_s))
-    most = thresholds.OWN_LOAD_MARGIN * own_s / max(end - start, own_s)
+    most = limits.OWN_LOAD_MARGIN * own_s / max(end - start, own_s)
     named = set(finding.ranks)
     kept = [
         rank

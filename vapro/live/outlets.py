@@ -16,9 +16,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from vapro_analysis.engine import Result
-from vapro_analysis.findings import Finding
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Result
 
 from ..errors import InputError, printable
 from ..reports.files import write_text

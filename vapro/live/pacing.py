@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from vapro_analysis.findings import Finding
+from vapro_analysis.model.finding import Finding
 
 from .follower import Follower
 from .tracker import MEASURED, Tracker

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vapro_analysis import thresholds
-from vapro_analysis.findings import Finding
+from vapro_analysis.model.finding import Finding
+from vapro_analysis.settings import Settings
+
+from . import limits
 
 MEASURED = ("cpu_contention", "cpu_throttling")
 ON_THE_CPU = ("unknown", "slow_core", "memory", "more_work")
@@ -58,23 +60,23 @@ def _cost(finding: Finding, look: Look) -> float:
         # The job feels only some of a rank's wait for its core, and of the watcher's part in it.
         queued = span * (1 - 1 / (finding.slowdown or 1)) * (finding.kind == "degradation")
         lost -= look.own_cost(finding) * (lost / queued if queued > lost else 1)
-    share = thresholds.LIVE_IMBALANCE_COST if finding.kind == "imbalance" else thresholds.LIVE_COST
-    return lost * (lost >= max(share * max(span, look.horizon), thresholds.LIVE_LOSS_S))
+    share = limits.LIVE_IMBALANCE_COST if finding.kind == "imbalance" else limits.LIVE_COST
+    return lost * (lost >= max(share * max(span, look.horizon), limits.LIVE_LOSS_S))
 
 
 def _is_proven(case: Case, look: Look) -> bool:
     finding = case.finding
     lost, span = _cost(finding, look), finding.end_s - finding.start_s
     if finding.kind == "hang":  # start-up has no usual pace, and may keep one rank busy for long
-        return look.has_loop or look.is_settled or span >= thresholds.LIVE_SETTLED_S
+        return look.has_loop or look.is_settled or span >= limits.LIVE_SETTLED_S
     if not lost:
         return False
-    if look.is_settled and lost >= thresholds.MIN_COST * look.now:
+    if look.is_settled and lost >= Settings().min_cost * look.now:
         return True
     if finding.cause in MEASURED and finding.kind == "degradation":
-        return span >= thresholds.LIVE_LASTING_S[0]
+        return span >= limits.LIVE_LASTING_S[0]
     everyone = len(finding.ranks) >= look.ranks and finding.category != "communication"
-    return finding.end_s - case.first_end_s >= thresholds.LIVE_LASTING_S[2 if everyone else 1]
+    return finding.end_s - case.first_end_s >= limits.LIVE_LASTING_S[2 if everyone else 1]
 
 
 class Tracker:

@@ -10,13 +10,15 @@ import sys
 import time
 from pathlib import Path
 
-from vapro_analysis import thresholds
-from vapro_analysis.engine import Options, analyse
-from vapro_analysis.findings import Finding
+from vapro_analysis.model.finding import Finding
+from vapro_analysis.pipeline import analyze
+from vapro_analysis.settings import Settings
 
 from ..errors import InputError
 from ..folders import REPORT_JSON, UNRECORDED
 from ..readers.recording import read_recording
+from ..workers import spread
+from . import limits
 from .asks import Asker
 from .follower import Follower
 from .interference import OwnLoad, without_victims
@@ -43,14 +45,10 @@ class Watcher:
         follower, before = self.follower, time.process_time()
         self.load.mark()
         job, now = follower.job(), max(follower.now, 1e-3)
-        horizon = max(thresholds.LIVE_HORIZON_S, thresholds.LIVE_ROWS / max(follower.rate, 1e-3))
+        horizon = max(limits.LIVE_HORIZON_S, limits.LIVE_ROWS / max(follower.rate, 1e-3))
         # A new fault is a trifle beside a long run's past, and must not wait until it is more.
         recent = min(horizon / now, 1)
-        settings = {
-            "min_cost": thresholds.MIN_COST * recent,
-            "min_lasting": thresholds.MIN_LASTING_SHARE * recent,
-        }
-        result = analyse(job, Options(settings=settings))
+        result = analyze(job, Settings(min_cost=Settings().min_cost * recent))
         origin = result.start_unix or 0.0
         local = {t.file.facts["world_rank"] for t in filter(follower.is_local, follower.ranks)}
 
@@ -59,10 +57,10 @@ class Watcher:
             return 0.0 if local.isdisjoint(finding.ranks) else seconds
 
         findings = [without_victims(f, job, origin, own_cost(f), local) for f in result.findings]
-        is_settled = is_last or (not self._has_looked and now > thresholds.LIVE_SETTLED_S)
+        is_settled = is_last or (not self._has_looked and now > limits.LIVE_SETTLED_S)
         look = Look(
             now + (job.epoch or 0) - origin,
-            *(horizon, len(job.ranks), is_settled, result.study is not None),
+            *(horizon, len(job.ranks), is_settled, result.views is not None),
             own_cost,
         )
         opened, closed = self.tracker.update(findings, look)
@@ -110,7 +108,7 @@ class Watcher:
         self.follower.poll()
         if self.follower.has_ended and not stays:
             job = read_recording([self.follower.folder])
-            result = analyse(job)
+            result = analyze(job, spread=spread)
             self.tell(News(job, result, result.findings, result.findings, []))
             return
         for tick in itertools.count():

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from vapro_analysis.hangs.standstill import list_standstill
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
-from vapro_analysis.standstill import list_standstill
 
 from ..words import rank_list
 from .chunks import RankFile, reading

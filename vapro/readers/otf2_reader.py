@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.job import Events, Job, Kind, Links, Pattern, Rank, Site
+from vapro_analysis.settings import MIN_REPEATS
 
 from ..words import rank_list
 from .missing import note_missing
@@ -247,7 +247,7 @@ def read(path: Path) -> Job:
     use_calls = any(lane.calls for own in lanes.values() for lane in own)
     ranks = (_rank(number, hosts[number], lanes[number], use_calls) for number in sorted(lanes))
     job.ranks = [rank for rank in ranks if len(rank.events)]
-    if any(lane.open_requests >= thresholds.MIN_REPEATS for own in lanes.values() for lane in own):
+    if any(lane.open_requests >= MIN_REPEATS for own in lanes.values() for lane in own):
         # With some receives unknown, the others would be paired with the wrong sends.
         for each in job.ranks:
             each.links.peer[each.links.pattern <= Pattern.RECV] = -1

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.columns import (
     Array,
     each_group,
@@ -17,6 +16,7 @@ from vapro_analysis.model.columns import (
     run_starts,
 )
 from vapro_analysis.model.job import Kind
+from vapro_analysis.settings import MIN_REPEATS
 
 from .calls import Rows, take
 from .notes import Notes, SiteNote
@@ -129,14 +129,12 @@ class Phases:
         batches = self.at(rows, lambda s: s.function in ("input", "input, first batch"))
         posts = (rows["kind"] == Kind.LOCAL) & self.at(rows, lambda s: not s.is_native)
         batches &= rows["kind"] == Kind.INPUT
-        if batches.sum() >= thresholds.MIN_REPEATS:
+        if batches.sum() >= MIN_REPEATS:
             return batches, False
         for among in (self.edges(rows, "begin", "forward"), posts):
             found = np.flatnonzero(among)
             loops = [
-                found[own]
-                for _, own in each_group(rows["site"][found])
-                if len(own) >= thresholds.MIN_REPEATS
+                found[own] for _, own in each_group(rows["site"][found]) if len(own) >= MIN_REPEATS
             ]
             if loops:
                 spans = [np.ptp(rows["start"][each]) for each in loops]

@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Ending, Events, Kind, Links, OpenCall, Rank
+from vapro_analysis.settings import HANG_S
 
 from .calls import Rows, call_of, classify, take, to_events, with_holes_after
 from .chunks import RankFile
@@ -68,7 +68,7 @@ def _remembered(rows: Rows, notes: Notes, windows: Windows) -> Array:
     moves = np.flatnonzero((rows["count"] == 0) | (notes.kinds[op] == Kind.FILE))
     last_moves = call[moves[np.roll(run_starts(rows["thread"][moves]), -1)]]
     is_last |= np.isin(call, np.append(last_moves, last_moves + 1))
-    is_long = end - start > thresholds.HANG_S / 2
+    is_long = end - start > HANG_S / 2
     return np.asarray(windows.meet(start, end) | np.array(lasting)[op] | is_long | is_last)
 
 

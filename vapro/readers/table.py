@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.columns import Array, each_group, label, latest, run_starts
 from vapro_analysis.model.job import (
     UNRECORDED_SITE,
@@ -18,6 +17,7 @@ from vapro_analysis.model.job import (
     Rank,
     Site,
 )
+from vapro_analysis.settings import MIN_REPEATS
 
 from ..errors import InputError
 from .missing import note_missing
@@ -70,7 +70,7 @@ def _with_step_waits(table: pd.DataFrame) -> pd.DataFrame:
         return table
     steps = table.assign(end=table.start + table.duration).groupby(["step", "rank"])
     begin, end = steps.start.min().unstack(), steps.end.max().unstack()
-    if len(begin) < thresholds.MIN_REPEATS or begin.isna().any(axis=None):
+    if len(begin) < MIN_REPEATS or begin.isna().any(axis=None):
         return table
     begins, ends = begin.to_numpy(), end.to_numpy()
     period, busy = np.diff(begins, axis=0), (ends - begins)[:-1]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.counters import FACTORS
+from vapro_analysis.causes.counts import FACTORS
 from vapro_analysis.model.columns import Array
 
 from ..errors import InputError

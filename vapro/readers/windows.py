@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.columns import Array
+from vapro_analysis.settings import HANG_S
 
 from .chunks import Piece, RankFile
 from .ticks import Clock
@@ -54,7 +54,7 @@ def _needed(
     end[-1] = np.inf
     needed = windows.meet(start, end, margin) | [id(piece) in pinned for piece in pieces]
     longest = np.argsort(start - end)[: LONG_WAITS + 1]
-    needed[longest] |= (end - start)[longest] > thresholds.HANG_S / 2
+    needed[longest] |= (end - start)[longest] > HANG_S / 2
     rows = np.array([piece.rows for piece in pieces])
     needed |= (np.cumsum(rows[::-1])[::-1] - rows < LAST_ROWS) & (margin == 0)
     needed[0] = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vapro_analysis.differences import Difference
+from vapro_analysis.views.differences import Difference
 
 from ..words import duration, signed
 
@@ -51,6 +51,13 @@ def opening(comparison: Comparison) -> str:
     first, last = comparison.runs[0], comparison.runs[-1]
     if not first.wall_s or last.wall_s is None:
         return f"{last.name} has no events to compare with {first.name}."
+    if (split := comparison.difference) and split.work != 1:
+        equal_s = last.wall_s - split.wall_s
+        return (
+            f"{last.name} did {split.work:.0%} of the work of {first.name}, so they are compared "
+            f"step for step. It took {duration(last.wall_s)} for what took {duration(equal_s)} "
+            f"there ({signed(split.wall_s)}, {split.wall_s / max(equal_s, 1e-9):+.0%})."
+        )
     change = f"{signed(last.wall_s - first.wall_s)}, {last.wall_s / first.wall_s - 1:+.0%}"
     return (
         f"{last.name} took {duration(last.wall_s)} and {first.name} took "
@@ -69,7 +76,7 @@ def _brief(value: str | None) -> str:
 def sentences(comparison: Comparison) -> Iterator[str]:
     yield opening(comparison)
     split, runs = comparison.difference, comparison.runs
-    if split and abs(split.wall_s) >= (runs[0].wall_s or 0) / 100:
+    if split and abs(split.wall_s) >= (runs[0].wall_s or 0) * split.work / 100:
         parts = {"category": split.by_category, "site": split.by_site, "host": split.by_host}
         for name, seconds in parts.items():
             largest = max(map(abs, seconds.values()), default=0)

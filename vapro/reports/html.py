@@ -15,10 +15,9 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup, escape
 
-from vapro_analysis.closeups import CloseUp, close_ups
-from vapro_analysis.engine import Result
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Repeats, Result
 
 from .. import words
 from ..errors import printable
@@ -87,8 +86,8 @@ def _points(repeats: pd.DataFrame) -> dict[str, list[float]]:
     return {name: _short(repeats[name], digits) for name, digits in columns.items()}
 
 
-def _close_up(found: CloseUp) -> dict[str, Any]:
-    repeats = found.repeats[found.repeats.baseline > 0]
+def _close_up(found: Repeats) -> dict[str, Any]:
+    repeats = found.table[found.table.baseline > 0]
     ratios, affected = (repeats.duration / repeats.baseline).to_numpy(), repeats.affected.to_numpy()
     edges = histogram_edges(ratios, affected)
 
@@ -105,17 +104,17 @@ def _close_up(found: CloseUp) -> dict[str, Any]:
 
 
 def _maps(job: Job, result: Result) -> dict[str, Any]:
-    if not result.study:
+    if not result.views:
         return {"cells": {}}
-    rows, cells, height = Rows.of(job, result.study.selection.ranks), {}, 1
+    rows, cells, height = Rows.of(job, result.views.selection.ranks), {}, 1
     at_fault = {"compute", *(finding.category for finding in result.findings)}
-    for category, performance in result.study.maps.items():
+    for category, performance in result.views.maps.items():
         bands, height = worst_of_bands(performance[rows.index], MAX_MAP_ROWS)
         if np.isfinite(bands).any(axis=0).mean() > 0.02 or category in at_fault:
             percent = np.where(np.isnan(bands), UNJUDGED, np.round(100 * bands.clip(0, 2)))
             cells[category] = base64.b64encode(percent.astype(np.uint8).tobytes()).decode()
     starts = rows.host_starts.tolist()
-    wall, selection = result.study.timeline.wall, result.study.selection
+    wall, selection = result.views.wall_s, result.views.selection
     return {
         "cells": cells,
         "band": height,
@@ -141,7 +140,7 @@ def _facts(job: Job, result: Result, comparison: Comparison | None) -> dict[str,
 
 def page(job: Job, result: Result, comparison: Comparison | None = None) -> str:
     findings = result.findings
-    found = close_ups(result.study, findings) if result.study else [None] * len(findings)
+    found = [result.views and result.views.repeats_of(each) for each in findings]
     data = {
         "maps": _maps(job, result),
         "findings": [
@@ -175,7 +174,7 @@ def notebook_view(job: Job, result: Result, comparison: Comparison | None) -> st
     from .plots import Plots, map_size
 
     image = None
-    if result.study:
+    if result.views:
         figure, file = Figure(map_size(len(job.ranks)), layout="constrained"), io.BytesIO()
         Plots(job, result).heatmap(ax=figure.subplots())
         figure.savefig(file, format="png", dpi=110)

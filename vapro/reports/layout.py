@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vapro_analysis.findings import Finding
 from vapro_analysis.model.columns import Array, label, run_starts, runs
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 
 from ..errors import printable

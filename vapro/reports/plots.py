@@ -11,11 +11,11 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
-from vapro_analysis.closeups import CloseUp, close_ups
-from vapro_analysis.engine import Result
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job, Kind
-from vapro_analysis.study import Study
-from vapro_analysis.timeline import interleave
+from vapro_analysis.model.result import Repeats, Result, Views
+from vapro_analysis.model.timeline import interleave, of_gaps
+from vapro_analysis.waiting.observation import Observation, observe
 
 from .. import words
 from ..errors import InputError
@@ -70,29 +70,46 @@ class Plots:
         self._job, self._result = job, result
 
     @property
-    def _study(self) -> Study:
-        if self._result.study is None:
+    def _views(self) -> Views:
+        if self._result.views is None:
             raise InputError("nothing in this job was judged, so there is nothing to draw")
-        return self._result.study
+        return self._result.views
 
-    def _close_up(self, finding: int) -> CloseUp:
+    def _finding(self, number: int) -> Finding:
         findings = self._result.findings
-        if finding not in range(len(findings)):
-            raise InputError(f"there is no finding {finding!r}; this report has {len(findings)}")
-        found = close_ups(self._study, [findings[finding]])[0]
+        if number not in range(len(findings)):
+            raise InputError(f"there is no finding {number!r}; this report has {len(findings)}")
+        return findings[number]
+
+    def _repeats(self, number: int | None) -> Repeats:
+        if number is None and not self._result.findings:
+            found = self._views.heaviest
+        else:
+            finding = self._finding(number or 0)
+            found = self._views.repeats_of(finding)
         if found is None:
-            raise InputError(f"finding {finding} rests on no fragment, so there is none to draw")
+            raise InputError(
+                f"finding {number or 0} rests on no fragment, so there is none to draw"
+            )
         return found
+
+    def _events_at(self, time: float) -> Observation:
+        """Of a long job, only the window that holds that time is read."""
+        job, views = self._job, self._views
+        if not job.windows:
+            return observe(job)
+        number = min(int(np.searchsorted(views.window_ends, time)), len(job.windows) - 1)
+        return observe(job, job.windows[number].read(), views.origin)
 
     def heatmap(self, category: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Speed by rank and time, by default in the first finding's category."""
-        study, findings = self._study, self._result.findings
+        views, findings = self._views, self._result.findings
         category = category or (findings[0].category if findings else "compute")
         if category not in CATEGORIES:
             raise InputError(f"there is no category {category!r}; use {', '.join(CATEGORIES)}")
-        rows, wall = Rows.of(self._job, study.selection.ranks), study.timeline.wall
+        rows, wall = Rows.of(self._job, views.selection.ranks), views.wall_s
         ax = _axes(ax, map_size(len(rows.hosts)))
-        cells, height = worst_of_bands(study.maps[category][rows.index], MAP_BANDS)
+        cells, height = worst_of_bands(views.maps[category][rows.index], MAP_BANDS)
         unjudged = {"facecolor": "white", "edgecolor": "#AAB1B9", "hatch": "////", "linewidth": 0}
         ax.add_patch(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=-1, **unjudged))  # type: ignore[arg-type]
         image = ax.imshow(
@@ -114,15 +131,17 @@ class Plots:
                 corner = finding.start_s, first - margin
                 ax.add_patch(Rectangle(corner, *size, fill=False, edgecolor=OUTLINE, zorder=3))
         _label_rows(ax, rows)
-        ax.set_xlim(study.selection.start, min(study.selection.end, wall))
+        ax.set_xlim(views.selection.start, min(views.selection.end, wall))
         ax.set_title(f"{words.CATEGORY_NAMES[category]} (hatched: not judged)", loc="left")
         return ax
 
     def _timeline_ranks(self, ranks: Iterable[int] | None) -> frozenset[int]:
         if ranks is not None:
             return checked_ranks(self._job, ranks)
-        study, findings = self._study, self._result.findings
-        present = [n for n in study.numbers.tolist() if study.selection.has_rank(n)]
+        views, findings = self._views, self._result.findings
+        present = [
+            n for n in (rank.number for rank in self._job.ranks) if views.selection.has_rank(n)
+        ]
         centre = findings[0].ranks[0] if findings and findings[0].ranks else present[0]
         return frozenset(sorted(present, key=lambda n: abs(n - centre))[:TIMELINE_RANKS])
 
@@ -135,23 +154,28 @@ class Plots:
         ax: Axes | None = None,
     ) -> Axes:
         """What each rank did. By default, the ranks and calls around the first finding's start."""
-        study, findings = self._study, self._result.findings
-        timeline, events = study.timeline, study.timeline.events
+        wall, findings = self._views.wall_s, self._result.findings
         rows = Rows.of(self._job, self._timeline_ranks(ranks))
-        span = TIMELINE_EVENTS * timeline.wall / np.diff(timeline.lane_bounds).max()
+        middle = findings[0].start_s if findings else wall / 2
+        observation = self._events_at(next(t for t in (start_s, end_s, middle) if t is not None))
+        timeline, events, waiting = (
+            observation.timeline,
+            observation.timeline.events,
+            observation.waiting,
+        )
+        span = TIMELINE_EVENTS * timeline.length / np.diff(timeline.thread_bounds).max()
         if start_s is None:
-            middle = findings[0].start_s if findings else timeline.wall / 2
-            start_s = max(middle - span / 2 if end_s is None else end_s - span, 0)
-        end_s = min(start_s + span, timeline.wall) if end_s is None else end_s
-        if not start_s < min(end_s, timeline.wall):
-            raise InputError(f"that window is empty; the run is {timeline.wall:.4g} s long")
+            start_s = max(middle - span / 2 if end_s is None else end_s - span, timeline.span[0])
+        end_s = min(start_s + span, timeline.span[1]) if end_s is None else end_s
+        if not start_s < min(end_s, wall):
+            raise InputError(f"that window is empty; the run is {wall:.4g} s long")
         row = np.full(len(self._job.ranks), -1)
         row[rows.index] = np.arange(len(rows.index))
-        row = np.where(timeline.active, row[timeline.lane_rank], -1)[timeline.piece_lane]
+        row = np.where(timeline.active, row[timeline.thread_rank], -1)[timeline.piece_thread]
         seen = (row >= 0) & (timeline.piece_end > start_s) & (timeline.piece_start < end_s)
         seen &= interleave(True, events.kind != Kind.HOLE)
-        gaps = events.start if self._job.gaps_are_waits else timeline.piece_start[0::2]
-        ready = interleave(gaps, np.where(study.waiting.explained, study.waiting.ready, events.end))
+        gaps = events.start if self._job.gaps_are_waits else of_gaps(timeline.piece_start)
+        ready = interleave(gaps, np.where(waiting.explained, waiting.ready, events.end))
         parts = {
             name: (ready, timeline.piece_end, seen & (timeline.category == category))
             for category, name in enumerate(CATEGORIES)
@@ -170,20 +194,10 @@ class Plots:
 
     def distribution(self, finding: int | None = None, *, ax: Axes | None = None) -> Axes:
         """A finding's costliest fragment against its baseline. Without findings, the heaviest."""
-        study = self._study
-        if finding is None and not self._result.findings:
-            piece, workload = study.judged
-            own = piece[workload == np.bincount(workload, study.excess.baseline[piece]).argmax()]
-            site, ratios = (
-                study.names(own[:1])[0],
-                1 + study.excess.total(own) / study.excess.baseline[own],
-            )
-            affected = np.zeros(len(own), bool)
-        else:
-            found = self._close_up(finding or 0)
-            repeats = found.repeats[found.repeats.baseline > 0]
-            site, ratios = found.site, (repeats.duration / repeats.baseline).to_numpy()
-            affected = repeats.affected.to_numpy()
+        found = self._repeats(finding)
+        repeats = found.table[found.table.baseline > 0]
+        site, ratios = found.site, (repeats.duration / repeats.baseline).to_numpy()
+        affected = repeats.affected.to_numpy()
         ax, edges = _axes(ax), histogram_edges(ratios, affected)
         groups = ("normal", ~affected, "other"), ("in the finding", affected, "compute")
         for name, which, colour in groups:
@@ -205,7 +219,10 @@ class Plots:
                 raise InputError("nothing in this job was judged, so there is nothing to draw")
             title = "Time lost"
         else:
-            seconds = self._close_up(finding or 0).breakdown
+            if not (seconds := words.breakdown(self._finding(finding or 0))):
+                raise InputError(
+                    f"finding {finding or 0} rests on no fragment, so there is none to draw"
+                )
             title = literal(words.title(self._job, self._result.findings[finding or 0]), 70)
         ax = _axes(ax, (7, 1.3 + 0.35 * len(seconds)))
         bars = ax.barh(list(seconds), list(seconds.values()), 0.6, color=COLOURS["compute"])
@@ -218,7 +235,7 @@ class Plots:
 
     def graph(self, *, ax: Axes | None = None) -> Axes:
         """The state graph's heaviest edges. Width is time, and the slow ones are coloured."""
-        edges = self._study.graph()
+        edges = self._views.tables["graph"]
         ax = _axes(ax, (9, 5.5))
         draw_graph(ax, edges)
         return ax

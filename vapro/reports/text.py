@@ -10,10 +10,10 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from vapro_analysis.engine import Result
-from vapro_analysis.findings import Finding
 from vapro_analysis.model.columns import Array, ratio
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Result
 
 from ..errors import printable
 from ..words import duration, headline, step_summary
@@ -88,10 +88,10 @@ def _cells(performance: Array, shades: str) -> str:
 
 def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
     """The culprits and the slowest of the other ranks, in the top finding's category."""
-    if job.totals is not None or not result.study or result.wall_s is None or result.lost_s is None:
+    if job.totals is not None or not result.views or result.wall_s is None or result.lost_s is None:
         return
     category = result.findings[0].category if result.findings else "compute"
-    performance = result.study.maps[category]
+    performance = result.views.maps[category]
     blamed = set(result.findings[0].ranks[: MAP_ROWS - 1]) if result.findings else set()
     loss = np.nansum(np.clip(1 - performance, 0, 1), axis=1)
     order = sorted(range(len(loss)), key=lambda i: (job.ranks[i].number not in blamed, -loss[i]))

@@ -12,6 +12,8 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.BLOCKED:
         return None
     if evidence.has("runqueue_s") or evidence.has("involuntary_switches"):
-        return Diagnosis("blocked", "high", ["it was asleep or stopped, outside any recorded IO"], ADVICE)
+        return Diagnosis(
+            "blocked", "high", ["it was asleep or stopped, outside any recorded IO"], ADVICE
+        )
     doubt = "it slept or waited for a core, and `runqueue_s` would tell which"
     return Diagnosis("blocked", "low", [doubt], ADVICE)

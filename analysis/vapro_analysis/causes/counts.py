@@ -83,7 +83,9 @@ class Priced:
 def _columns(evidence: Evidence, prefix: str, where: Array) -> Columns:
     sums = evidence.ledger.evidence
     where = where & (sums[f"{prefix}expected"] > 0)
-    return {n.removeprefix(prefix): sums[n][where].astype(float) for n in sums if n.startswith(prefix)}
+    return {
+        n.removeprefix(prefix): sums[n][where].astype(float) for n in sums if n.startswith(prefix)
+    }
 
 
 @dataclass
@@ -100,8 +102,13 @@ class Counts:
             return None
         for prefix, least in (("deep.", MIN_REPEATS), ("computing.", 1)):
             for control in evidence.controls if evidence.has(f"{prefix}expected") else ():
-                slow, normal = (_columns(evidence, prefix, each) for each in (evidence.inside, control))
-                if min(len(slow["excess"]), len(normal["excess"])) >= least and slow["excess"].sum() > 0:
+                slow, normal = (
+                    _columns(evidence, prefix, each) for each in (evidence.inside, control)
+                )
+                if (
+                    min(len(slow["excess"]), len(normal["excess"])) >= least
+                    and slow["excess"].sum() > 0
+                ):
                     return cls(slow, normal)
         return None
 
@@ -151,7 +158,10 @@ class Counts:
         kept: Columns = {}
         for name, (_, dearest) in FACTORS.items():
             if self.has(name) and self.extra(name) * dearest >= CAUSE_SHARE * self.excess:
-                both = (each[name] - self.rate(name) * each["expected"] for each in (self.slow, self.normal))
+                both = (
+                    each[name] - self.rate(name) * each["expected"]
+                    for each in (self.slow, self.normal)
+                )
                 column = np.concatenate(list(both))
                 if all(np.corrcoef(column, other)[0, 1] < COLLINEAR for other in kept.values()):
                     kept[name] = column
@@ -171,12 +181,16 @@ class Counts:
         chosen = Lasso(LEAST_CORRELATION, fit_intercept=False, positive=True).fit(*scaled).coef_ > 0
         # The penalty chooses the counts, but it also shrinks their prices.
         prices = np.zeros(len(columns))
-        prices[chosen] = np.linalg.lstsq(scaled[0][:, chosen], scaled[1], rcond=None)[0] / units[chosen]
+        prices[chosen] = (
+            np.linalg.lstsq(scaled[0][:, chosen], scaled[1], rcond=None)[0] / units[chosen]
+        )
         found = []
         for name, fitted in zip(columns, prices.tolist(), strict=True):
             price, extra = min(fitted, FACTORS[name][1]), self.extra(name)
             found.append(Priced(name, extra, price, price * extra / self.excess))
-        return sorted((each for each in found if each.share >= CAUSE_SHARE), key=lambda each: -each.share)
+        return sorted(
+            (each for each in found if each.share >= CAUSE_SHARE), key=lambda each: -each.share
+        )
 
     def lines(self) -> list[str]:
         """What the counters show, as evidence."""

@@ -32,7 +32,9 @@ def _cores_in(affinity: object) -> int:
 def _neighbours(evidence: Evidence, of: int | None = None) -> Array:
     """The ranks that may run on the same cores as the first `of` culprits, themselves included."""
     cores = {(rank.host, rank.details.get("affinity")) for rank in evidence.culprits[:of]}
-    return np.array([(rank.host, rank.details.get("affinity")) in cores for rank in evidence.job.ranks])
+    return np.array(
+        [(rank.host, rank.details.get("affinity")) in cores for rank in evidence.job.ranks]
+    )
 
 
 def _own_threads_s(evidence: Evidence) -> float:
@@ -63,5 +65,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         lines.append(f"the job's other threads used {own:.1f} s of the same cores")
         first, stop = evidence.fault.window
         load = evidence.excess / evidence.expected[evidence.is_culprit, first:stop].sum()
-        return Diagnosis("cpu_contention", "high", lines, THREADS, is_noise=bool(load < HELPER_LOAD))
+        return Diagnosis(
+            "cpu_contention", "high", lines, THREADS, is_noise=bool(load < HELPER_LOAD)
+        )
     return Diagnosis("cpu_contention", "high", lines, COMPETITOR, blames_host=True)

@@ -18,4 +18,6 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if throttled < 2 * CAUSE_SHARE * evidence.excess:
         return None
     seconds = min(throttled, evidence.excess) / len(evidence.fault.ranks)
-    return Diagnosis("cpu_throttling", "high", [f"its cgroup was throttled for {seconds:.2f} s"], ADVICE)
+    return Diagnosis(
+        "cpu_throttling", "high", [f"its cgroup was throttled for {seconds:.2f} s"], ADVICE
+    )

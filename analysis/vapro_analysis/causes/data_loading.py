@@ -15,7 +15,9 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.INPUT:
         return None
     longer = "" if evidence.fault.kind == "waste" else " longer"
-    lines = [f"it waited {evidence.excess / len(evidence.fault.ranks):.2f} s{longer} for its batches"]
+    lines = [
+        f"it waited {evidence.excess / len(evidence.fault.ranks):.2f} s{longer} for its batches"
+    ]
     if evidence.total("workers.batches"):
         now = evidence.mean("workers.fetch_s", "workers.batches")
         before = evidence.mean("workers.fetch_s", "workers.batches", evidence.elsewhere)

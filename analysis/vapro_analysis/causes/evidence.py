@@ -103,11 +103,15 @@ class Evidence:
         """The sum over the fault's cells, or over others. 0 if it was not recorded."""
         if not self.has(name):
             return 0.0
-        return float(self.ledger.evidence[name][self.inside if where is None else where].sum(dtype=float))
+        return float(
+            self.ledger.evidence[name][self.inside if where is None else where].sum(dtype=float)
+        )
 
     def mean(self, name: str, per: str, where: Array | None = None) -> float:
         """One total over another, or NaN."""
-        return float(ratio(np.array(self.total(name, where)), np.array(self.total(per, where)), np.nan))
+        return float(
+            ratio(np.array(self.total(name, where)), np.array(self.total(per, where)), np.nan)
+        )
 
     def extra(self, name: str) -> float:
         """How much more was counted in the fault's cells than any control accounts for."""

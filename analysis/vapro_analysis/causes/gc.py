@@ -16,4 +16,6 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     full, count = int(evidence.total("pauses.full")), int(evidence.total("pauses.rows"))
     counted = f"{full:,} full collections" if full else f"{count:,} collections"
-    return Diagnosis("gc", "high", [f"{counted} took {evidence.excess * 1e3:,.0f} ms in all"], ADVICE)
+    return Diagnosis(
+        "gc", "high", [f"{counted} took {evidence.excess * 1e3:,.0f} ms in all"], ADVICE
+    )

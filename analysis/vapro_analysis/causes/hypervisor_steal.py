@@ -11,7 +11,10 @@ ADVICE = "The hypervisor gave {cores} to another guest. Use dedicated instances,
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.STOLEN:
         return None
-    lines, stolen = ["it lost its core without the kernel switching it out"], evidence.around("host.steal_s")
+    lines, stolen = (
+        ["it lost its core without the kernel switching it out"],
+        evidence.around("host.steal_s"),
+    )
     if stolen < CAUSE_SHARE * evidence.excess:
         return Diagnosis("hypervisor_steal", "low", lines, ADVICE, blames_host=True)
     lines.append(f"the hypervisor reported {stolen / len(evidence.fault.ranks):.2f} s stolen")

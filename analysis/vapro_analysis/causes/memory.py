@@ -23,5 +23,8 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     # Where cache misses were counted and explain nothing, it is not the memory.
     if not counts.has("instructions") or not counts.clock() or counts.has("cache_misses"):
         return None
-    lines = [f"the same instructions took {1 + evidence.size:.2f} times as long", "the core kept its clock"]
+    lines = [
+        f"the same instructions took {1 + evidence.size:.2f} times as long",
+        "the core kept its clock",
+    ]
     return Diagnosis("memory", "medium", counts.lines() + lines, ADVICE, blames_host=True)

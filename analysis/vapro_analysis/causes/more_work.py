@@ -52,7 +52,9 @@ def _counted(evidence: Evidence, counts: Counts) -> Diagnosis | None:
         return None
     found = _imbalance("high", [f"it retired {share * evidence.size:.0%} more instructions"])
     # More for all at once is no imbalance.
-    found.is_program = evidence.fault.is_shared and len(evidence.fault.ranks) == evidence.ledger.ranks
+    found.is_program = (
+        evidence.fault.is_shared and len(evidence.fault.ranks) == evidence.ledger.ranks
+    )
     return found
 
 

@@ -40,7 +40,9 @@ def _from_disk(evidence: Evidence) -> Diagnosis | None:
     faults, sleeps = evidence.extra("major_faults"), evidence.extra("voluntary_switches")
     if faults < max(CAUSE_SHARE * sleeps, evidence.excess / SLOWEST_PAGE_S):
         return None
-    return Diagnosis("page_faults", "high", [f"{faults:,.0f} more pages were read from disk"], PRESSURE)
+    return Diagnosis(
+        "page_faults", "high", [f"{faults:,.0f} more pages were read from disk"], PRESSURE
+    )
 
 
 def _kernel_s(evidence: Evidence) -> float:

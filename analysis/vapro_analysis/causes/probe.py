@@ -38,7 +38,9 @@ def _same_processor(evidence: Evidence) -> Array:
 def _correlation(evidence: Evidence, time: Array) -> float:
     """Over the culprits' cells, between the loop's time and the program's."""
     cells = evidence.is_culprit[:, None] & (time > 0) & (evidence.expected > 0)
-    level = np.log1p(ratio(evidence.ledger.excess[evidence.channel], evidence.expected)[cells].clip(-0.9))
+    level = np.log1p(
+        ratio(evidence.ledger.excess[evidence.channel], evidence.expected)[cells].clip(-0.9)
+    )
     # Ranks, so that a few stalls or interrupted loops decide nothing.
     x, y = (np.argsort(np.argsort(each)) for each in (time[cells], level))
     return float(np.corrcoef(x, y)[0, 1]) if len(x) > MIN_PROBES else 0.0

@@ -19,7 +19,12 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         line = f"its clock fell from {clock[0] / 1e9:.2f} to {clock[1] / 1e9:.2f} GHz"
         return Diagnosis("slow_core", "high", [line], ADVICE, blames_host=True)
     probe = read_probe(evidence)
-    if not probe or not probe.is_raised or not probe.moves_with_excess or (counts and counts.priced()):
+    if (
+        not probe
+        or not probe.is_raised
+        or not probe.moves_with_excess
+        or (counts and counts.priced())
+    ):
         return None
     line = f"a fixed test loop on the same core took {probe.slowdown:.2f} times as long"
     # A rank that is always slow has no other times of its own to compare with.

@@ -5,7 +5,9 @@ from __future__ import annotations
 from ..model.channels import Channel
 from .evidence import Diagnosis, Evidence
 
-ADVICE = "Check the file system for other users' load, or move these files to faster or local storage."
+ADVICE = (
+    "Check the file system for other users' load, or move these files to faster or local storage."
+)
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:

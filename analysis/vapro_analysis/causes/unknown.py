@@ -21,11 +21,15 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     if evidence.culprits[0].device:
         lines = ["the GPU had no work queued, so it waited for its host"]
     elif kernel_share >= 2 * CAUSE_SHARE:
-        lines = [f"{kernel_share:.0%} of the excess was in the kernel, and `perf record` would show where"]
+        lines = [
+            f"{kernel_share:.0%} of the excess was in the kernel, and `perf record` would show where"
+        ]
     elif counts and (counted := counts.lines()):
         lines = counted
     elif evidence.total("declared_s"):
-        lines = ["it had no more work than usual, and hardware counters would show why it was slower"]
+        lines = [
+            "it had no more work than usual, and hardware counters would show why it was slower"
+        ]
     elif probe:
         confidence = "low"
         lines = [
@@ -33,5 +37,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
             "either memory was slower or there was more work, and hardware counters would tell",
         ]
     else:
-        lines = ["nothing here tells more work from a slower machine; `work` or `instructions` would"]
+        lines = [
+            "nothing here tells more work from a slower machine; `work` or `instructions` would"
+        ]
     return Diagnosis("unknown", confidence, lines, ADVICE, blames_host=True)

@@ -38,15 +38,23 @@ class Pricer:
         if channel in OFF_CPU:
             weight[self._held] = 0
         if not channel.is_measured:
-            weight += LENGTH_WEIGHT * pieces.expected.clip(min=0) * (timeline.category == channel.category)
+            weight += (
+                LENGTH_WEIGHT
+                * pieces.expected.clip(min=0)
+                * (timeline.category == channel.category)
+            )
         # Counting only the cells above their baseline would add their noise.
-        gain = seconds.clip(min=0) * np.clip(seconds.sum() / max(seconds.clip(min=0).sum(), 1e-12), 0, 1)
+        gain = seconds.clip(min=0) * np.clip(
+            seconds.sum() / max(seconds.clip(min=0).sum(), 1e-12), 0, 1
+        )
         share = ratio(gain, bins.sum(weight))
         saved = weight * bins.for_pieces(share)
         if channel in OFF_CPU and len(self._held):
             owner = pieces.observation.owner[self._held]
             column = bins.bin_at(owner, timeline.piece_end[self._held] - 1e-6)
-            saved[self._held] = excess[self._held] * share[timeline.thread_rank[owner], column].clip(max=1)
+            saved[self._held] = excess[self._held] * share[
+                timeline.thread_rank[owner], column
+            ].clip(max=1)
         return np.asarray(np.clip(saved, 0, pieces.observation.time))
 
     def gain(self, saved: Array) -> float:
@@ -57,7 +65,11 @@ class Pricer:
             # A slow message holds its worker up, whichever end it shows at.
             peer = self.pieces.observation.waiting.peer
             with_worker = interleave(False, (peer >= 0) & self._pool[peer])
-            freed = saved * np.repeat(timeline.weight, 2) @ (self._pool[timeline.piece_thread] | with_worker)
+            freed = (
+                saved
+                * np.repeat(timeline.weight, 2)
+                @ (self._pool[timeline.piece_thread] | with_worker)
+            )
             gain = max(gain, float(freed / self._pool.sum()))
         return gain
 

@@ -64,13 +64,18 @@ class Replay:
         # A request whose partner was late could have moved meanwhile, had the partner been prompt.
         posted = waiting.posted[calls]
         early = (
-            (posted >= 0) & (thread[posted] == thread[calls]) & (waiting.ready > events.start)[calls]
+            (posted >= 0)
+            & (thread[posted] == thread[calls])
+            & (waiting.ready > events.start)[calls]
         )
         until = np.where(early, events.end[calls], (waiting.ready + exposed)[calls])
         parts = [
             edges(calls, node[calls], np.where(early, -1, piece_of(calls)), until),
             edges(
-                posted[early], node[calls[early]], piece_of(calls[early]), waiting.ready[calls[early]]
+                posted[early],
+                node[calls[early]],
+                piece_of(calls[early]),
+                waiting.ready[calls[early]],
             ),
             edges(needs.partner, node[needs.waiter], piece_of(needs.waiter), needed_by),
             edges(

@@ -18,7 +18,9 @@ def _hinge(size: Array, weight: Array, starts: Array) -> tuple[int, float, float
     centred = rise - (rise @ weight / weight.sum())[:, None]
     slope = centred * weight @ size / np.maximum(centred**2 @ weight, 1e-30)
     floor = (size - slope[:, None] * rise) @ weight / weight.sum()
-    error = np.where(slope > 0, (size - floor[:, None] - slope[:, None] * rise) ** 2 @ weight, np.inf)
+    error = np.where(
+        slope > 0, (size - floor[:, None] - slope[:, None] * rise) ** 2 @ weight, np.inf
+    )
     best = int(np.argmin(error))
     return int(starts[best]), float(floor[best]), float(error[best])
 

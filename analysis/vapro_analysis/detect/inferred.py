@@ -98,9 +98,13 @@ class _Search:
         if shown.sum() < (1 if self.rows <= FEW_RANKS else SHARED_BY) * present.sum() or half <= 0:
             return np.zeros(0, np.int64)
         members = rise > half - 3 * self.sigma / np.sqrt(len(stretch.columns))
-        return np.flatnonzero(present if members.sum() >= SHARED_BY_ALL * present.sum() else members)
+        return np.flatnonzero(
+            present if members.sum() >= SHARED_BY_ALL * present.sum() else members
+        )
 
-    def _take_shared(self, kind: str, rows: Array, columns: Array, rise: Array, **traits: bool) -> None:
+    def _take_shared(
+        self, kind: str, rows: Array, columns: Array, rise: Array, **traits: bool
+    ) -> None:
         row, column = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
         rise = np.tile(rise, len(rows))
         # It lies under each rank's own excess, so it is claimed from the bottom.
@@ -113,10 +117,14 @@ class _Search:
         """A job's only series may keep a period with spikes that hardly top its noise."""
         height = shared - running_median(shared, SURROUNDINGS)
         for sigmas in (SPIKE_SIGMAS, NORMAL_WIDTH):
-            is_spike = (height > max(self.limits.spike or 0, sigmas * self.sigma[0])) & ~self.is_warm
+            is_spike = (
+                height > max(self.limits.spike or 0, sigmas * self.sigma[0])
+            ) & ~self.is_warm
             if period_of_trains(runs(is_spike)[0].astype(float), 0.5):
                 columns = np.flatnonzero(is_spike)
-                self._take_shared("jitter", np.zeros(1, int), columns, height[columns], is_pattern=True)
+                self._take_shared(
+                    "jitter", np.zeros(1, int), columns, height[columns], is_pattern=True
+                )
                 return self.shared_level()
         return shared
 
@@ -127,7 +135,9 @@ class _Search:
         found = judge(shared[None], self.limits, shared[None], ~self.is_warm)
         others = np.ones(self.columns, bool)
         for stretch in found.stretches:
-            others[stretch.columns] &= stretch.drifts and stretch.columns < np.quantile(stretch.columns, 0.1)
+            others[stretch.columns] &= stretch.drifts and stretch.columns < np.quantile(
+                stretch.columns, 0.1
+            )
         for stretch in found.stretches:
             if len(rows := self._members(stretch, others)):
                 rise = shared[stretch.columns] - stretch.floor
@@ -148,7 +158,9 @@ class _Search:
         brief = common - running_median(common, SURROUNDINGS)
         against = self.level - brief
         helps = spike_sigma(against, False).min() < self.sigma.min() / np.sqrt(2)
-        return np.asarray(against if helps else self.level - np.maximum(brief - 2 * self.sigma.min(), 0))
+        return np.asarray(
+            against if helps else self.level - np.maximum(brief - 2 * self.sigma.min(), 0)
+        )
 
     def _joiners(self, own: Array, found: Judged, stretches: list[Stretch]) -> list[Stretch]:
         """Rows on which a known stretch shows too. Knowing where to look needs less evidence."""
@@ -157,13 +169,17 @@ class _Search:
             int(np.median([each.columns[0] for each in stretches])),
             int(np.median([each.columns[-1] for each in stretches])) + 1,
         )
-        rise = row_quantile(own[:, columns], 0.5) - row_quantile(np.delete(own, columns, axis=1), 0.5)
+        rise = row_quantile(own[:, columns], 0.5) - row_quantile(
+            np.delete(own, columns, axis=1), 0.5
+        )
         rest = max(self.columns - len(columns), 1)
         error = 1.25 * found.sigma * np.sqrt(1 / len(columns) + 1 / rest)
         least = np.median(rise[[each.row for each in stretches]]) / 2
         joins = rise > np.maximum(least, sigmas_for(0.01 / self.rows) * error)
         outside = row_quantile(np.delete(own, columns, axis=1), 0.5)
-        return [Stretch(r, columns, float(outside[r])) for r in np.flatnonzero(joins) if r not in taken]
+        return [
+            Stretch(r, columns, float(outside[r])) for r in np.flatnonzero(joins) if r not in taken
+        ]
 
     def take_own(self, common: Array) -> None:
         own = self._against_peers(common)
@@ -172,7 +188,10 @@ class _Search:
         found.stretches = [each for each in found.stretches if each.columns[-1] > warm]
 
         def lasting(each: Stretch) -> Fault:
-            row, rise = np.full(len(each.columns), each.row), own[each.row, each.columns] - each.floor
+            row, rise = (
+                np.full(len(each.columns), each.row),
+                own[each.row, each.columns] - each.floor,
+            )
             return self.fault("degradation", row, each.columns, rise, drifts=each.drifts)
 
         for fault in group_lasting(list(map(lasting, found.stretches))):
@@ -189,8 +208,12 @@ class _Search:
             joiners = self._joiners(own, found, seeds) if seeds and not fault.drifts else []
             found.stretches += joiners
             for each in joiners:
-                found.own_spikes[each.row, each.columns] = found.noise[each.row, each.columns] = False
-            self.faults.append(Fault.of_parts([fault, *map(lasting, joiners)]) if joiners else fault)
+                found.own_spikes[each.row, each.columns] = found.noise[each.row, each.columns] = (
+                    False
+                )
+            self.faults.append(
+                Fault.of_parts([fault, *map(lasting, joiners)]) if joiners else fault
+            )
 
         def spikes(mask: Array, is_noise: bool = False) -> Fault:
             row, column = np.nonzero(mask)
@@ -204,7 +227,9 @@ class _Search:
         self.faults.append(spikes(found.noise, is_noise=True))
 
 
-def find_inferred(series: Series, is_slower: Array, is_alone: bool, settings: Settings) -> list[Fault]:
+def find_inferred(
+    series: Series, is_slower: Array, is_alone: bool, settings: Settings
+) -> list[Fault]:
     """`is_slower` marks the job's ranks whose baselines are not their own.
 
     `is_alone` says that the job has only one rank or series.
@@ -214,7 +239,9 @@ def find_inferred(series: Series, is_slower: Array, is_alone: bool, settings: Se
         # It is measured against peers at the same moment, so nothing is shared, and 0 is normal.
         error = search.sigma / np.sqrt(np.sum(~np.isnan(series.level), axis=1))
         bar = sigmas_for(settings.alarm_per_test / search.rows) * 1.25 * error
-        search.take_steady(row_quantile(series.level, 0.15) + search.sigma > np.maximum(bar, search.limits.lasting))
+        search.take_steady(
+            row_quantile(series.level, 0.15) + search.sigma > np.maximum(bar, search.limits.lasting)
+        )
         search.take_own(np.zeros(search.columns))
     else:
         search.take_steady(is_slower[series.ranks])

@@ -86,7 +86,9 @@ def _only_slow_bins(is_slow: Array, packed: Array, floor: Array, sigma: Array) -
     return is_slow
 
 
-def _stretches(row: int, values: Array, is_slow: Array, floor: float, noise: Noise) -> list[Stretch]:
+def _stretches(
+    row: int, values: Array, is_slow: Array, floor: float, noise: Noise
+) -> list[Stretch]:
     known = np.flatnonzero(~np.isnan(values))
     found, earliest = [], 0
     for first, stop in lasting_episodes(is_slow[known]):

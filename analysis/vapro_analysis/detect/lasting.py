@@ -32,7 +32,9 @@ class Noise:
 
     def variance_of_mean(self, count: Array) -> Array:
         count = np.maximum(count, 1)
-        return np.asarray(self.sigma[:, None] ** 2 * np.minimum(self.inflation[:, None], count) / count)
+        return np.asarray(
+            self.sigma[:, None] ** 2 * np.minimum(self.inflation[:, None], count) / count
+        )
 
     def take(self, rows: Array) -> Noise:
         return Noise(self.sigma[rows], self.inflation[rows])
@@ -51,7 +53,9 @@ def fit_noise(series: Array) -> Noise:
     doubt = 1 / np.sqrt(count.sum())
     near, growth = near * (1 + 2 * doubt), growth * (1 + 6 * doubt)
     candidates = np.linspace(0, MAX_CORRELATION, 96)
-    correlation = np.interp(growth, (1 - candidates**lag) / (1 - candidates), candidates) * (lag > 1)
+    correlation = np.interp(growth, (1 - candidates**lag) / (1 - candidates), candidates) * (
+        lag > 1
+    )
     return Noise(near / np.sqrt(1 - correlation), (1 + correlation) / (1 - correlation))
 
 
@@ -117,11 +121,15 @@ def scan(series: Array, noise: Noise, least: float, alarm: float) -> tuple[Array
         if not len(rows):
             break
         own = noise.take(rows)
-        first, stop, sigmas = _best_windows(values[rows], is_free[rows], own, least, least_rest[rows])
+        first, stop, sigmas = _best_windows(
+            values[rows], is_free[rows], own, least, least_rest[rows]
+        )
         found = []
         for index in np.flatnonzero(sigmas > bar):
             row = rows[index]
-            bins = _exact_edges(values[row], is_free[row], first[index], stop[index], own.sigma[index])
+            bins = _exact_edges(
+                values[row], is_free[row], first[index], stop[index], own.sigma[index]
+            )
             if 0 < len(bins) <= is_free[row].sum() - MIN_LASTING_BINS:
                 is_free[row, bins] = False
                 found.append(row)

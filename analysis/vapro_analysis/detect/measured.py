@@ -27,8 +27,12 @@ PARTS_OF_THE_RUN = 8
 
 def _steady_share(seconds: Array, busy: Array) -> Array:
     progress = np.cumsum(busy.sum(axis=0))
-    firsts = np.unique(np.searchsorted(progress, np.arange(PARTS_OF_THE_RUN) * progress[-1] / PARTS_OF_THE_RUN))
-    shares = ratio(np.add.reduceat(seconds, firsts, axis=1), np.add.reduceat(busy, firsts, axis=1), np.nan)
+    firsts = np.unique(
+        np.searchsorted(progress, np.arange(PARTS_OF_THE_RUN) * progress[-1] / PARTS_OF_THE_RUN)
+    )
+    shares = ratio(
+        np.add.reduceat(seconds, firsts, axis=1), np.add.reduceat(busy, firsts, axis=1), np.nan
+    )
     return np.nan_to_num(row_quantile(shares, 1.5 / PARTS_OF_THE_RUN))
 
 

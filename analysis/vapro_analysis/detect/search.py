@@ -26,7 +26,9 @@ def find_faults(ledger: Ledger, is_slower: Array, settings: Settings) -> list[Fa
         if channel.is_measured:
             faults += find_measured(ledger, channel)
         elif series := Series.of(ledger, channel):
-            faults += find_inferred(series, is_slower[channel.category], ledger.ranks == 1, settings)
+            faults += find_inferred(
+                series, is_slower[channel.category], ledger.ranks == 1, settings
+            )
     return faults
 
 

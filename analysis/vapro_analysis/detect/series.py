@@ -37,7 +37,9 @@ class Series:
         expected = np.where(is_used, expected, np.nan)[cells]
         # A small cell counts as one of half the usual size, so that it is no noisier.
         expected = np.maximum(expected, row_quantile(expected, 0.5)[:, None] / 2)
-        return cls(channel, ranks, bins, expected, np.log1p(np.maximum(excess[cells] / expected, -0.9)))
+        return cls(
+            channel, ranks, bins, expected, np.log1p(np.maximum(excess[cells] / expected, -0.9))
+        )
 
     def cells(self, row: Array, column: Array, top: Array, rise: Array) -> Cells:
         """The seconds that it took to rise that far, up to the level `top`."""

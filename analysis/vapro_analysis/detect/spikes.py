@@ -55,8 +55,12 @@ def _gap_bar(worst_of_bins: Array, least: float, alarm: float) -> float | None:
     above = np.arange(1, candidates + 1)
     tail = np.clip(len(worst_of_bins) - above - 1, 0, TAIL_VALUES)
     tail_total = total[np.minimum(above + tail, len(spacing))] - total[above]
-    chance = (1 + spacing[:candidates] / np.maximum(tail_total, 0.1 * tail + 1e-9)) ** -tail.astype(float)
-    passed = np.flatnonzero(chance * above * np.log(np.e * candidates) < alarm) if candidates else []
+    chance = (1 + spacing[:candidates] / np.maximum(tail_total, 0.1 * tail + 1e-9)) ** -tail.astype(
+        float
+    )
+    passed = (
+        np.flatnonzero(chance * above * np.log(np.e * candidates) < alarm) if candidates else []
+    )
     return float(ordered[passed[-1]]) if len(passed) else None
 
 

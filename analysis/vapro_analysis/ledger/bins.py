@@ -87,8 +87,12 @@ class Bins:
         """Each bin's first and last step; NaN if the source has none."""
         step, stop = self.timeline.events.step, self.first[:, 1:]
         first = np.minimum(self.first[:, :-1], len(self.timeline.piece_end) - 1)
-        low, high = (np.where(self._is_filled, step[event_of(p)], np.nan) for p in (first, stop - 1))
-        return np.fmin.reduce(np.where(np.isnan(low), high, low)), np.fmax.reduce(np.fmax(low, high))
+        low, high = (
+            np.where(self._is_filled, step[event_of(p)], np.nan) for p in (first, stop - 1)
+        )
+        return np.fmin.reduce(np.where(np.isnan(low), high, low)), np.fmax.reduce(
+            np.fmax(low, high)
+        )
 
 
 def _step_marks(timeline: Timeline) -> Array | None:
@@ -125,7 +129,9 @@ def _iteration_marks(timeline: Timeline, expected: Array) -> tuple[Array | None,
     if not iteration or fewest < MIN_REPEATS or count[timeline.active].max() > fewest + 1:
         return None, iteration
     rows = (np.cumsum(count) - count)[:, None] + np.arange(fewest)
-    return np.where(timeline.active[:, None], repeats[rows.clip(max=len(repeats) - 1)], -1), iteration
+    return np.where(
+        timeline.active[:, None], repeats[rows.clip(max=len(repeats) - 1)], -1
+    ), iteration
 
 
 def _time_at(timeline: Timeline, piece: Array) -> Array:
@@ -183,7 +189,9 @@ def _by_marks(timeline: Timeline, marks: Array, progress: Array, most: int) -> t
 def _by_time(timeline: Timeline, iteration: float, most: int) -> tuple[Array, Array]:
     count = int(np.clip(timeline.length / max(BIN_S, iteration), min(MIN_BINS, most), most))
     edges = np.linspace(*timeline.span, count + 1)
-    first = _with_ends(timeline, _at_times(timeline, np.arange(timeline.threads)[:, None], edges[1:-1]))
+    first = _with_ends(
+        timeline, _at_times(timeline, np.arange(timeline.threads)[:, None], edges[1:-1])
+    )
     ends = _time_at(timeline, first[:, [0, -1]])
     return first, np.clip(edges, ends[:, :1], ends[:, 1:])
 

@@ -42,7 +42,9 @@ def enter(pieces: Pieces, bins: Bins) -> Ledger:
     waiting = bins.sum(timeline.piece_length * timeline.in_scope) - own
 
     main = main_threads(timeline)
-    edges = np.where(main[:, None] >= 0, bins.time[main], np.median(bins.time[timeline.active], axis=0))
+    edges = np.where(
+        main[:, None] >= 0, bins.time[main], np.median(bins.time[timeline.active], axis=0)
+    )
     ledger = Ledger(
         edges[:, :-1],
         edges[:, 1:],

@@ -148,7 +148,9 @@ def judge_pieces(observation: Observation, knowledge: Knowledge, is_first_window
         if roles.differ or workloads.work.any() or workloads.shape.any():
             fair_time = judge.of_repeats(baselines.pooled)
             surplus = judge.of_pieces(baselines.extra)
-            surplus[workloads.piece] += find_surplus(observation.timeline, workloads, roles, fair_time)
+            surplus[workloads.piece] += find_surplus(
+                observation.timeline, workloads, roles, fair_time
+            )
             judge.enter(Channel.SURPLUS, surplus)
             judge.expected -= surplus
     not_judged = judge.without_baseline()

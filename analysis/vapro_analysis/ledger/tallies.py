@@ -136,7 +136,14 @@ def _edges(timeline: Timeline, over: Array, selected: Array) -> EdgeTally:
         return group_sum(edge, seconds * follows, len(states.site))
 
     count = group_sum(edge, follows, len(states.site))
-    edges = EdgeTally(states.key, states.site, states.site_before, count, total(timeline.piece_length), total(over))
+    edges = EdgeTally(
+        states.key,
+        states.site,
+        states.site_before,
+        count,
+        total(timeline.piece_length),
+        total(over),
+    )
     return edges.take(np.flatnonzero(count))
 
 

@@ -73,7 +73,9 @@ class WindowJudge:
         judged = float(timeline.sum_by_thread(time * pieces.is_judged) @ timeline.active)
         unrecorded = float(np.sum(unrecorded_time(pieces) * (time > 0)))
         tallies = tally(pieces, self.settings)
-        return Summary(enter(pieces, bins), tallies, timeline.span[1], judged, in_scope - unrecorded, in_scope)
+        return Summary(
+            enter(pieces, bins), tallies, timeline.span[1], judged, in_scope - unrecorded, in_scope
+        )
 
     def __call__(self, numbered: tuple[int, WindowSource]) -> Summary:
         number, source = numbered

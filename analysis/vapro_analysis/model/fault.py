@@ -32,7 +32,9 @@ class Cells(Table):
         return float(self.seconds.sum())
 
     def dense(self, ranks: int, bins: int) -> Array:
-        return group_sum(self.rank * bins + self.bin, self.seconds, ranks * bins).reshape(ranks, bins)
+        return group_sum(self.rank * bins + self.bin, self.seconds, ranks * bins).reshape(
+            ranks, bins
+        )
 
     def worst_of_bins(self, bins: int) -> Array:
         """A rough cost for each bin: ranks that keep in step wait for the latest."""
@@ -62,7 +64,10 @@ class Fault:
     def window(self) -> tuple[int, int]:
         """Its first bin, and the one after its last. For a lasting fault, on a typical culprit."""
         cells = self.cells
-        first, last = np.full(self.ranks[-1] + 1, cells.bin.max()), np.zeros(self.ranks[-1] + 1, int)
+        first, last = (
+            np.full(self.ranks[-1] + 1, cells.bin.max()),
+            np.zeros(self.ranks[-1] + 1, int),
+        )
         np.minimum.at(first, cells.rank, cells.bin)
         np.maximum.at(last, cells.rank, cells.bin)
         if self.is_intermittent:

@@ -83,7 +83,8 @@ class Result:
         if self.verdict == "insufficient_data" or (unpriced and self.coverage < MIN_COVERAGE):
             return None
         return {
-            name: self.noise.get(name, 0.0) + sum(f.share_s for f in self.findings if f.category == name)
+            name: self.noise.get(name, 0.0)
+            + sum(f.share_s for f in self.findings if f.category == name)
             for name in CATEGORIES
         }
 

@@ -83,7 +83,9 @@ def absorb_spins(window: Window) -> Window:
     merged.start = events.start[np.append(0, kept[:-1] + 1)]
     moved = np.append(np.cumsum(~absorbed) - ~absorbed, -1)
     links = replace(links, post=moved[links.post], done=moved[links.done])
-    return Window(merged, links, np.searchsorted(kept, window.rank_bounds), window.readings)
+    return replace(
+        window, events=merged, links=links, rank_bounds=np.searchsorted(kept, window.rank_bounds)
+    )
 
 
 def weight_at(weights: tuple[Array, Array] | None, end: Array) -> Array:
@@ -135,6 +137,7 @@ class Timeline:
     thread: Array  # of each event
     thread_rank: Array  # index into job.ranks
     thread_bounds: Array  # thread k holds the events from thread_bounds[k] to thread_bounds[k + 1]
+    follows_hole: bool = False  # as in Window
     sampled: Array | None = None  # each event's weight in a sample
 
     @classmethod
@@ -148,6 +151,7 @@ class Timeline:
         thread = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         thread_rank = np.searchsorted(rank_bounds, bounds[:-1], "right") - 1
         timeline = cls(job, events, window.links, window.readings, thread, thread_rank, bounds)
+        timeline.follows_hole = window.follows_hole
         if job.sample:
             ends = np.split(events.end, rank_bounds[1:-1])
             weights = [weight_at(r.weights, end) for r, end in zip(job.ranks, ends, strict=True)]
@@ -176,7 +180,7 @@ class Timeline:
     def is_recounted(self) -> bool:
         """Whether holes break the count by which sends and receives are paired."""
         whole_steps = self.job.sample and self.job.sample.whole_steps
-        return not whole_steps and Kind.HOLE in self.kinds
+        return not whole_steps and (self.follows_hole or Kind.HOLE in self.kinds)
 
     def rank_of(self, thread: int) -> Rank:
         return self.job.ranks[int(self.thread_rank[thread])]

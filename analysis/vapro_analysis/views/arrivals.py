@@ -10,7 +10,11 @@ from ..waiting.observation import Observation
 
 def last_to_arrive(observation: Observation) -> list[str]:
     timeline, arrivals = observation.timeline, observation.waiting.arrivals
-    post, instance, count = arrivals.waiter, arrivals.instance, len(observation.waiting.last_arrival)
+    post, instance, count = (
+        arrivals.waiter,
+        arrivals.instance,
+        len(observation.waiting.last_arrival),
+    )
     arrival, shared = timeline.events.start[post], np.bincount(instance) > 1
     if not shared.any():
         return []

@@ -97,7 +97,9 @@ class _Examiner:
         self.pricer, self.awaited = Pricer(pieces, bins), awaited_threads(self.observation)
         self.narrow = bins
         if is_coarse:
-            self.narrow = cut_bins(self.timeline, pieces.expected, pieces.not_judged, MAX_LEDGER_BINS)
+            self.narrow = cut_bins(
+                self.timeline, pieces.expected, pieces.not_judged, MAX_LEDGER_BINS
+            )
 
     def savings(self, faults: list[Fault]) -> Array:
         parts = [part for fault in faults for part in fault.with_side_effects() if len(part.cells)]
@@ -109,8 +111,15 @@ class _Examiner:
     def _spikes(self, fault: Fault, saved: Array, during: Array) -> SpikeRuns | None:
         if self.narrow.count < 2 * self.bins.count:
             return _spike_runs(self.bins, fault.cells, saved) if fault.is_intermittent else None
-        own = during if fault.channel.is_measured else during & (self.timeline.category == fault.channel.category)
-        lost, expected = self.narrow.sum(saved * during), self.narrow.sum(self.pieces.expected * own)
+        own = (
+            during
+            if fault.channel.is_measured
+            else during & (self.timeline.category == fault.channel.category)
+        )
+        lost, expected = (
+            self.narrow.sum(saved * during),
+            self.narrow.sum(self.pieces.expected * own),
+        )
         is_spike = lost > 2 * self.settings.spike_effect(fault.channel.category) * expected
         is_spike &= lost > np.average(lost, weights=lost + 1e-30) / 4
         are_few = is_spike.sum() < SPIKE_BINS * np.count_nonzero(expected)
@@ -119,7 +128,10 @@ class _Examiner:
         return None
 
     def details(self, fault: Fault, of_all: Array) -> Details | None:
-        if not len(fault.cells) or not (own := self.pricer.savings(fault.channel, fault.cells)).any():
+        if (
+            not len(fault.cells)
+            or not (own := self.pricer.savings(fault.channel, fault.cells)).any()
+        ):
             return None
         pieces, timeline, bins = self.pieces, self.timeline, self.bins
         saved = own + self.savings(fault.side_effects)
@@ -134,7 +146,9 @@ class _Examiner:
         repeats = repeats_of(pieces, own, culprits, during, fault.channel is Channel.SURPLUS)
         if repeats:
             meanwhile = bins.for_pieces(np.broadcast_to(inside.max(axis=0), inside.shape)) > 0
-            repeats.awaited = who_waited(self.observation, self.awaited, culprits, of_events(meanwhile))
+            repeats.awaited = who_waited(
+                self.observation, self.awaited, culprits, of_events(meanwhile)
+            )
         state = timeline.states.index
         worst = np.argmax(own * during * (state == np.argmax(group_sum(state, own * during))))
         spikes = self._spikes(fault, own, during)
@@ -151,10 +165,14 @@ class _Examiner:
         )
 
 
-def examine(judge: WindowJudge, pieces: Pieces, bins: Bins, faults: list[Fault], rest: list[Fault]) -> WindowDetails:
+def examine(
+    judge: WindowJudge, pieces: Pieces, bins: Bins, faults: list[Fault], rest: list[Fault]
+) -> WindowDetails:
     """The faults' bins are the window's own. The `rest` only count towards the whole cost."""
     nobody = np.zeros(0, np.int64)
-    heaviest = repeats_of(pieces, pieces.expected, nobody, np.zeros(len(pieces.expected), bool), False)
+    heaviest = repeats_of(
+        pieces, pieces.expected, nobody, np.zeros(len(pieces.expected), bool), False
+    )
     if not any(len(fault.cells) for fault in faults + rest):
         return WindowDetails([None] * len(faults), 0.0, heaviest)
     examiner = _Examiner(pieces, bins, judge.settings, is_coarse=2 * bins.count >= judge.bins)
@@ -163,6 +181,8 @@ def examine(judge: WindowJudge, pieces: Pieces, bins: Bins, faults: list[Fault],
     return WindowDetails(details, examiner.pricer.gain(of_all), heaviest)
 
 
-def examine_window(judge: WindowJudge, task: tuple[int, WindowSource, list[Fault], list[Fault]]) -> WindowDetails:
+def examine_window(
+    judge: WindowJudge, task: tuple[int, WindowSource, list[Fault], list[Fault]]
+) -> WindowDetails:
     number, source, faults, rest = task
     return examine(judge, *judge.judge(judge.observe(source), number == 0), faults, rest)

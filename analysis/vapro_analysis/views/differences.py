@@ -47,7 +47,10 @@ def _largest(seconds: pd.Series[float], whole: float) -> dict[str, float]:
 
 
 def difference(
-    before: pd.DataFrame, after: pd.DataFrame, walls: tuple[float, float], hosts: dict[int, str | None]
+    before: pd.DataFrame,
+    after: pd.DataFrame,
+    walls: tuple[float, float],
+    hosts: dict[int, str | None],
 ) -> Difference:
     """The tables are the runs' time spent, and `walls` their lengths.
 
@@ -55,7 +58,11 @@ def difference(
     The ranks whose own time changed most set the pace. The rest only waited more or less.
     """
     work, is_loop = share_of_work(before, after), _loops(before)
-    once_s = min(float(before[~is_loop].groupby("rank").seconds.sum().max()), walls[0]) if not is_loop.all() else 0.0
+    once_s = (
+        min(float(before[~is_loop].groupby("rank").seconds.sum().max()), walls[0])
+        if not is_loop.all()
+        else 0.0
+    )
     wall_s = walls[1] - (once_s + (walls[0] - once_s) * work)
     before = before.assign(seconds=-before.seconds * np.where(is_loop, work, 1))
 

@@ -57,7 +57,9 @@ def _cores(fault: Fault, ledger: Ledger) -> list[int]:
     return [int(each) for each in cores[counts >= 0.2 * counts.sum()]]
 
 
-def _advice(diagnosis: Diagnosis, job: Job, hosts: list[str], cores: list[int], devices: list[str]) -> str:
+def _advice(
+    diagnosis: Diagnosis, job: Job, hosts: list[str], cores: list[int], devices: list[str]
+) -> str:
     named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
     named = named or "the hosts involved"
     one_core = len(cores) == 1 and len(hosts) <= 1
@@ -72,7 +74,9 @@ def _where_it_went(fault: Fault, ledger: Ledger, culprit: Rank) -> list[str]:
     if fault.channel not in WHERE_IT_WENT or "elapsed_s" not in ledger.evidence or culprit.device:
         return []
     own = [part for part in fault.with_side_effects() if part.channel.category == COMPUTE]
-    share = sum(p.cells.total for p in own if p.channel is fault.channel) / sum(p.cells.total for p in own)
+    share = sum(p.cells.total for p in own if p.channel is fault.channel) / sum(
+        p.cells.total for p in own
+    )
     return [f"{min(share, 1):.0%} of the excess was spent {WHERE_IT_WENT[fault.channel]}"]
 
 
@@ -85,12 +89,16 @@ def _spike_line(spikes: SpikeRuns, total_s: float, span_s: float) -> str:
     return f"{count:,} spikes in {float(f'{span_s:.3g}'):,g} s, of {each * 1e3:,.1f} ms each"
 
 
-def _spread(priced: Priced, ledger: Ledger, job: Job, ranks: list[Rank], hosts: list[str]) -> list[str]:
+def _spread(
+    priced: Priced, ledger: Ledger, job: Job, ranks: list[Rank], hosts: list[str]
+) -> list[str]:
     """How the fault lies over time and over the ranks."""
     fault, spikes, lines = priced.fault, priced.spikes, []
     if fault.drifts:
         last = fault.cells.take(fault.cells.bin >= fault.window[1] - 5)
-        final = np.median(ratio(last.seconds, ledger.expected_for(fault.channel)[last.rank, last.bin]))
+        final = np.median(
+            ratio(last.seconds, ledger.expected_for(fault.channel)[last.rank, last.bin])
+        )
         lines.append(f"it grew gradually, to {1 + final:,.2f} times the baseline")
     if spikes and len(ranks) > 1 and len(spikes) < 1.5 * len(spikes.moments()):
         lines.append("the culprit changed from one spike to the next")
@@ -104,7 +112,9 @@ def _confidence(priced: Priced, job: Job) -> str:
     fault, diagnosis = priced.fault, priced.diagnosis
     is_slight = fault.channel is Channel.RUNNING and priced.details.slowdown < 1 + WOBBLE
     # What all ranks do at once, or the only one does, may be the program's own.
-    is_anyones = priced.spikes and (fault.is_shared or len(job.ranks) == 1) and diagnosis.cause == "unknown"
+    is_anyones = (
+        priced.spikes and (fault.is_shared or len(job.ranks) == 1) and diagnosis.cause == "unknown"
+    )
     if fault.is_noise or (is_slight and diagnosis.confidence != "high") or is_anyones:
         return "low"
     return diagnosis.confidence
@@ -130,14 +140,24 @@ def _window(priced: Priced, ledger: Ledger) -> tuple[Array, Array]:
         return np.array([spikes.start.min(), spikes.end.max()]), np.array(steps)
     (first, stop), ranks = priced.fault.window, priced.fault.ranks
     times = np.median([ledger.start[ranks, first], ledger.end[ranks, stop - 1]], axis=1)
-    steps = np.fmin.reduce(ledger.first_step[first:stop]), np.fmax.reduce(ledger.last_step[first:stop])
+    steps = (
+        np.fmin.reduce(ledger.first_step[first:stop]),
+        np.fmax.reduce(ledger.last_step[first:stop]),
+    )
     return times, np.array(steps)
 
 
 def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
-    fault, diagnosis, details, spikes = priced.fault, priced.diagnosis, priced.details, priced.spikes
+    fault, diagnosis, details, spikes = (
+        priced.fault,
+        priced.diagnosis,
+        priced.details,
+        priced.spikes,
+    )
     culprits = details.culprits if fault.channel is Channel.TRANSFER else fault.ranks
-    ranks = [job.ranks[index] for index in (culprits if diagnosis.ranks is None else diagnosis.ranks)]
+    ranks = [
+        job.ranks[index] for index in (culprits if diagnosis.ranks is None else diagnosis.ranks)
+    ]
     hosts = sorted({rank.host for rank in ranks if rank.host})
     devices = [f"{rank.device} of {rank.host}" for rank in ranks if rank.device]
     (start, end), steps = _window(priced, ledger)

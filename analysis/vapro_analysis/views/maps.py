@@ -60,5 +60,7 @@ def speed_maps(ledger: Ledger, wall: float, is_overloaded: Array) -> dict[str, A
             taken[taken < np.median(taken, axis=1, keepdims=True) / 20] = 0
         if category == COMMUNICATION:  # a cell of a few microseconds says nothing
             taken[taken < 1e-3 * wall / COLUMNS] = 0
-        maps[name] = _bridged(ratio(expected, taken * (expected > 1e-12), np.nan).astype(np.float32))
+        maps[name] = _bridged(
+            ratio(expected, taken * (expected > 1e-12), np.nan).astype(np.float32)
+        )
     return maps

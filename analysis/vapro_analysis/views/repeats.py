@@ -26,13 +26,18 @@ def awaited_threads(observation: Observation) -> Array:
     return np.asarray(np.append(timeline.thread[partner], -1)[newest])
 
 
-def who_waited(observation: Observation, threads: Array, culprits: Array, during: Array) -> list[Awaited]:
+def who_waited(
+    observation: Observation, threads: Array, culprits: Array, during: Array
+) -> list[Awaited]:
     """`threads` is from `awaited_threads`, and `during` marks the events that count."""
     timeline = observation.timeline
     numbers = np.array([rank.number for rank in timeline.job.ranks])
     waited = (observation.waiting.ready - timeline.events.start) * timeline.weight
     rows = np.flatnonzero(during & (waited > 0) & (threads >= 0))
-    waiter, awaited = timeline.thread_rank[timeline.thread[rows]], timeline.thread_rank[threads[rows]]
+    waiter, awaited = (
+        timeline.thread_rank[timeline.thread[rows]],
+        timeline.thread_rank[threads[rows]],
+    )
     totals, found = group_sum(awaited, waited[rows]), []
     # Another fault at the same time must not crowd this one's culprits out.
     is_culprit = np.isin(np.arange(len(totals)), culprits) & (totals > 0)
@@ -40,11 +45,15 @@ def who_waited(observation: Observation, threads: Array, culprits: Array, during
         if is_culprit[rank] or totals[rank] > totals.max() / 50:
             each = group_sum(waiter[awaited == rank], waited[rows][awaited == rank])
             waiters = np.flatnonzero(each >= each.max() / 10)
-            found.append(Awaited(int(numbers[rank]), numbers[waiters].tolist(), float(each[waiters].mean())))
+            found.append(
+                Awaited(int(numbers[rank]), numbers[waiters].tolist(), float(each[waiters].mean()))
+            )
     return found
 
 
-def repeats_of(pieces: Pieces, weight: Array, culprits: Array, affected: Array, by_state: bool) -> Repeats | None:
+def repeats_of(
+    pieces: Pieces, weight: Array, culprits: Array, affected: Array, by_state: bool
+) -> Repeats | None:
     """Of the workload with the most `weight`. `weight` and `affected` are columns over pieces.
 
     `by_state` puts workloads with different work side by side, to show an imbalance.

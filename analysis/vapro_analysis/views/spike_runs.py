@@ -30,7 +30,9 @@ class SpikeRuns(Table):
         run, first = np.cumsum(is_first) - 1, np.flatnonzero(is_first)
         last = group_argmax(run, end, len(first))
         seconds = group_sum(run, cells.seconds, len(first))
-        return cls(cells.rank[first], cells.bin[first], step[first], start[first], end[last], seconds)
+        return cls(
+            cells.rank[first], cells.bin[first], step[first], start[first], end[last], seconds
+        )
 
     def moments(self) -> SpikeRuns:
         """In order of time, with those that several ranks have at once counted once."""
@@ -47,8 +49,12 @@ class SpikeRuns(Table):
             by_count = spikes.step if has_steps else spikes.bin.astype(float)
             span_s = np.ptp(spikes.start)
             if period := period_of(by_count, 1):
-                return float(period * span_s / np.ptp(by_count)), round(period, 1) if has_steps else None
+                return float(period * span_s / np.ptp(by_count)), round(
+                    period, 1
+                ) if has_steps else None
             if period := period_of(spikes.start, bin_s):
-                steps = round(float(period * np.ptp(spikes.step) / span_s), 1) if has_steps else None
+                steps = (
+                    round(float(period * np.ptp(spikes.step) / span_s), 1) if has_steps else None
+                )
                 return period, steps or None
         return None, None

@@ -82,7 +82,9 @@ def _graph(job: Job, edges: EdgeTally) -> pd.DataFrame:
     return table.sort_values("total_s", ascending=False, ignore_index=True)
 
 
-def make_tables(job: Job, ledger: Ledger, tallies: Tallies, selection: Selection) -> dict[str, pd.DataFrame]:
+def make_tables(
+    job: Job, ledger: Ledger, tallies: Tallies, selection: Selection
+) -> dict[str, pd.DataFrame]:
     judged = tallies.workloads.take(np.flatnonzero(tallies.workloads.judged))
     names = _names(job, judged.site, judged.site_before)
     return {

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .clocks import Alignment
-from .matching import Collectives, Messages
 from ..model.columns import Array, group_argmax, group_sum, label
 from ..model.job import Kind, Pattern, Table
 from ..model.timeline import Timeline, gap_before, interleave
+from .clocks import Alignment
+from .matching import Collectives, Messages
 
 # MPI libraries send less than this without waiting for the receiver.
 EAGER_BYTES = 65536
@@ -59,12 +59,16 @@ def _last_entry(timeline: Timeline, waiter: Array, post: Array, done: Array) -> 
     events, thread = timeline.events, timeline.thread
     starts = timeline.on_axis(thread, events.start)
     entry = np.searchsorted(starts, timeline.on_axis(thread[post], events.end[waiter]), "right") - 1
-    entry = np.clip(entry, post, np.where(thread[done] == thread[post], np.maximum(done, post), post))
+    entry = np.clip(
+        entry, post, np.where(thread[done] == thread[post], np.maximum(done, post), post)
+    )
     outside = interleave(True, np.isin(events.kind, (Kind.WORK, Kind.FILE, Kind.INPUT)))
     busy = np.cumsum(timeline.piece_length * outside)
     since = np.maximum(events.start[waiter], events.start[post])
     ends = timeline.end_on_axis
-    elsewhere = busy[gap_before(entry)] - np.interp(timeline.on_axis(thread[post], since), ends, busy)
+    elsewhere = busy[gap_before(entry)] - np.interp(
+        timeline.on_axis(thread[post], since), ends, busy
+    )
     span = events.start[entry] - since
     return np.where((span > 0) & (elsewhere > span / 2), entry, post)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .matching import Collectives, Messages
 from ..model.columns import Array, each_group, group_argmax, label, ratio, running_median
 from ..model.job import Kind, Pattern
 from ..model.timeline import Timeline
+from .matching import Collectives, Messages
 
 # Clocks that nothing corrects drift by a tenth of this.
 MAX_DRIFT = 1e-3
@@ -190,7 +190,7 @@ def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pair
     usable = (received >= 0) & (clock[sent] != clock[received])
     if timeline.is_recounted:  # the order of messages is known only up to a thread's first hole
         holes = np.flatnonzero(events.kind == Kind.HOLE)
-        first_hole = np.full(timeline.threads, len(events))
+        first_hole = np.full(timeline.threads, 0 if timeline.follows_hole else len(events))
         np.minimum.at(first_hole, timeline.thread[holes], holes)
         usable &= sent < first_hole[timeline.thread[sent]]
         usable &= received < first_hole[timeline.thread[received]]

@@ -65,7 +65,9 @@ def observe(job: Job, window: Window | None = None, origin: float | None = None)
     lost = {each: track.in_pieces(timeline, begin, until) for each, track in tracks.items()}
 
     nothing, computes = np.zeros(len(time)), timeline.category == COMPUTE
-    paging = np.minimum(lost.pop(Channel.PAGING), time) * computes if Channel.PAGING in lost else None
+    paging = (
+        np.minimum(lost.pop(Channel.PAGING), time) * computes if Channel.PAGING in lost else None
+    )
     asleep = lost[Channel.BLOCKED] * computes if Channel.BLOCKED in lost else nothing
     owner, own_time = timeline.piece_thread, time
     if lost:

@@ -33,7 +33,9 @@ def unseen_waiting(timeline: Timeline, waiting: Waiting) -> Array | None:
     open_ended = np.isin(waiting.arrivals.waiter, links.post[links.done < 0])
     if open_ended.any():
         post, instance = waiting.arrivals.waiter[open_ended], waiting.arrivals.instance[open_ended]
-        overlap = _overlap(timeline, thread[post], events.start[post], waiting.last_arrival[instance])
+        overlap = _overlap(
+            timeline, thread[post], events.start[post], waiting.last_arrival[instance]
+        )
         found += overlap * (timeline.category != COMMUNICATION)
     helpers = np.flatnonzero(~timeline.active[thread] & (waiting.ready > events.start))
     if len(helpers):

@@ -83,7 +83,9 @@ def _exposed(normals: Normals, time: Array, pooled: Array) -> Array:
     """Transfers that usually overlap come one after another when a partner is late."""
     alike, is_message = normals.message_class, normals.message_class > 0
     classes = int(alike.max(initial=0)) + 1
-    typical = group_quantile(alike[is_message], pooled[is_message], EXPOSED_QUANTILE, classes)[alike]
+    typical = group_quantile(alike[is_message], pooled[is_message], EXPOSED_QUANTILE, classes)[
+        alike
+    ]
     most = np.fmin(normals.unhidden, MOST_EXPOSED * typical)
     return np.where(is_message, np.fmax(time, np.fmax(typical, most)), time)
 
@@ -102,7 +104,9 @@ def find_baselines(
     def typical(column: Array) -> Array:
         return np.asarray(group_quantile(workload, column, 0.5, len(peers))[workload])
 
-    pooled, pooled_asleep, pooled_paging = map(typical, (normals.time, normals.asleep, normals.paging))
+    pooled, pooled_asleep, pooled_paging = map(
+        typical, (normals.time, normals.asleep, normals.paging)
+    )
     # A message has two ends, so four ranks are the fewest that can outvote a slow one.
     least_peers = np.where(normals.category == COMMUNICATION, 4, 2)
     comparable = normals.has_peers & (peers[workload] >= least_peers)

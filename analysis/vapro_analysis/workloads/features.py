@@ -88,7 +88,11 @@ def instructions(observation: Observation) -> Array | None:
         return None
     counted, close = np.zeros((2, len(timeline.piece_end)))
     for thread, rows in each_group(samples["thread"]):
-        own, time, elapsed = timeline.pieces_of(thread), samples["time"][rows], samples["elapsed_s"][rows]
+        own, time, elapsed = (
+            timeline.pieces_of(thread),
+            samples["time"][rows],
+            samples["elapsed_s"][rows],
+        )
         spent = np.nan_to_num(samples["instructions"][rows]) * (elapsed > 0)
         knots = np.maximum.accumulate(np.column_stack([time - elapsed, time]).ravel())
         total = np.cumsum(np.column_stack([0 * spent, spent]).ravel())

@@ -52,7 +52,9 @@ def centred(group: Array, values: Array) -> Array:
 
 def correlation(group: Array, x: Array, y: Array) -> Array:
     """For each group, of values that are already centred."""
-    return ratio(group_sum(group, x * y), np.sqrt(group_sum(group, x * x) * group_sum(group, y * y)))
+    return ratio(
+        group_sum(group, x * y), np.sqrt(group_sum(group, x * x) * group_sum(group, y * y))
+    )
 
 
 def explained(groups: Groups, log_time: Array, feature: Array, known: Array, share: float) -> Array:

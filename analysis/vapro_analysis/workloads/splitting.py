@@ -167,7 +167,9 @@ class _Splitter:
             alike = label(rank, bucket(size, SIZE_STEP))
             is_rare = np.bincount(alike)[alike] < MIN_REPEATS
             least = RARE_SIZES_SHARE * time.sum()
-            if time @ is_rare > least > time @ (size == 0) and (fit := fit_to_size(rank, size, time)):
+            if time @ is_rare > least > time @ (size == 0) and (
+                fit := fit_to_size(rank, size, time)
+            ):
                 fits.append((fit[1], after, fit[0]))
         if fits:
             _, after, best = min(fits)
@@ -252,7 +254,9 @@ def find_workloads(observation: Observation, rules: Rules) -> Workloads:
         totals = group_sum(groups.index, ratio(splitter.time, splitter.scale), len(groups))
         to_learn &= totals > MIN_STATE_SHARE * totals.sum()
     splitter.fit_sizes(groups, to_learn)
-    if to_learn.any() and len(rows := np.flatnonzero(to_learn[groups.index] & (splitter.scale > 0))):
+    if to_learn.any() and len(
+        rows := np.flatnonzero(to_learn[groups.index] & (splitter.scale > 0))
+    ):
         splitter.learn_splits(groups, rows)
     groups = splitter.apply_splits(groups)
     return Workloads(splitter.piece, groups, splitter.scale, splitter.work, splitter.shape)

@@ -21,7 +21,9 @@ def find_surplus(timeline: Timeline, workloads: Workloads, roles: Roles, fair_ti
     is_told = (workloads.work > 0) | (workloads.shape > 0) | roles.differ
     if not is_told.any():
         return surplus
-    rows = np.flatnonzero(is_told & (fair_time > 0) & (timeline.category[workloads.piece] == COMPUTE))
+    rows = np.flatnonzero(
+        is_told & (fair_time > 0) & (timeline.category[workloads.piece] == COMPUTE)
+    )
     if not len(rows):
         return surplus
     piece, time = workloads.piece[rows], fair_time[rows]

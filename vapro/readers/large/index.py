@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.columns import Array, each_group
 from vapro_analysis.model.job import Events, Links, Rank
+from vapro_analysis.settings import HANG_S
 
 from ..assembly import Reading
 from ..chunks import reading
@@ -129,7 +129,7 @@ def _last_events(
     chunks, clock = scanned.calls, scanned.clock
     chosen = census.starts.copy()
     longest = np.argsort(-census.longest)[:LONG_WAITS]
-    chosen[longest] |= census.longest[longest] * clock.rate > thresholds.HANG_S / 2
+    chosen[longest] |= census.longest[longest] * clock.rate > HANG_S / 2
     busiest, recent_ticks = 0, 0.0
     for _, own in each_group(chunks.thread):
         total = np.cumsum(chunks.rows[own])
