@@ -1,5 +1,6 @@
 """A job's windows together hold what the whole job holds. Windows are made small for that."""
 
+import gc
 import pickle
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -8,7 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import vapro
 from random_recordings import record_random
+from simulator import PATTERNS, Simulation
+from vapro.exports.table import write_parquet
+from vapro.readers.large.memory import cut_job
 from vapro.readers.sources import open_paths
 from vapro_analysis.model.job import Kind, Pattern
 from vapro_analysis.model.window import Window
@@ -23,6 +28,8 @@ def small_windows(monkeypatch):
     monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
     monkeypatch.setattr("vapro.readers.large.bulk.SLICE_BYTES", 30_000)
     monkeypatch.setattr("vapro.readers.large.recorded.BATCH_BYTES", 12_000)
+    monkeypatch.setattr("vapro.readers.table_parts.PART_ROWS", 2500)
+    monkeypatch.setattr("vapro.readers.table_parts.BATCH_ROWS", 1013)
 
 
 def read(path, *, whole=False):
@@ -71,10 +78,13 @@ def message_pairs(links):
 
 
 def whole_collectives(links):
-    links = links[links.pattern >= Pattern.ALL]
-    turn = links.groupby(["window", "group", "tag", "me"]).cumcount()
-    calls = links.groupby(["window", "group", "tag", turn])
-    return {frozenset(own.post) for _, own in calls if len(own) == own.members.iloc[0]}
+    links = links[links.pattern >= Pattern.ALL].sort_values("posted", kind="stable")
+    calls, turns = defaultdict(set), Counter()
+    for link in links.itertuples():
+        series = link.window, link.group, link.tag, link.members
+        turns[series, link.me] += 1
+        calls[(*series, turns[series, link.me])].add(link.post)
+    return {frozenset(posts) for key, posts in calls.items() if len(posts) == key[3]}
 
 
 class Both:
@@ -100,14 +110,15 @@ class Both:
         assert len(copies)
         assert_close(*(each.drop(columns=["window", "is_copy"]) for each in (copies, expected)))
 
-    def check_links(self):
+    def check_links(self, *, is_recording=True):
         """Gives the shares of the messages and of the collectives that are still paired."""
-        fields = ["pattern", "post", "group", "members", "me", "peer", "tag", "size", "done"]
+        fields = ["pattern", "post", "members", "me", "peer", "size", "done"]
+        fields += ["group", "tag"] * is_recording
         true = {*self.true_links[fields].itertuples(index=False, name=None)}
         known = self.links[self.links.done.notna()]
         assert {*known[fields].itertuples(index=False, name=None)} <= true
         is_collective = [each.pattern >= Pattern.ALL for each in (self.links, self.true_links)]
-        assert is_collective[0].sum() == is_collective[1].sum()
+        assert is_collective[0].sum() == is_collective[1].sum() or not is_recording
         shares = []
         for find in (message_pairs, whole_collectives):
             found, true = find(self.links), find(self.true_links)
@@ -192,3 +203,135 @@ def test_cuts_part_no_pair_of_a_regular_program(parts):
     assert len({rank.clock for rank in both.job.ranks}) > 1
     assert both.check_links() == [1, 1]
     assert both.links.done.notna().all()
+
+
+@pytest.mark.parametrize("torch", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_hold_a_job_that_was_read_whole(seed, torch):
+    record_random("run", seed, torch=torch)
+    both = Both(read("run", whole=True), cut_job(read("run", whole=True)))
+    both.check_events()
+    both.check_readings()
+    both.check_job()
+    assert min(both.check_links(is_recording=False)) > 0.6
+
+
+def test_windows_hold_an_export():
+    record_random("run", 2, parts=["halo", "collective"])
+    write_parquet(read("run", whole=True), Path("events"))
+    both = Both.of("events")
+    both.check_events()
+    both.check_readings()
+    assert both.check_links() == [1, 1]
+    assert not both.job.warnings
+
+
+def check_table(table):
+    table.to_parquet("events", row_group_size=700)
+    both = Both.of("events")
+    both.check_events()
+    both.check_readings()
+    both.check_job()
+    assert max(len(window.events) for window in both.windows) < 1.7 * WINDOW
+    return both.check_links(is_recording=False)
+
+
+def with_evidence(table):
+    share = np.random.default_rng(0).random(len(table)) ** 8
+    spent = (table.end - table.start) * share
+    return table.assign(throttled_s=spent, gc_s=spent * (share > 0.5), minor_faults=3)
+
+
+@pytest.mark.parametrize("order", ["step", "rank", "random"])
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_windows_hold_a_table(pattern, order):
+    steps = 300 if pattern == "bsp" else 100
+    table = with_evidence(Simulation(pattern, 8, steps, skew_s=5).table())
+    if pattern == "workers":  # its steps are not in the order of time
+        table = Simulation(pattern, 8, steps).table().drop(columns="step")
+    if order != "step":
+        table = (
+            table.sort_values(["rank", "start"])
+            if order == "rank"
+            else table.sample(frac=1, random_state=0)
+        )
+    assert min(check_table(table)) >= (0.95 if pattern == "workers" else 1)
+
+
+@pytest.mark.parametrize("absent", [["step"], ["start", "end"], ["step", "start", "end"]])
+@pytest.mark.parametrize("pattern", ["bsp", "pipeline"])
+def test_a_table_is_cut_whatever_it_lacks(pattern, absent):
+    table = Simulation(pattern, 8, 200, skew_s=5).table().eval("duration = end - start")
+    assert check_table(table.drop(columns=absent)) == [1, 1]
+
+
+def test_cuts_by_time_on_clocks_that_disagree_never_mispair():
+    table = Simulation("pipeline", 8, 200, skew_s=0.5).table().drop(columns="step")
+    messages, collectives = check_table(table.sample(frac=1, random_state=0))
+    assert messages > 0.9 and 0.5 < collectives < 1
+
+
+@pytest.mark.parametrize("absent", [[], ["start", "end"]])
+def test_epochs_and_rows_without_a_step_keep_their_place(absent):
+    table = Simulation("bsp", 8, 300).table().eval("duration = end - start").drop(columns=absent)
+    blank = (table.name == "load") & (table.step % 5 == 0)
+    assert check_table(table.assign(step=(table.step % 100).mask(blank))) == [1, 1]
+    assert check_table(table.assign(step=table.step.mask(table.name == "allreduce"))) == [1, 1]
+
+
+def test_ranks_in_step_wait_for_each_other_in_every_window():
+    table = Simulation("bsp", 8, 300).table()
+    assert check_table(table[table.name != "allreduce"]) == [1, 1]
+    assert len(read("events").windows[-1].read().links) > 100
+
+
+def test_threads_paths_and_dates_are_the_jobs():
+    table = Simulation("bsp", 4, 400).table()
+    is_load = table.name == "load"
+    table["thread"] = np.where(is_load, "loader", "main")
+    table["path"] = ("shard" + (table.step // 70).astype(str)).where(is_load)
+    for name in ("start", "end"):
+        table[name] = pd.Timestamp("2026-03-01") + pd.to_timedelta(table[name], "s")
+    assert check_table(table) == [1, 1]
+
+
+def test_a_clock_that_was_set_back_does_not_turn_windows_back():
+    table = Simulation("bsp", 4, 400).table()
+    table.loc[table.step >= 130, ["start", "end"]] -= 100
+    events = vapro.load(table).events
+    assert events.groupby("rank").step.is_monotonic_increasing.all()
+    assert events.end.max() == pytest.approx(Simulation("bsp", 4, 400).wall_s(), rel=0.01)
+
+
+def test_a_bad_cell_far_into_a_table_is_refused():
+    table = Simulation("bsp", 8, 300).table()
+    table.loc[5555, "end"] = -1
+    table.to_parquet("events", row_group_size=700)
+    with pytest.raises(vapro.InputError, match="row 5555; the row ends before it starts"):
+        vapro.load("events")
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_all_batches_read_days_and_months_alike(form):
+    start = pd.Timestamp("2026-03-01 23:30") + pd.to_timedelta(np.arange(3600), "s")
+    table = pd.DataFrame({"start": start.strftime("%d/%m/%Y %H:%M:%S"), "duration": 1})
+    getattr(table.assign(step=table.index), f"to_{form}")("table", index=False)
+    assert vapro.load("table").events.start.tolist() == list(range(3600))
+
+
+def test_temporary_files_go_with_the_job(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    trace = vapro.load(Simulation("bsp", 8, 300).table())
+    (folder,) = tmp_path.iterdir()
+    assert len(trace.events) == 7200
+    del trace
+    gc.collect()
+    assert not folder.exists()
+
+
+def test_the_events_of_a_trace_are_whole(monkeypatch):
+    record_random("run", 3)
+    found = vapro.load("run").events
+    monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 10**6)
+    assert_close(found, vapro.load("run").events)
+    assert "lacks the calls' partners" in vapro.load(found).warnings[-1]

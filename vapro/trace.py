@@ -9,15 +9,35 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Events
+from vapro_analysis.model.columns import Array
+from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
 from .readers.catalog import Catalog
+from .readers.large.memory import in_windows
 from .readers.sources import open_paths, read_tables
 from .readers.table_columns import Cells
 from .readers.table_parts import frame_parts
 
 PathLike = str | os.PathLike[str]
+EVENT_COLUMNS = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "work"]
+EVENT_COLUMNS += ["count", "step", "function", "location", "path"]
+
+
+def _all_events(job: Job) -> tuple[Events, Array]:
+    """By rank, thread and time, and for each its place in the job's ranks."""
+    everyone = np.arange(len(job.ranks))
+    if not job.windows:
+        owner = np.repeat(everyone, [len(rank.events) for rank in job.ranks])
+        return Events.join([rank.events for rank in job.ranks]), owner
+    parts, owners = [], []
+    for source in job.windows:
+        window = source.read()
+        parts.append(window.events)
+        owners.append(np.repeat(everyone, np.diff(window.rank_bounds)))
+    events, owner = Events.join(parts), np.concatenate(owners)
+    order = np.lexsort((events.thread, owner))
+    return events.take(order), owner[order]
 
 
 class Trace:
@@ -30,6 +50,10 @@ class Trace:
         self._job = catalog.read(self._launch)
 
     def __repr__(self) -> str:
+        if self._job.windows:
+            return (
+                f"<vapro.Trace: {len(self._job.ranks)} ranks, in {len(self._job.windows)} windows>"
+            )
         events = sum(len(rank.events) for rank in self._job.ranks)
         return f"<vapro.Trace: {len(self._job.ranks)} ranks, {events:,} events>"
 
@@ -47,12 +71,9 @@ class Trace:
     def events(self) -> pd.DataFrame:
         """One row for each call or mark. Times are seconds, before clocks are aligned."""
         job = self._job
-        names = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "work"]
-        names += ["count", "step", "function", "location", "path"]
         if not job.ranks:
-            return pd.DataFrame(columns=names)
-        events = Events.join([rank.events for rank in job.ranks])
-        owner = np.repeat(np.arange(len(job.ranks)), [len(rank.events) for rank in job.ranks])
+            return pd.DataFrame(columns=EVENT_COLUMNS)
+        events, owner = _all_events(job)
         origin = events.start.min(initial=np.inf)
         columns = (
             np.array([rank.number for rank in job.ranks])[owner],
@@ -70,7 +91,7 @@ class Trace:
             np.array([site.location for site in job.sites], object)[events.site],
             np.array([*job.paths, None], object)[events.path],
         )
-        table = pd.DataFrame(dict(zip(names, columns, strict=True)))
+        table = pd.DataFrame(dict(zip(EVENT_COLUMNS, columns, strict=True)))
         return table.iloc[np.flatnonzero(events.count > 0)].reset_index(drop=True)
 
 
@@ -101,7 +122,8 @@ def load(
                 raise InputError("a Trace has been read already; give `columns` to `load`")
             return source
         parts = frame_parts(source, Cells("the table", "row"))
-        return Trace(Catalog.of(read_tables([parts], [Path()], columns or {}, whole=False)))
+        job = read_tables([parts], [Path()], columns or {}, whole=False)
+        return Trace(in_windows(Catalog.of(job)))
     try:
         several = [source] if isinstance(source, str | os.PathLike) else list(source)
         paths = [Path(path) for path in (*several, *more)]

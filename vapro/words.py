@@ -54,19 +54,6 @@ def step_summary(job: Job) -> dict[str, float] | None:
     return {"count": len(times)} | {name: float(value) for name, value in spread.items()}
 
 
-def sampling_note(job: Job, rows: int, windows: int) -> str:
-    judged = sum(len(rank.events) for rank in job.ranks)
-    return (
-        f"Of {rows:,} events, {judged:,} in {windows} windows were judged, to bound memory. The "
-        "windows favour the slow moments, costs are scaled up from them, and counts are exact."
-    )
-
-
-def breakdown(finding: Finding) -> dict[str, float]:
-    """Its seconds of excess, under the channels' names in words."""
-    return {Channel[name.upper()].value: seconds for name, seconds in finding.breakdown.items()}
-
-
 def signed(seconds: float) -> str:
     return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 

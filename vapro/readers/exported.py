@@ -26,6 +26,17 @@ def is_exported(headers: Iterable[object]) -> bool:
     return {"event", "order", "details"} <= {str(name).strip().lower() for name in headers}
 
 
+def what_is_lacking(headers: Iterable[object]) -> list[str]:
+    """A warning for a table that came from `Trace.events`, which has a row for each call."""
+    names = {str(name).strip().lower() for name in headers}
+    if not {"count", "function", "location"} <= names or names & {"event", "peer", "group"}:
+        return []
+    return [
+        "This table looks like Trace.events, which lacks the calls' partners and groups, and the "
+        "evidence of causes. Findings may differ: analyse the Trace, or a table from `vapro export`."
+    ]
+
+
 class Reader:
     def __init__(self, frame: pd.DataFrame, cells: Cells) -> None:
         frame = frame.rename(columns=lambda name: str(name).strip().lower()).dropna(how="all")

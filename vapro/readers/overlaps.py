@@ -58,15 +58,32 @@ def _outside(
     return np.where(inside, np.where(time - starts <= slack_of, starts, ends), time)
 
 
-def lay_out(
-    lane: Array, start: Array, end: Array, talks: Array, nested: bool, holes: Array
-) -> Layout:
+def _end_to_end(lane: Array, start: Array, end: Array, slack: float) -> Layout | None:
+    """Most tables have no overlaps beyond rounding. None if these rows have."""
+    lasts = np.flatnonzero(lane[1:] != lane[:-1])
+    following = np.append(start[1:], np.inf)
+    following[lasts] = np.inf
+    if np.any(following < end - slack):
+        return None
+    ends, starts = np.minimum(end, following), start.copy()
+    gap = start[1:] - ends[:-1]
+    gap[lasts] = 0
+    close = np.flatnonzero((gap > 0) & (gap <= 4 * np.spacing(max(start.max(), -start.min())))) + 1
+    close = close[gap[close - 1] <= 4 * np.spacing(np.abs(start[close]))]
+    starts[close] = ends[close - 1]
+    index = np.arange(len(lane))
+    return Layout(index, starts, ends, np.zeros(len(lane), bool), index, index)
+
+
+def lay_out(lane: Array, start: Array, end: Array, talks: Array, nested: bool) -> Layout:
     """The rows are sorted by lane and start, the longer first. `talks` marks communication.
 
     Unless rows may be `nested`, one within another runs beside it.
     """
-    length, index = end - start, np.arange(len(lane))
-    slack = ROUNDING * float(length[~holes].mean())
+    length = end - start
+    slack = ROUNDING * float(length.mean())
+    if plain := _end_to_end(lane, start, end, slack):
+        return plain
     encloses = (_next_start(lane, end) <= end + slack) & (_next_start(lane, start) < end - slack)
     kept = np.flatnonzero(talks | ~(encloses & nested) | (np.roll(length, -1) <= 0))
     reach, following = _reach(lane[kept], end[kept]), _next_start(lane[kept], start[kept])
@@ -91,7 +108,7 @@ def lay_out(
     # Transfers that end together were waited for together.
     joins = (sort == 2) & np.roll(sort == 2, 1) & (ends - starts <= slack) & ~run_starts(lane[row])
     event = np.cumsum(~joins) - 1
-    post, done = np.full((2, len(index)), -1)
+    post, done = np.full((2, len(lane)), -1)
     post[row[sort != 2]], done[row[sort != 1]] = event[sort != 2], event[sort != 1]
     return Layout(
         row[~joins], starts[~joins], ends[np.roll(~joins, -1)], sort[~joins] == 1, post, done

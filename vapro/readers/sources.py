@@ -15,10 +15,12 @@ from ..errors import InputError
 from ..folders import UNRECORDED
 from .catalog import Catalog
 from .chunks import MAGIC
-from .exported import is_exported, read_exported
+from .exported import is_exported, read_exported, what_is_lacking
 from .flight import read_dumps
 from .isolation import read_isolated
 from .kineto import read_profiles
+from .large.memory import in_windows
+from .large.table import read_large_table
 from .logs import format_of, open_logs, read_matches
 from .progress import each_file
 from .recording import open_recording
@@ -26,7 +28,6 @@ from .table import read_table
 from .table_columns import renamed, tidy
 from .table_files import PARQUET, file_ranks, find_header, join_tables, known_columns
 from .table_parts import Part, file_parts, whole_frame
-from .table_sampling import read_sampled
 from .text import HEAD_BYTES, decode, read_bytes
 
 RECORDING, TABLE, PROFILE, DUMP = "a recording", "an event table", "a profiler trace", "a dump"
@@ -118,22 +119,30 @@ def _sorted_by_format(
     return str(name), list({each.resolve(): each for each in files}.values())
 
 
-def read_tables(
+def _read_tables(
     files: list[list[Part]], paths: list[Path], columns: Mapping[str, str], whole: bool
 ) -> Job:
-    """`files` has each path's parts."""
     headers = [parts[0].headers for parts in files]
     known = [known_columns(each, columns) for each in headers]
     alike = all(each | {"rank"} == known[0] | {"rank"} for each in known)
     if alike and not whole and not is_exported(headers[0]):
         ranks = file_ranks(paths, ["rank" in each for each in known])
         parts = [replace(p, rank=rank) for own, rank in zip(files, ranks, strict=True) for p in own]
-        if job := read_sampled(parts, columns):
+        if job := read_large_table(parts, columns):
             return job
     frames = [(renamed(frame, columns, cells), cells) for frame, cells in map(whole_frame, files)]
     if len(frames) == 1 and is_exported(frames[0][0].columns):
         return read_exported(*frames[0])
     return read_table(join_tables([tidy(*each) for each in frames], paths), frames[0][1].source)
+
+
+def read_tables(
+    files: list[list[Part]], paths: list[Path], columns: Mapping[str, str], whole: bool
+) -> Job:
+    """`files` has each path's parts."""
+    job = _read_tables(files, paths, columns, whole)
+    job.warnings += what_is_lacking(files[0][0].headers)
+    return job
 
 
 def _open(
@@ -172,7 +181,7 @@ def open_paths(
     *,
     whole: bool = False,
 ) -> Catalog:
-    """A very long recording or table is sampled, unless it is wanted `whole`."""
+    """A large job is cut into windows, unless it is wanted `whole`."""
     warnings: list[str] = []
     if paths and pattern is not None:
         if columns or launch is not None:
@@ -190,4 +199,4 @@ def open_paths(
     else:
         catalog = _open(paths, launch, columns, warnings, whole)
     catalog.warnings[:0] = warnings
-    return catalog
+    return catalog if whole else in_windows(catalog)

@@ -5,16 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from vapro_analysis.model.columns import Array
-from vapro_analysis.model.job import Rank
+from vapro_analysis.model.job import Events
+from vapro_analysis.model.window import Readings
 
 from .table_columns import COUNTS
 
 
-def add_evidence(rank: Rank, given: dict[str, Array]) -> None:
-    """`given` has a value for each of the rank's events, or NaN."""
+# These are also gauges, which count up through the run.
+TOTALS = ("throttled", "steal")
+
+
+def readings_of(events: Events, given: dict[str, Array]) -> Readings:
+    """`given` has a value for each of one rank's events, or NaN."""
+    found = Readings()
     if not given:
-        return
-    events, known = rank.events, {name: np.nan_to_num(c).clip(min=0) for name, c in given.items()}
+        return found
+    known = {name: np.nan_to_num(c).clip(min=0) for name, c in given.items()}
     elapsed, nothing = events.end - events.start, np.zeros(len(events))
     by_time = np.argsort(events.end, kind="stable")
     samples = {name: known[name] for name in COUNTS if name in known}
@@ -26,12 +32,13 @@ def add_evidence(rank: Rank, given: dict[str, Array]) -> None:
     if {"cpu", "runqueue", "throttled", "steal"} & set(known):
         running = (elapsed - queued - known.get("steal", nothing)).clip(min=0)
         samples["cpu_s"] = np.fmin(given.get("cpu", running), running)
-    rank.samples = samples | {"thread": events.thread, "time": events.end, "elapsed_s": elapsed}
-    totals = {f"{n}_s": np.cumsum(known[n][by_time]) for n in ("throttled", "steal") if n in known}
-    rank.gauges = totals | {"time": events.end[by_time]}
+    found.samples = samples | {"thread": events.thread, "time": events.end, "elapsed_s": elapsed}
+    totals = {f"{n}_s": np.cumsum(known[n][by_time]) for n in TOTALS if n in known}
+    found.gauges = totals | {"time": events.end[by_time]}
     if len(paused := by_time[known.get("gc", nothing)[by_time] > 0]):
-        rank.logs["pauses"] = {
+        found.logs["pauses"] = {
             "time": events.end[paused],
             "duration_s": np.minimum(known["gc"], elapsed)[paused],
             "generation": np.zeros(len(paused)),
         }
+    return found

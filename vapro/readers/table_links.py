@@ -39,39 +39,55 @@ def _completions(rank: Array, request: Array, waits: Array) -> Array:
     return done
 
 
-def table_links(events: Events, columns: dict[str, Array], operations: list[str]) -> Links:
-    """Also marks the events that only post a request."""
-    rank, peer, root, request = (columns[name] for name in ("rank", "peer", "root", "request"))
-    talks = events.kind == Kind.BLOCKING
-    pattern = np.array([pattern_of(name) for name in operations])[columns["op"]]
-    waits = talks & (pattern == WAIT)
-    posts = talks & ~waits & (request >= 0)
-    done = np.where(posts, _completions(rank, request, waits), np.arange(len(rank)))
-    # A request that nothing waits for was only a label.
-    posts &= done >= 0
-    done = np.where(posts, done, np.arange(len(rank)))
-    events.kind[posts] = Kind.LOCAL
+def is_collective(rows: dict[str, Array]) -> Array:
+    is_exchange = (rows["pattern"] == int(Pattern.ALL)) & ("peer" in rows and rows["peer"] >= 0)
+    talks = rows["kind"] == int(Kind.BLOCKING)
+    return np.asarray(talks & (rows["pattern"] >= int(Pattern.ALL)) & ~is_exchange)
+
+
+def table_links(events: Events, rows: dict[str, Array], members: Array | None) -> Links:
+    """Also marks the events that only post a request.
+
+    `members` has the number of ranks in each group. Without it, they are counted in the rows.
+    """
+    talks = np.flatnonzero(events.kind == int(Kind.BLOCKING))
+
+    def of_talks(name: str, default: int) -> Array:
+        return rows[name][talks] if name in rows else np.full(len(talks), default, np.int32)
+
+    rank, pattern, peer = of_talks("rank", 0), rows["pattern"][talks], of_talks("peer", -1)
+    waits, done = pattern == WAIT, talks
+    if "request" in rows:
+        request = of_talks("request", -1)
+        completion = _completions(rank, request, waits)
+        # A request that nothing waits for was only a label.
+        posts = ~waits & (completion >= 0)
+        done = np.where(posts, talks[completion], talks)
+        events.kind[talks[posts]] = Kind.LOCAL
 
     # A row that names a partner and no direction is an exchange with it.
-    pattern = np.where((pattern == Pattern.ALL) & (peer >= 0), EXCHANGE, pattern)
+    pattern[(pattern == int(Pattern.ALL)) & (peer >= 0)] = EXCHANGE
+    root = of_talks("root", -1)
     root = np.where(root >= 0, root, peer)
-    pattern = np.where((pattern >= Pattern.FROM_ROOT) & (root < 0), Pattern.SOME, pattern)
-    rows, both = np.flatnonzero(talks & ~waits), np.flatnonzero(talks & (pattern == EXCHANGE))
-    pattern = np.append(
-        np.where(pattern == EXCHANGE, Pattern.SEND, pattern)[rows], np.full(len(both), Pattern.RECV)
-    )
-    rows = np.append(rows, both)
-    group, collective = columns["group"][rows], pattern >= Pattern.ALL
-    member = np.unique(group[collective] << 32 | rank[rows][collective])
-    present = np.bincount(member >> 32, minlength=group.max(initial=0) + 1)[group]
-    return Links(
-        pattern.astype(np.int8),
-        rows,
-        done[rows],
+    pattern[(pattern >= int(Pattern.FROM_ROOT)) & (root < 0)] = Pattern.SOME
+    collective, group = pattern >= int(Pattern.ALL), of_talks("group", 0).astype(np.int64)
+    if members is None:
+        pairs = np.unique(group[collective] << 32 | rank[collective])
+        members = np.bincount(pairs >> 32, minlength=group.max(initial=0) + 1)
+    links = Links(
+        np.where(pattern == EXCHANGE, int(Pattern.SEND), pattern).astype(np.int8),
+        talks,
+        done,
         group,
-        np.maximum(present, columns["group_size"][rows]),
-        rank[rows],
-        np.where(collective, root[rows], peer[rows]),
-        columns["tag"][rows],
-        events.work[rows],
+        np.maximum(members[group], of_talks("group_size", -1)),
+        rank,
+        np.where(collective, root, peer),
+        of_talks("tag", 0),
+        events.work[talks],
     )
+    if not np.any(pattern < 0):
+        return links
+    own = np.flatnonzero(~waits)
+    links = links.take(np.append(own, np.flatnonzero(pattern == EXCHANGE)))
+    links.pattern[len(own) :] = Pattern.RECV
+    return links

@@ -1,4 +1,4 @@
-"""Keeps sends and receives paired across the cuts between windows.
+"""Keeps messages and collectives rightly paired across the cuts between windows.
 
 Messages on one channel arrive in the order in which they were sent. So it is enough to know by how
 many its sends are ahead of its receives when a window begins: that many receives have their other
@@ -12,7 +12,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.model.columns import Array, group_order, latest, mix, run_starts
+from vapro_analysis.model.columns import (
+    Array,
+    group_order,
+    label,
+    latest,
+    mix,
+    occurrence,
+    one_of_each,
+    run_starts,
+)
 from vapro_analysis.model.job import Events, Kind, Links, Pattern
 from vapro_analysis.model.window import Window
 
@@ -74,5 +83,57 @@ class Balance:
         turn = taken - taken[latest(run_starts(place))]
         kept = np.ones(len(links), bool)
         kept[rows[turn < np.abs(self.surplus[place])]] = False
+        window.links = links.take(kept)
+        return window
+
+
+@dataclass(frozen=True)
+class Turns:
+    """How many collectives each member has been through, in the series where the members differ.
+
+    A series is a group and a tag. Where a source does not number collectives, they are matched by
+    their order in it.
+    """
+
+    series: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    me: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    count: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    members: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    @classmethod
+    def _summed(cls, series: Array, me: Array, count: Array, members: Array) -> Turns:
+        entry = label(series, me)
+        one, count = one_of_each(entry), np.bincount(entry, count).astype(np.int64)
+        series, me, members = series[one], me[one], members[one]
+        code = label(series)
+        present = np.bincount(code)
+        least = np.full(len(present), np.iinfo(np.int64).max)
+        np.minimum.at(least, code, count)
+        count -= np.where(present[code] >= members, least[code], 0)
+        return cls(series[count > 0], me[count > 0], count[count > 0], members[count > 0])
+
+    @classmethod
+    def of(cls, links: Links) -> Turns:
+        rows = np.flatnonzero(links.pattern > PROBE)
+        series = mix(links.group[rows], links.tag[rows])
+        return cls._summed(series, links.me[rows], np.ones(len(rows)), links.members[rows])
+
+    def __add__(self, other: Turns) -> Turns:
+        both = zip(vars(self).values(), vars(other).values(), strict=True)
+        return self._summed(*(np.append(*pair) for pair in both))
+
+    def settle(self, window: Window) -> Window:
+        """Drop the links of collectives that some member went through before the window."""
+        if not len(self.series):
+            return window
+        links = window.links
+        rows = np.flatnonzero(links.pattern > PROBE)
+        rows = rows[np.lexsort((links.post[rows], window.events.start[links.post[rows]]))]
+        series = mix(links.group[rows], links.tag[rows])
+        member = mix(series, links.me[rows])
+        most = pd.Series(self.count).groupby(self.series).max().reindex(series, fill_value=0)
+        own = pd.Series(self.count, mix(self.series, self.me)).reindex(member, fill_value=0)
+        kept = np.ones(len(links), bool)
+        kept[rows[occurrence(label(member)) < most.to_numpy() - own.to_numpy()]] = False
         window.links = links.take(kept)
         return window

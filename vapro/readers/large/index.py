@@ -212,7 +212,7 @@ def _index(scanned: ScannedFile, plan: Plan, last_rows: int) -> RankIndex:
         int(extents.last.max()),
         needs.byte_ranges(cuts, [call_extents, *measured], references),
         _rows_in_windows(call_extents, chunks.rows, cuts),
-        bool(scanned.notes.sites_with(("send", "recv", "exchange")).any()),
+        bool(census.totals[scanned.notes.sites_with(("send", "recv", "exchange"))].any()),
     )
 
 
