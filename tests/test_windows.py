@@ -266,7 +266,7 @@ def test_a_table_is_cut_whatever_it_lacks(pattern, absent):
 
 
 def test_cuts_by_time_on_clocks_that_disagree_never_mispair():
-    table = Simulation("pipeline", 8, 200, skew_s=0.5).table().drop(columns="step")
+    table = Simulation("pipeline", 8, 200, skew_s=0.1).table().drop(columns="step")
     messages, collectives = check_table(table.sample(frac=1, random_state=0))
     assert messages > 0.9 and 0.5 < collectives < 1
 

@@ -27,6 +27,8 @@ MAX_PROCESSES = 32
 USUAL_WORKERS = 32
 # One item runs and one waits, so that no worker idles while its last result is used.
 IN_FLIGHT_A_WORKER = 2
+# Just under the size up to which glibc adapts.
+MALLOC_BLOCK_BYTES = 31 << 20
 # Shorter work shows no progress bar.
 PATIENCE_S = 1.0
 
@@ -63,6 +65,14 @@ def may_be_remote() -> bool:
     return _chosen.get() is not None
 
 
+def _keep_freed_memory() -> None:
+    """Each item allocates what the one before it freed, and fresh pages cost more than the work.
+
+    glibc gives memory back to the kernel early, until it has seen one large block freed.
+    """
+    bytes(MALLOC_BLOCK_BYTES)
+
+
 def _inherit(function: Callable[[Any], Any], items: Sequence[Any]) -> None:
     global _inherited
     _inherited = function, items
@@ -94,6 +104,7 @@ def _in_order(
 
 
 def _outcomes(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    _keep_freed_memory()
     # Only Linux has affinities, and elsewhere forking is unsafe.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     processes = min(cores, MAX_PROCESSES, len(items))

@@ -28,18 +28,20 @@ def call_of(rows: Rows) -> Array:
 
 
 def classify(rows: Rows, notes: Notes, wanted: Array | None = None) -> Rows:
-    """Add `op`, `kind`, `work`, `step`, and the number of `holes` before each row.
+    """Add `call_site`, `kind`, `work`, `step`, and the number of `holes` before each row.
 
     Rows of unknown sites are dropped, and so are those that are not `wanted`.
     """
-    site = rows["site"] if rows["site"].all() else rows["site"][call_of(rows)]
-    rows["op"] = notes.site_op[site]
-    kept = rows["op"] >= 0 if wanted is None else (rows["op"] >= 0) & wanted
+    site = rows["site"]
+    rows["is_call"] = site != SAME_CALL
+    rows["call_site"] = site if rows["is_call"].all() else site[call_of(rows)]
+    rows["kind"] = notes.site_kind[rows["call_site"]]
+    kept = rows["kind"] >= 0 if wanted is None else (rows["kind"] >= 0) & wanted
     breaks = rows.pop("after_loss") | ~kept
     rows["holes"] = np.cumsum(breaks, dtype=np.int32) if breaks.any() else breaks.view(np.int8)
     if not kept.all():
         rows = take(rows, np.flatnonzero(kept))
-    rows["kind"] = kind = notes.kinds[rows["op"]]
+    kind = rows["kind"]
     rows["work"] = work = rows["bytes"].astype(float)
     if rows["count"].any():
         polls = (rows["count"] > 0) & (kind != Kind.FILE)
@@ -66,13 +68,12 @@ def with_holes_after(events: Events, lasts: Array, ends: Array) -> Events:
 
 def to_events(rows: Rows, notes: Notes) -> Events:
     """One event for each call, and one for each hole. Also notes each row's `event`."""
-    if rows["site"].all():
+    if rows["is_call"].all():
         calls: Array | slice = slice(None)
         rows["event"] = np.arange(len(rows["site"]))
     else:
-        is_call = rows["site"] != SAME_CALL
-        calls = np.flatnonzero(is_call)
-        rows["event"] = np.cumsum(is_call) - 1
+        calls = np.flatnonzero(rows["is_call"])
+        rows["event"] = np.cumsum(rows["is_call"]) - 1
     kind, count = rows["kind"][calls], rows["count"][calls]
     events = Events(
         rows["thread"][calls].astype(np.int32, copy=False),
@@ -88,7 +89,7 @@ def to_events(rows: Rows, notes: Notes) -> Events:
         rows["lag"][calls].astype(np.float32) if "lag" in rows else np.zeros(len(kind), np.float32),
     )
     if count.any():
-        events.count[:] = np.where(count < 0, 0, count.clip(1, MAX_COUNT))
+        events.count[:] = np.where(count < 0, 0, count.astype(np.int64).clip(1, MAX_COUNT))
     if len(marks := np.flatnonzero(kind == int(Kind.MARK))):
         events.shape[marks] = rows["peer"][calls][marks]
     if rows["holes"].any():

@@ -12,6 +12,8 @@ from vapro_analysis.model.job import Links, Pattern
 from .notes import SIDE, Notes, group_of
 
 NOBODY, ANYBODY, FIRST_PEER = 0, 1, 2
+# An operation's traits, as bits.
+LINKS, BLOCKS, CREATES, POSTS, STARTS, COMPLETES, EXCHANGES = (1 << bit for bit in range(7))
 
 PATTERNS = {
     "send": Pattern.SEND,
@@ -29,12 +31,15 @@ PATTERNS = {
 def _requests(
     rows: dict[str, Array], creates: Array, posts: Array, completes: Array
 ) -> tuple[Array, Array]:
-    """For each row, the row that created its request and the row that completed it, or -1."""
-    creator, completer = np.full((2, len(creates)), -1)
+    """For each row, the rows that set up its persistent request and that completed it, or -1."""
+    creator, completer = np.full((2, len(creates)), -1, np.int32)
     used = np.flatnonzero(rows["request"] > 0)
     if not len(used):
         return creator, completer
-    handle, threads = rows["request"][used], np.count_nonzero(run_starts(rows["thread"][used]))
+    handle, threads = (
+        rows["request"][used].astype(np.int64),
+        np.count_nonzero(run_starts(rows["thread"][used])),
+    )
     ranks = 1
     if "rank" in rows:
         rank = rows["rank"][used]
@@ -47,24 +52,32 @@ def _requests(
         used, handle = used[by_time], handle[by_time]
     by_handle = group_order(handle)
     used = used[by_handle]
-    first = latest(run_starts(handle[by_handle]))
-    made, posted = latest(creates[used]), latest(posts[used])
-    creator[used] = np.where(made >= first, used[made], -1)
-    ends = np.flatnonzero(completes[used] & (posted >= np.maximum(first, made)))
-    # Requests that are complete at once may all get one handle. As many completions as posts in a
-    # row are then taken in turn.
-    last, opens = posted[ends], run_starts(posted[ends])
-    turn = np.arange(len(ends)) - latest(opens)
-    count = np.bincount(last, minlength=len(used))[last]
-    fresh = (posts & creates)[used]
-    in_a_row = last - np.maximum(latest(~fresh), first - 1)[last]
-    shared = count == in_a_row
-    begun = used[np.where(shared, last - count + 1 + turn, last)][shared | opens]
-    ended = used[ends][shared | opens]
-    unbroken = (rows["holes"][begun] == rows["holes"][ended]) | (
-        rows["thread"][begun] != rows["thread"][ended]
-    )
-    completer[begun[unbroken]] = ended[unbroken]
+    opens = run_starts(handle[by_handle])
+    fresh, completes = (posts & creates)[used], completes[used]
+    is_plain = fresh | completes
+    is_plain[1:] &= ~(fresh[1:] & fresh[:-1]) | opens[1:]
+    if is_plain.all():  # each request is made and posted by one call, and has its handle to itself
+        begins = np.flatnonzero(fresh[:-1] & ~opens[1:])
+        begun, ended = used[begins], used[begins + 1]
+    else:
+        first = latest(opens)
+        made, posted = latest(creates[used]), latest(posts[used])
+        creator[used] = np.where(made >= first, used[made], -1)
+        ends = np.flatnonzero(completes & (posted >= np.maximum(first, made)))
+        # Requests that are complete at once may all get one handle. As many completions as posts
+        # in a row are then taken in turn.
+        last, leads = posted[ends], run_starts(posted[ends])
+        turn = np.arange(len(ends)) - latest(leads)
+        count = np.bincount(last, minlength=len(used))[last]
+        in_a_row = last - np.maximum(latest(~fresh), first - 1)[last]
+        shared = count == in_a_row
+        begun = used[np.where(shared, last - count + 1 + turn, last)][shared | leads]
+        ended = used[ends][shared | leads]
+    if rows["holes"].any():
+        unbroken = rows["holes"][begun] == rows["holes"][ended]
+        unbroken |= rows["thread"][begun] != rows["thread"][ended]
+        begun, ended = begun[unbroken], ended[unbroken]
+    completer[begun] = ended
     return creator, completer
 
 
@@ -84,53 +97,69 @@ def open_link(operation: list[str], note: dict[str, Any], peer: int, tag: int) -
     return PATTERNS[role], identity, int(peer - FIRST_PEER + offset) if known else -1, int(tag)
 
 
+def _traits(operation: list[str]) -> int:
+    _, role, mode = operation
+    found = {
+        LINKS: role in PATTERNS and mode in ("blocking", "nonblocking"),
+        BLOCKS: mode == "blocking" and role != "start",
+        CREATES: mode != "blocking",
+        POSTS: mode == "nonblocking" or role == "start",
+        STARTS: role == "start",
+        COMPLETES: role == "complete",
+        EXCHANGES: role == "exchange",
+    }
+    return sum(trait for trait, has_it in found.items() if has_it)
+
+
+def _ends(rows: dict[str, Array], traits: Array) -> tuple[Array, Array, Array]:
+    """For each link, the rows that posted it, that describe it, and that completed it or -1."""
+    begins = (traits & (LINKS | STARTS) > 0) & (rows["count"] == 0)
+    post = np.flatnonzero(begins)
+    if not np.any(begins & (traits & BLOCKS == 0)):
+        return post, post, post
+    roles = (traits & trait > 0 for trait in (CREATES, POSTS, COMPLETES))
+    creator, completer = _requests(rows, *roles)
+    if len(second_halves := np.flatnonzero((traits & EXCHANGES > 0) & ~rows["is_call"])):
+        completer[second_halves - 1] = completer[second_halves]
+    source = post
+    if np.any(traits & STARTS):
+        source = np.where(traits[post] & STARTS, creator[post], post)
+        post, source = post[source >= 0], source[source >= 0]
+    return post, source, np.where(traits[post] & BLOCKS, post, completer[post])
+
+
 def find_links(rows: dict[str, Array], notes: Notes) -> tuple[Links, Array]:
     """The links, and which of them learned their partner or tag only when they completed.
 
-    `rows` also needs each row's `op`, `event`, and the number of `holes` before it. If they are
-    from several ranks, it needs their `rank`.
+    The rows are classified, and have their `event`. Those of several ranks have their `rank`.
     """
     operations, objects = notes.operations, notes.objects
-
-    def having(field: int, *values: str) -> Array:
-        return np.asarray(np.array([op[field] in values for op in operations])[rows["op"]])
-
-    succeeded = rows["count"] == 0
-    blocking, immediate = having(2, "blocking"), having(2, "nonblocking")
-    starts, exchange = having(1, "start"), having(1, "exchange")
-    creator, completer = _requests(rows, ~blocking, immediate | starts, having(1, "complete"))
-    second_half = exchange & (rows["site"] == 0)
-    first_half = np.roll(second_half, -1)
-    completer[first_half] = completer[second_half]
-
-    pattern = np.array([PATTERNS.get(op[1], -1) for op in operations], np.int8)[rows["op"]]
-    pattern[second_half] = Pattern.RECV
-    post = np.flatnonzero(
-        succeeded & np.where(starts, creator >= 0, (blocking | immediate) & (pattern >= 0))
-    )
-    source = np.where(starts[post], creator[post], post)
-    done = np.where(blocking[post] & ~starts[post], post, completer[post])
-    pattern, peer, tag = pattern[source], rows["peer"][source], rows["tag"][source]
-    number = rows["object"][source]
-    group, members = objects.group[number], objects.members[number]
-    me, offset = objects.me[number], objects.offset[number]
-    message = pattern <= Pattern.PROBE
-    real = (pattern >= 0) & (members > 0) & np.where(message, peer != NOBODY, tag > 0)
+    traits = np.array([*map(_traits, operations), 0], np.uint8)[notes.site_op][rows["call_site"]]
+    post, source, done = _ends(rows, traits)
+    patterns = np.array([*(PATTERNS.get(role, -1) for _, role, _ in operations), -1], np.int8)
+    pattern = patterns[notes.site_op][rows["call_site"][source]]
+    if np.any(traits & EXCHANGES):
+        pattern[(traits[source] & EXCHANGES > 0) & ~rows["is_call"][source]] = Pattern.RECV
+    peer, tag, number = rows["peer"][source], rows["tag"][source], rows["object"][source]
+    members, me = objects.members[number], objects.me[number]
+    message = pattern <= int(Pattern.PROBE)
+    real = (pattern >= 0) & (members > 0) & ((message & (peer != NOBODY)) | (~message & (tag > 0)))
 
     wild = message & ((peer == ANYBODY) | (tag == 0))
-    peer = np.where(wild, np.where(done >= 0, rows["peer"][done], ANYBODY), peer)
-    tag = np.where(wild, rows["tag"][done], tag)
-    # Between two groups, a collective's members wait only for the other side.
-    between = ~message & ((offset > 0) | (me >= SIDE))
+    if wild.any():
+        matched = done[wild]
+        peer[wild] = np.where(matched >= 0, rows["peer"][matched], ANYBODY)
+        tag[wild] = np.where(matched >= 0, rows["tag"][matched], 0)
+    peer = np.maximum(peer.astype(np.int32) - FIRST_PEER, -1)
+    if objects.offset.any() or objects.me.max() >= SIDE:
+        offset = objects.offset[number]
+        peer += offset * (peer >= 0)
+        # Between two groups, a collective's members wait only for the other side.
+        pattern[~message & ((offset > 0) | (me >= SIDE))] = Pattern.SOME
+    begun = rows["event"][post]
+    ended = begun.copy() if done is post else np.append(rows["event"], -1)[done]
+    size = rows["bytes"][source].astype(float)
     links = Links(
-        np.where(between, Pattern.SOME, pattern).astype(np.int8),
-        rows["event"][post],
-        np.where(done >= 0, rows["event"][done], -1),
-        group,
-        members,
-        me,
-        np.where(peer >= FIRST_PEER, peer - FIRST_PEER + offset, -1).astype(np.int32),
-        tag,
-        rows["bytes"][source].astype(float),
+        pattern, begun, ended, objects.group[number], members, me, peer, tag.astype(np.int64), size
     )
-    return (links, wild) if real.all() else (links.take(real), wild[real])
+    return (links, wild) if real.all() else (links.take(np.flatnonzero(real)), wild[real])

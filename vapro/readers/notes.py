@@ -47,9 +47,11 @@ def look_up(table: dict[int, int], keys: Array, default: int) -> Array:
     known = np.array(sorted(table), np.int64)
     values = np.array([*(table[key] for key in known.tolist()), default], np.int64)
     if len(known) and 0 <= known[0] <= known[-1] < 1 << 20:
-        dense = np.full(known[-1] + 3, default, np.int64)
-        dense[known + 1] = values[:-1]
-        return np.asarray(dense.take(keys + 1, mode="clip"))
+        dense = np.full(known[-1] + 2, default, np.int64)
+        dense[known] = values[:-1]
+        if keys.dtype.kind == "i":
+            keys = np.where(keys < 0, len(dense), keys)
+        return np.asarray(dense.take(keys, mode="clip"))
     position = np.searchsorted(known, keys)
     return values[np.where(np.append(known, -1)[position] == keys, position, -1)]
 
@@ -128,9 +130,9 @@ class Notes:
         return np.array([site.number for site in self.sites], np.int32)
 
     @cached_property
-    def kinds(self) -> Array:
-        """Of each operation."""
-        return np.array([kind_of(each) for each in self.operations], np.int8)
+    def site_kind(self) -> Array:
+        """Negative for a site without an operation."""
+        return np.asarray(np.array([*map(kind_of, self.operations), -1], np.int8)[self.site_op])
 
     def sites_with(self, roles: tuple[str, ...] = (), modes: tuple[str, ...] = ()) -> Array:
         """For each site, whether its operation has one of the roles and one of the modes."""

@@ -65,7 +65,9 @@ def _remembered(rows: Rows, notes: Notes, windows: Windows) -> Array:
     ]
     is_last = np.roll(rows["thread"], -LAST_ROWS)[call] != rows["thread"]
     is_last |= call >= len(call) - LAST_ROWS
-    moves = np.flatnonzero((rows["count"] == 0) | (notes.kinds[op] == Kind.FILE))
+    moves = np.flatnonzero(
+        (rows["count"] == 0) | (notes.site_kind[rows["site"][call]] == Kind.FILE)
+    )
     last_moves = call[moves[np.roll(run_starts(rows["thread"][moves]), -1)]]
     is_last |= np.isin(call, np.append(last_moves, last_moves + 1))
     is_long = end - start > HANG_S / 2

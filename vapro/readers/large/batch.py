@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from vapro_analysis.model.columns import Array, latest, run_starts
+from vapro_analysis.model.columns import Array, latest, ranges, run_starts
 from vapro_analysis.model.job import Table
 
 from ..calls import Rows
@@ -73,6 +73,7 @@ class _TableChunks:
         opens = run_starts(self.rank) | run_starts(self.chunks.thread)
         self.lane = np.cumsum(opens, dtype=np.int32) - 1
         self.lane_first = np.flatnonzero(opens)
+        self.lane_rank = self.rank[self.lane_first]
 
     def rows_until(self, total: Array, base: Array, ticks: Array) -> Array:
         """For each lane, the first row that ends after its rank's `ticks`."""
@@ -81,6 +82,50 @@ class _TableChunks:
         return np.asarray(
             firsts[self.lane_first] + np.add.reduceat(inside - firsts, self.lane_first)
         )
+
+
+@dataclass
+class _Decoded:
+    rows: Rows
+    counts: Array  # of each chunk's rows among them
+    lane_counts: Array
+
+
+class _Pace:
+    """The ranks' clocks, which run evenly between their notes of the time."""
+
+    def __init__(self, rank: Array, ticks: Array, seconds: Array, rate: Array) -> None:
+        """Each rank has a note. Beyond its first and its last, its clock keeps its mean `rate`."""
+        order = np.lexsort((ticks, rank))
+        # A rank's first note counts twice, to begin the stretch before it too.
+        order = order.repeat(1 + run_starts(rank[order]))
+        rank, self.ticks, self.time = rank[order], ticks[order], seconds[order]
+        self.first = np.searchsorted(rank, np.arange(len(rate) + 1))
+        passed, self.rate = np.diff(self.ticks), rate[rank]
+        is_inner = (rank[1:] == rank[:-1]) & (passed > 0)
+        np.divide(np.diff(self.time), passed, out=self.rate[:-1], where=is_inner)
+
+    def seconds(self, ticks: Array, lane_rank: Array, lane_counts: Array) -> Array:
+        """The ticks come lane by lane, in order within each."""
+        low, high = self.first[lane_rank], self.first[lane_rank + 1]
+        note, lane = ranges(low, high), np.arange(len(low)).repeat(high - low)
+        stops = lane_counts.cumsum()
+        begin, stop = (stops - lane_counts)[lane], stops[lane]
+        # Bisect all lanes at once, for the first row at or after each note.
+        stop[run_starts(lane)] = begin[run_starts(lane)]
+        wanted = self.ticks[note]
+        for _ in range(int(lane_counts.max()).bit_length()):
+            middle = (begin + stop) >> 1
+            is_earlier = (ticks.take(middle, mode="clip") < wanted) & (begin < stop)
+            begin, stop = (
+                np.where(is_earlier, middle + 1, begin),
+                np.where(is_earlier, stop, middle),
+            )
+        counts = np.diff(np.maximum.accumulate(begin), append=len(ticks))
+        time = (ticks - wanted.repeat(counts)).astype(float)
+        time *= self.rate[note].repeat(counts)
+        time += self.time[note].repeat(counts)
+        return time
 
 
 class Batch:
@@ -126,53 +171,32 @@ class Batch:
         return _TableChunks(self._data, self._chunks.take(own), self._chunk_rank[own], columns)
 
     @cached_property
-    def _knots(self) -> list[tuple[Array, Array]]:
-        """For each rank, ticks and seconds between which its clock runs evenly."""
-        ranks, everyone = self.ranks, np.arange(self.size)
-        rank, ticks, seconds = everyone, ranks.end_ticks, ranks.end_s
+    def _clock(self) -> _Pace:
+        ranks = self.ranks
+        rank, ticks, seconds = np.arange(self.size), ranks.end_ticks, ranks.end_s
         if table := self.table("clock"):
             noted = np.repeat(table.rank, table.chunks.rows)
             elapsed = (table.decoder.column("monotonic_ns") - ranks.start_ns[noted]) / 1e9
-            rank = np.append(noted, rank)
-            ticks = np.append(table.decoder.ticks(table.decoder.column("time")), ticks)
+            rank, ticks = np.append(noted, rank), np.append(table.decoder.ticks(), ticks)
             seconds = np.append(ranks.start_s[noted] + elapsed, seconds)
-        order = np.lexsort((ticks, rank))
-        rank, ticks, seconds = rank[order], ticks[order].astype(float), seconds[order]
-        # Beyond its first and last note, a clock keeps its mean pace.
-        first, margin = np.flatnonzero(run_starts(rank)), np.floor(1000 / ranks.rate)
-        stop = np.append(first[1:], len(rank))
-        at = np.column_stack([first, stop]).ravel()
-        outer = np.column_stack([first, stop - 1]).ravel()
-        beyond = np.column_stack([-margin, margin]).ravel()
-        seconds = np.insert(seconds, at, seconds[outer] + beyond * np.repeat(ranks.rate, 2))
-        ticks = np.insert(ticks, at, ticks[outer] + beyond)
-        edges = [*(first + 2 * everyone).tolist(), len(ticks)]
-        return [(ticks[a:b], seconds[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+        return _Pace(rank, ticks, seconds, ranks.rate)
 
-    def seconds(self, ticks: Array, bounds: Array) -> Array:
-        """Each rank's ticks lie between two of the `bounds`."""
-        time, edges = ticks.astype(float), bounds.tolist()
-        for knots, low, high in zip(self._knots, edges, edges[1:], strict=False):
-            if low < high:
-                time[low:high] = np.interp(time[low:high], *knots)
-        return time
-
-    def _decode(self, table: _TableChunks, names: list[str], low: Array, high: Array) -> Rows:
+    def _decode(self, table: _TableChunks, names: list[str], low: Array, high: Array) -> _Decoded:
         """Of each lane, the rows from its `low` to its `high`."""
-        decoder = table.decoder
-        low = (low[table.lane] - decoder.firsts).clip(0, table.chunks.rows)
-        high = (high[table.lane] - decoder.firsts).clip(low, table.chunks.rows)
-        rows = {name: decoder.column(name, low, high) for name in names}
-        counts = high - low
-        rows["thread"] = np.repeat(table.lane, counts)
-        rows["rank"] = np.repeat(table.rank.astype(np.int32), counts)
+        decoder, lane_counts = table.decoder, high - low
+        first = (low[table.lane] - decoder.firsts).clip(0, table.chunks.rows)
+        stop = (high[table.lane] - decoder.firsts).clip(first, table.chunks.rows)
+        rows = {name: decoder.narrow(name, first, stop) for name in names}
+        counts = stop - first
+        rows["thread"] = table.lane[table.lane_first].repeat(lane_counts)
+        rows["rank"] = table.lane_rank.astype(np.int32).repeat(lane_counts)
         rows["after_loss"] = np.zeros(len(rows["rank"]), bool)
-        follows_loss = (table.chunks.lost > 0) & (low == 0) & (counts > 0)
-        rows["after_loss"][(np.cumsum(counts) - counts)[follows_loss]] = True
-        rows["_counts"] = counts
-        return rows
+        follows_loss = (table.chunks.lost > 0) & (first == 0) & (counts > 0)
+        rows["after_loss"][(counts.cumsum() - counts)[follows_loss]] = True
+        return _Decoded(rows, counts, lane_counts)
 
     def bounds(self, rank: Array) -> Array:
+        """Where each rank's rows begin, and where the last one's stop."""
         return np.searchsorted(rank, np.arange(self.size + 1, dtype=rank.dtype))
 
     def measured(self, name: str, *, whole: bool = False) -> tuple[Rows, Array] | None:
@@ -182,36 +206,25 @@ class Batch:
         """
         if not (table := self.table(name)):
             return None
-        decoder = table.decoder
-        total, base = decoder.running(decoder.column("time"))
-        low = decoder.firsts[table.lane_first]
+        total, base = table.decoder.running("time")
+        low = table.decoder.firsts[table.lane_first]
         high = np.append(low[1:], len(total))
         if not whole:
             low = np.maximum(table.rows_until(total, base, self.after) - 1, low)
-            high = table.rows_until(total, base, self.until)
+            high = np.maximum(table.rows_until(total, base, self.until), low)
         columns = self.layout["tables"][self.names.index(name)]["columns"]
-        rows = self._decode(table, columns, low, high)
-        rows["ticks"] = _between(total, low, high) + np.repeat(base, rows.pop("_counts"))
-        rows["time"] = self.seconds(rows["ticks"], self.bounds(rows["rank"]))
+        decoded = self._decode(table, columns, low, high)
+        rows = decoded.rows | {each: decoded.rows[each].astype(np.int64) for each in columns}
+        rows["ticks"] = _between(total, low, high) + base.repeat(decoded.counts)
+        rows["time"] = self._clock.seconds(rows["ticks"], table.lane_rank, decoded.lane_counts)
         return rows, table.chunks.thread[table.lane_first]
-
-    def _places(
-        self, numbers: Array, first: Array, last: Array, places: Array, rank: Array
-    ) -> Array:
-        """Look up each rank's numbers in its part of `places`."""
-        if np.all(first == first[0]):
-            return np.asarray(
-                places[first[0] : last[0] + 1].astype(np.int64).take(numbers, mode="clip")
-            )
-        numbers = numbers.clip(0, (last - first)[rank]) + first[rank]
-        return np.asarray(places[numbers], np.int64)
 
     def _previous_calls(self, table: _TableChunks, first_own: Array) -> Array:
         """For each lane, the first row of the last call before `first_own`, or else that row."""
-        lane_first = table.decoder.firsts[table.lane_first]
+        lane_first, site = table.decoder.firsts[table.lane_first], table.decoder.whole("site")
         previous = np.maximum(first_own - 1, lane_first)
-        if not (site := table.decoder.column("site"))[previous].all():
-            calls = np.append(-1, np.flatnonzero(site))
+        if not site[previous].all():
+            calls = np.append(-1, np.flatnonzero(site > 0))
             previous = calls[np.searchsorted(calls, previous, "right") - 1]
         return np.where(previous < lane_first, first_own, previous)
 
@@ -219,41 +232,50 @@ class Batch:
         """The rows of calls in the window, and each lane's thread.
 
         Each lane begins with its last call before the window, or earlier if its requests need it.
-        If `whole`, all rows of the chunks that were read. Only `timed` rows have seconds.
+        If `whole`, all rows of the chunks that were read. Only `timed` rows have seconds. The
+        table's own columns have narrow types.
         """
         if not (table := self.table("calls")):
             return None
-        decoder, ranks, files = table.decoder, self.ranks, self.files
-        duration, steps = decoder.column("duration"), decoder.column("gap")
-        steps += duration
-        total, base = decoder.running(steps)
+        decoder, ranks, files, rank = table.decoder, self.ranks, self.files, table.lane_rank
+        total, base = decoder.running("gap", "duration")
         low = decoder.firsts[table.lane_first]
         high = np.append(low[1:], len(total))
-        keeps_requests = ranks.keeps_requests[table.rank[table.lane_first]]
         if not whole:
             previous = self._previous_calls(table, table.rows_until(total, base, self.after))
-            low = np.where(keeps_requests, low, previous)
+            low = np.where(ranks.keeps_requests[rank], low, previous)
             high = np.maximum(table.rows_until(total, base, self.until), low)
-        names = ["site", "bytes", "object", "peer", "tag", "request", "count"]
-        rows = self._decode(table, names, low, high)
-        counts, rank = rows.pop("_counts"), rows["rank"]
-        rows["ticks"] = _between(total, low, high) + np.repeat(base, counts)
-        rows["duration"] = _between(duration, low, high)
-        sites = ranks.first_site, ranks.last_site, files.site_places
-        objects = ranks.first_object, ranks.last_object, files.object_places
-        rows["site"] = self._places(rows["site"], *sites, rank)
-        rows["object"] = self._places(rows["object"], *objects, rank)
+        names = ["bytes", "object", "peer", "tag", "request", "count"]
+        decoded = self._decode(table, names, low, high)
+        rows, counts, lane_counts = decoded.rows, decoded.counts, decoded.lane_counts
+        rows["ticks"] = _between(total, low, high)
+        rows["ticks"] += base.repeat(counts)
+        sites = files.site_places, ranks.first_site[rank], ranks.last_site[rank]
+        objects = files.object_places, ranks.first_object[rank], ranks.last_object[rank]
+        rows["site"] = _look_up(_between(decoder.whole("site"), low, high), lane_counts, *sites)
+        rows["object"] = _look_up(rows["object"], lane_counts, *objects)
         if timed:
-            bounds = self.bounds(rank)
-            rows["start"] = self.seconds(rows["ticks"] - rows["duration"], bounds)
-            rows["end"] = self.seconds(rows["ticks"], bounds)
-        if keeps_requests.any():
-            rows = _without_strays(rows, (np.cumsum(counts) - counts)[counts > 0])
+            rows["duration"] = _between(decoder.whole("duration"), low, high)
+            rows["start"] = self._clock.seconds(rows["ticks"] - rows["duration"], rank, lane_counts)
+            rows["end"] = self._clock.seconds(rows["ticks"], rank, lane_counts)
+        if ranks.keeps_requests.any():
+            rows = _without_strays(rows, (counts.cumsum() - counts)[counts > 0])
         return rows, table.chunks.thread[table.lane_first]
 
 
 def _between(values: Array, low: Array, high: Array) -> Array:
     return np.concatenate([values[a:b] for a, b in zip(low.tolist(), high.tolist(), strict=True)])
+
+
+def _look_up(numbers: Array, counts: Array, places: Array, first: Array, last: Array) -> Array:
+    """Each lane has that many of the numbers, and its own part of `places`, up to its `last`."""
+    if len(numbers) and not 0 <= numbers.min() <= numbers.max() <= (last - first).min():
+        numbers = numbers.clip(0 * last[0], (last - first).repeat(counts))
+    low = int(first.min())
+    index = (first - low).repeat(counts)
+    index += numbers
+    # Later look-ups are faster with wide numbers.
+    return np.asarray(places[low : last.max() + 1].astype(np.intp).take(index))
 
 
 def _without_strays(rows: Rows, firsts: Array) -> Rows:

@@ -34,7 +34,7 @@ def make_copies(
     has_copy = (first < own) & (own < stop)
     begin = np.where(has_copy, own - 1, own)
     as_copies(events, begin[has_copy])
-    is_own = np.ones(len(events) + 1, bool)
+    is_own = np.ones(len(events), bool)
     is_own[ranges(first, own)] = False
     if not (is_kept := is_own[links.post]).all():
         links = links.take(np.flatnonzero(is_kept))

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ SLICE_BYTES = 2 << 20
 PADDING = bytes(8)
 HEADERS = CHUNK.size + TABLE_HEADER.size
 MASKS = np.array([(1 << 8 * width) - 1 for width in range(8)] + [-1], np.int64)
+NARROW_TYPES: dict[int, Any] = TYPES | {8: np.int64}
 IS_WIDTH = np.isin(np.arange(256), (0, *TYPES))
 
 
@@ -162,77 +164,101 @@ def slices(path: Path, chunks: Chunks) -> Iterator[tuple[slice, bytes, Chunks]]:
             yield slice(first, stop), data.ljust(size + len(PADDING), b"\0"), own
 
 
-@dataclass
-class _Column:
-    """How one column is packed in each chunk."""
-
-    at: Array
-    width: Array
-    outlier_width: Array
-    outliers: Array
-
-
 class Decoder:
     """The columns of some chunks of one table, whose rows are numbered through."""
 
     def __init__(self, data: bytes, chunks: Chunks, names: list[str]) -> None:
-        self.chunks, self._data = chunks, memoryview(data)
-        self.stops = np.cumsum(chunks.rows)
+        self.chunks, self._data, self._names = chunks, memoryview(data), names
+        self._decoded: dict[str, Array] = {}
+        self.stops = chunks.rows.cumsum()
         self.firsts = self.stops - chunks.rows
         # The word that begins at each byte.
         self._words = np.ndarray((len(data) - 7,), "<i8", data, strides=(1,))
-        if np.any(chunks.columns != len(names)):
+        if (chunks.columns != len(names)).any():
             raise ValueError(f"a chunk does not have the columns {', '.join(names)}")
-        self._columns: dict[str, _Column] = {}
+        # For each column and chunk: where its values begin, and how they are packed.
+        self._at, self._width, self._outlier_width, self._outliers = np.empty(
+            (4, len(names), len(chunks)), np.int64
+        )
         at = chunks.begin + HEADERS
-        for name in names:
+        for column in range(len(names)):
             header = self._words[at]
             width, wide, outliers = header & 255, header >> 8 & 255, header >> 16 & 0xFFFF
-            at = at + COLUMN_HEADER.size
-            self._columns[name] = _Column(at, width, wide, outliers * (width > 0))
-            at = at + np.where(width, chunks.rows * width + outliers * (2 + wide), wide)
-            if np.any((at > chunks.stop) | ~IS_WIDTH[width] | (wide > 8)):
-                raise ValueError(f"the column {name} does not fit its chunk")
+            self._width[column], self._outlier_width[column] = width, wide
+            self._at[column], self._outliers[column] = at + COLUMN_HEADER.size, outliers
+            at = self._at[column] + np.where(
+                width, chunks.rows * width + outliers * (2 + wide), wide
+            )
+        self._outliers *= self._width > 0
+        if (at > chunks.stop).any() or not (
+            IS_WIDTH[self._width] & IS_WIDTH[self._outlier_width]
+        ).all():
+            raise ValueError("a chunk's columns do not fit it")
 
     def _packed(self, begin: Array, stop: Array, width: int) -> Array:
         data = self._data
         parts = [data[a:b] for a, b in zip(begin.tolist(), stop.tolist(), strict=True)]
-        return np.frombuffer(b"".join(parts), TYPES[width])
+        return np.frombuffer(bytearray().join(parts), TYPES[width])
 
-    def column(self, name: str, low: Array | None = None, high: Array | None = None) -> Array:
-        """Of each chunk, the rows from its `low` to its `high`, or else all."""
-        column, rows = self._columns[name], self.chunks.rows
+    def _add_outliers(self, column: int, values: Array, low: Array, high: Array) -> None:
+        rows, outliers = self.chunks.rows, self._outliers[column]
+        chunk = np.arange(len(rows)).repeat(outliers)
+        turn = np.arange(len(chunk)) - (outliers.cumsum() - outliers)[chunk]
+        places = self._at[column] + rows * self._width[column]
+        row = self._words[places[chunk] + 2 * turn] & 0xFFFF
+        wanted = ((row >= low[chunk]) & (row < high[chunk])).nonzero()[0]
+        chunk, turn, row = chunk[wanted], turn[wanted], row[wanted]
+        wide = self._outlier_width[column][chunk]
+        whole = self._words[(places + 2 * outliers)[chunk] + wide * turn] & MASKS[wide]
+        values[((high - low).cumsum() - high)[chunk] + row] = whole
+
+    def narrow(self, name: str, low: Array | None = None, high: Array | None = None) -> Array:
+        """Of each chunk, the rows from its `low` to its `high`, or else all.
+
+        The type is the narrowest that holds them, and may be unsigned.
+        """
+        column, rows = self._names.index(name), self.chunks.rows
+        at, width, outliers = self._at[column], self._width[column], self._outliers[column]
         low, high = 0 * rows if low is None else low, rows if high is None else high
-        counts = high - low
-        widths = np.flatnonzero(np.bincount(column.width)).tolist()
-        if len(widths) == 1 and (width := widths[0]):
-            values = self._packed(column.at + low * width, column.at + high * width, width)
-            values = values.astype(np.int64)
+        widths, has_outliers = set(width.tolist()), outliers.any()
+        widest = max(widths)
+        if has_outliers:
+            widest = max(widest, int(self._outlier_width[column][outliers > 0].max()))
+        if len(widths) == 1 and (only := max(widths)):
+            values = self._packed(at + low * only, at + high * only, only)
+            values = values.astype(NARROW_TYPES[widest], copy=False)
         else:
-            values = np.repeat(self._words[column.at] & MASKS[column.outlier_width], counts)
-            for width in filter(None, widths):
-                own = column.width == width
-                at = column.at[own]
-                packed = self._packed(at + low[own] * width, at + high[own] * width, width)
-                values[np.repeat(own, counts)] = packed
-        if column.outliers.any():
-            chunk = np.repeat(np.arange(len(rows)), column.outliers)
-            turn = ranges(0 * rows, column.outliers)
-            places = column.at + rows * column.width
-            row = self._words[places[chunk] + 2 * turn] & 0xFFFF
-            wanted = np.flatnonzero((row >= low[chunk]) & (row < high[chunk]))
-            chunk, turn, row = chunk[wanted], turn[wanted], row[wanted]
-            wide = column.outlier_width[chunk]
-            whole = self._words[(places + 2 * column.outliers)[chunk] + wide * turn] & MASKS[wide]
-            values[(np.cumsum(counts) - high)[chunk] + row] = whole
+            same = (self._words[at] & MASKS[self._outlier_width[column]]) * (width == 0)
+            widest = max(widest, np.min_scalar_type(same.view(np.uint64).max()).itemsize)
+            values = same.astype(NARROW_TYPES[widest]).repeat(high - low)
+            for each in widths - {0}:
+                own = width == each
+                packed = self._packed((at + low * each)[own], (at + high * each)[own], each)
+                values[own.repeat(high - low)] = packed
+        if has_outliers:
+            self._add_outliers(column, values, low, high)
         return values
 
-    def running(self, steps: Array) -> tuple[Array, Array]:
-        """The running total of all rows' steps, and what makes it ticks in each chunk."""
-        total = np.cumsum(steps)
-        return total, self.chunks.origin - total[self.firsts] + steps[self.firsts]
+    def column(self, name: str) -> Array:
+        return self.narrow(name).astype(np.int64, copy=False)
 
-    def ticks(self, steps: Array) -> Array:
-        total, base = self.running(steps)
-        total += np.repeat(base, self.chunks.rows)
+    def running(self, *names: str) -> tuple[Array, Array]:
+        """The running total of those columns, and for each chunk what to add to it for ticks."""
+        total = self.column(names[0])
+        for name in names[1:]:
+            total += self.whole(name)
+        base = self.chunks.origin + total[self.firsts]
+        np.cumsum(total, out=total)
+        return total, base - total[self.firsts]
+
+    def whole(self, name: str) -> Array:
+        """`narrow` for all rows, decoded only once. It must not be changed."""
+        if name not in self._decoded:
+            self._decoded[name] = self.narrow(name)
+        return self._decoded[name]
+
+    def ticks(self) -> Array:
+        """For a table with a `time` column."""
+        total, base = self.running("time")
+        total += base.repeat(self.chunks.rows)
         return total

@@ -78,7 +78,7 @@ class _Landmarks:
 
     def find(self, calls: CallSlice) -> tuple[Array, Array]:
         """Their rows and numbers."""
-        is_landmark = self.sites[calls.site]
+        is_landmark = calls.at(self.sites)
         if self.series.operation:
             rows = np.flatnonzero(is_landmark & (calls["count"] == 0))
             self.seen += len(rows)
@@ -87,11 +87,11 @@ class _Landmarks:
         for number in self.objects:
             in_group |= calls["object"] == number
         rows = np.flatnonzero(is_landmark & in_group)
-        return rows, calls["tag"][rows]
+        return rows, calls["tag"][rows].astype(np.int64)
 
 
 def _start_s(scanned: ScannedFile, calls: CallSlice) -> float | None:
-    rows = np.flatnonzero(scanned.notes.sites_with(("init",))[calls.site])[:1]
+    rows = np.flatnonzero(calls.at(scanned.notes.sites_with(("init",))))[:1]
     return float(scanned.clock.seconds(calls.ticks(rows))[0]) if len(rows) else None
 
 

@@ -85,16 +85,19 @@ class _Census:
         self.moves, self.starts = np.zeros((2, len(scanned.calls)), bool)
 
     def add(self, calls: CallSlice) -> None:
-        site, count, firsts = calls.site, calls["count"], calls.decoder.firsts
-        weights = None
+        count, firsts, weights = calls["count"], calls.decoder.firsts, None
         if count.any():
             # A run of polls may mix operations, so only the heartbeat can count those.
-            is_exact = self._is_io[site] | (not self.scanned.file.heartbeat)
+            is_exact = calls.at(self._is_io) | (not self.scanned.file.heartbeat)
             weights = np.where(count > 0, count * is_exact, 1)
-        self.totals += np.bincount(site, weights, len(self.totals))
+        if calls["site"].itemsize > 2:
+            self.totals += np.bincount(calls.site, weights, len(self.totals))
+        else:
+            totals = np.bincount(calls["site"], weights)
+            np.add.at(self.totals, self.scanned.own.sites(np.arange(len(totals))), totals)
         if self.finds_hangs:
-            is_start = self.scanned.notes.sites_with(("init",))[site]
-            moves = (count == 0) | self._is_io[site]
+            is_start = calls.at(self.scanned.notes.sites_with(("init",)))
+            moves = (count == 0) | calls.at(self._is_io)
             self.longest[calls.place] = np.maximum.reduceat(calls["duration"], firsts)
             self.moves[calls.place] = np.logical_or.reduceat(moves, firsts)
             self.starts[calls.place] = np.logical_or.reduceat(is_start, firsts)

@@ -86,10 +86,10 @@ class CallExtents:
     def add(self, calls: CallSlice) -> None:
         place, firsts, stops = calls.place, calls.decoder.firsts, calls.decoder.stops
         self.first[place], self.last[place] = calls.ticks(firsts), calls.ticks(stops - 1)
-        self._continues[place] = calls.site[firsts] == 0
+        self._continues[place] = calls["site"][firsts] == 0
         self._first_call[place] = self.first[place]
         if self._continues[place].any():
-            starts = np.append(np.flatnonzero(calls.site), stops[-1])
+            starts = np.append(np.flatnonzero(calls["site"] > 0), stops[-1])
             call = starts[np.searchsorted(starts, firsts)]
             ticks = calls.ticks(call.clip(max=stops - 1))
             self._first_call[place] = np.where(call < stops, ticks, NEVER)
@@ -109,8 +109,9 @@ class CallExtents:
     def _has_lasting_requests(self, calls: CallSlice) -> bool:
         if self._persistent.any() or not self._receives.any():
             return bool(self._persistent.any())
-        is_wild = (calls["peer"] == ANYBODY) | (calls["tag"] == 0)
-        return bool(np.any(is_wild & self._receives[calls.site]))
+        if not (receives := calls.at(self._receives)).any():
+            return False
+        return bool(np.any(receives & ((calls["peer"] == ANYBODY) | (calls["tag"] == 0))))
 
     def _add_requests(self, calls: CallSlice) -> None:
         """Keep the chunks that set up and post a request, for as long as rows refer to it."""
@@ -118,7 +119,7 @@ class CallExtents:
         site = calls.call_site[rows]
         immediate = notes.sites_with(modes=("nonblocking",))
         uses = _Uses(
-            calls["request"][rows],
+            calls["request"][rows].astype(np.int64),
             calls.ticks(rows),
             calls.place.start + calls.chunk_of(rows),
             (immediate | self._persistent)[site],
@@ -172,7 +173,7 @@ def other_extents(scanned: ScannedFile, name: str) -> tuple[Extents, int] | None
     chunks, reads = scanned.chunks.take(own), 0
     first, last = np.zeros((2, len(chunks)), np.int64)
     for place, decoder in scanned.decoders(chunks, names.index(name)):
-        ticks = decoder.ticks(decoder.column("time"))
+        ticks = decoder.ticks()
         first[place], last[place] = ticks[decoder.firsts], ticks[decoder.stops - 1]
         if name == "workers":
             reads += int(decoder.column("reads").sum())

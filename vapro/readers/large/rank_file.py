@@ -16,6 +16,9 @@ from ..notes import Catalogue, FileNotes
 from ..ticks import Clock
 from .bulk import Chunks, Decoder, as_pieces, scan, slices
 
+# Up to this many, comparing narrow numbers is faster than looking them up.
+FEW_SITES = 12
+
 
 @dataclass(frozen=True)
 class FilePart:
@@ -32,17 +35,24 @@ class CallSlice:
     def __init__(self, place: slice, decoder: Decoder, own: FileNotes) -> None:
         self.place = place  # among the file's chunks of calls
         self.decoder, self._own = decoder, own
-        self._columns: dict[str, Array] = {}
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self._columns:
-            self._columns[name] = self.decoder.column(name)
-        return self._columns[name]
+        return self.decoder.whole(name)
 
     @cached_property
     def site(self) -> Array:
         """As places in the notes."""
         return self._own.sites(self["site"])
+
+    def at(self, sites: Array) -> Array:
+        """Which rows are at the sites, given as a mask of the notes'."""
+        numbers = [number for number, place in self._own.site_places.items() if sites[place]]
+        if len(numbers) > FEW_SITES:
+            return np.asarray(sites[self.site])
+        found = np.zeros(len(self["site"]), bool)
+        for number in numbers:
+            found |= self["site"] == number
+        return found
 
     @cached_property
     def call_site(self) -> Array:
@@ -51,7 +61,7 @@ class CallSlice:
 
     @cached_property
     def _running(self) -> tuple[Array, Array]:
-        return self.decoder.running(self["gap"] + self["duration"])
+        return self.decoder.running("gap", "duration")
 
     def chunk_of(self, rows: Array) -> Array:
         return np.searchsorted(self.decoder.stops, rows, "right")

@@ -24,7 +24,7 @@ from .batch import Batch, Extent, Files
 from .building import WindowBuilder, make_copies
 
 # Ranks are decoded together until their chunks have this many bytes, so that the work is in cache.
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 3 << 19
 
 
 @dataclass
@@ -71,6 +71,9 @@ class RecordedWindow:
         if not (found := batch.calls(whole=True)):
             return
         (everyone, threads), phases = found, Phases(self.files.notes)
+        everyone = {
+            n: c.astype(np.int64) if c.dtype.kind == "u" else c for n, c in everyone.items()
+        }
         everyone["thread"] = threads[everyone["thread"]]
         bounds = batch.bounds(everyone["rank"])
         device = batch.measured("device", whole=True)
@@ -138,11 +141,29 @@ class RecordedWindow:
         events.thread = np.repeat(thread.astype(np.int32), counts)
         return events, links, np.bincount(rank, counts, batch.size).astype(np.int64)
 
+    def _plain_balance(self, batch: Batch) -> Balance:
+        """For ranks whose links need no requests. Much of `_events` can then be left out."""
+        if not (found := batch.calls(timed=False)):
+            return Balance()
+        rows = classify(found[0], self.files.notes)
+        is_own = rows["ticks"] > batch.after[rows["rank"]]
+        has_hole = np.any(run_starts(rows["holes"]) & ~run_starts(rows["thread"]) & is_own)
+        last_ticks = batch.ranks.hole_ticks
+        ends_in_hole = (batch.after < last_ticks) & (last_ticks <= batch.until)
+        if has_hole or np.any(ends_in_hole & (batch.ranks.hole_thread >= 0)):
+            return Balance(has_hole=True)
+        # A row with a count is no link.
+        rows["count"] = (rows["count"] > 0) | ~is_own
+        rows["request"], rows["event"] = np.zeros(len(is_own), np.int8), rows["thread"]
+        return Balance.of(find_links(rows, self.files.notes)[0])
+
     def survey(self) -> Survey:
         survey = Survey()
         with reading(Path(self.files.folder)):
             for batch in self._batches():
-                if found := self._events(batch, survey):
+                if batch.first not in self.files.torch and not batch.ranks.keeps_requests.any():
+                    survey.balance += self._plain_balance(batch)
+                elif found := self._events(batch, survey):
                     survey.balance += Balance.of(found[1], found[0])
         return survey
 
