@@ -78,11 +78,13 @@ def test_a_long_healthy_phase_is_no_hang(hung, kind):
     assert "hang" not in set(vapro.analyze(hung / kind).findings.kind)
 
 
-def test_a_hang_survives_sampling(hung, monkeypatch):
-    monkeypatch.setattr("vapro_analysis.thresholds.SAMPLE_ROWS", (600, 600))
-    report = vapro.analyze(hung / "polling").to_dict()
-    assert "to bound memory" in report["warnings"][0]
-    assert (report["findings"][0]["kind"], report["findings"][0]["ranks"]) == ("hang", [1])
+@pytest.mark.parametrize("kind", KINDS.split())
+def test_a_job_in_windows_stands_still_in_the_same_calls(hung, kind, monkeypatch):
+    whole = vapro.load(hung / kind)._job
+    monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 100)
+    monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
+    job = vapro.load(hung / kind)._job
+    assert job.windows and (job.issued, job.groups) == (whole.issued, whole.groups)
 
 
 def test_narrowing_to_the_ranks_that_wait_keeps_the_hang(hung):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import vapro
+from forger import ALLREDUCE, READ, WORLD, LongJob, calls_chunk
 from random_recordings import record_random
 from simulator import PATTERNS, Simulation
 from vapro.exports.table import write_parquet
@@ -335,3 +336,62 @@ def test_the_events_of_a_trace_are_whole(monkeypatch):
     monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 10**6)
     assert_close(found, vapro.load("run").events)
     assert "lacks the calls' partners" in vapro.load(found).warnings[-1]
+
+
+@pytest.mark.parametrize("earlier_wait_s, hangs", [(0, True), (20, True), (100, False)])
+def test_a_hang_is_seen_in_the_last_events(earlier_wait_s, hangs):
+    """Rank 1 stays away from a collective for a minute. It may have been late before."""
+    job = LongJob(Simulation("bsp", 8, 3000, skew_s=5))
+    for rank, writer in enumerate(job.writers("run")):
+        site, start, end, tag = (column[:-2] for column in job.calls(rank))
+        start[3001:] += earlier_wait_s * 10**9
+        end[3000:] += earlier_wait_s * 10**9
+        waits = [[0, ALLREDUCE, int(end[-1]) + 10**6, WORLD, 0, 3000]] * (rank != 1)
+        writer.add(site, start, end, tag, int(end[-1]) + 60 * 10**9, open_calls=waits)
+    whole, job = read("run", whole=True), read("run")
+    assert max(len(rank.events) for rank in job.ranks) < 300
+    assert bool(job.issued) == hangs
+    assert (job.issued, job.groups) == (whole.issued, whole.groups)
+
+
+def test_a_burst_on_one_rank_makes_more_windows():
+    job = LongJob(Simulation("bsp", 4, 600))
+    for rank, writer in enumerate(job.writers("run")):
+        writer.add(*job.calls(rank), int(job.ends[-1]) + 2000, complete=True)
+        if rank == 3:
+            start = job.ends[300] + 10**5 * np.arange(5000)
+            reads = {"site": np.full(5000, READ), "start": start, "end": start + 10}
+            parts = ({n: c[at : at + 500] for n, c in reads.items()} for at in range(0, 5000, 500))
+            data = b"".join(calls_chunk(part, thread=1) for part in parts)
+            writer.append(data, int(job.ends[-1]) + 3000, complete=True)
+    both = Both.of("run")
+    both.check_events()
+    assert max(len(window.events) for window in both.windows) < 1.7 * WINDOW
+
+
+def test_a_file_that_is_cut_short_or_still_grows():
+    record_random("run", 1, parts=["halo", "collective"])
+    first, second, *_ = sorted(Path("run").iterdir())
+    first.write_bytes(first.read_bytes()[: first.stat().st_size // 2])
+    whole, job = read("run", whole=True), read("run")
+    with second.open("ab") as file:
+        file.write(calls_chunk({"site": np.ones(1), "start": np.ones(1), "end": np.ones(1)}))
+    both = Both(whole, job)
+    both.check_events()
+    assert job.warnings == whole.warnings and "cut short" in job.warnings[0]
+    second.write_bytes(b"")
+    with pytest.raises(vapro.InputError, match="changed while it was read"):
+        job.windows[0].read()
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-mpi", "format-1-torch"])
+def test_windows_hold_real_recordings(name, monkeypatch):
+    path = Path(__file__).parent / "recordings" / name
+    whole = read(path, whole=True)
+    events = sum(len(rank.events) for rank in whole.ranks)
+    monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", events // 7)
+    both = Both(whole, read(path))
+    both.check_events()
+    both.check_readings()
+    both.check_job()
+    assert min(both.check_links()) > 0.8

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vapro_analysis.model.channels import Channel
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job

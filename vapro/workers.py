@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import sys
 import time
 import warnings
@@ -13,6 +15,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -27,8 +30,9 @@ MAX_PROCESSES = 32
 USUAL_WORKERS = 32
 # One item runs and one waits, so that no worker idles while its last result is used.
 IN_FLIGHT_A_WORKER = 2
-# Just under the size up to which glibc adapts.
-MALLOC_BLOCK_BYTES = 31 << 20
+# glibc's settings for when freed memory goes back to the kernel, and their values here.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES, LARGEST_KEPT_BLOCK = 512 << 20, 32 << 20
 # Shorter work shows no progress bar.
 PATIENCE_S = 1.0
 
@@ -65,12 +69,13 @@ def may_be_remote() -> bool:
     return _chosen.get() is not None
 
 
+@cache
 def _keep_freed_memory() -> None:
-    """Each item allocates what the one before it freed, and fresh pages cost more than the work.
-
-    glibc gives memory back to the kernel early, until it has seen one large block freed.
-    """
-    bytes(MALLOC_BLOCK_BYTES)
+    """Each item allocates what the one before it freed, and fresh pages cost more than the work."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
+        libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
 
 
 def _inherit(function: Callable[[Any], Any], items: Sequence[Any]) -> None:
@@ -104,7 +109,8 @@ def _in_order(
 
 
 def _outcomes(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
-    _keep_freed_memory()
+    if len(items) > 1:
+        _keep_freed_memory()
     # Only Linux has affinities, and elsewhere forking is unsafe.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     processes = min(cores, MAX_PROCESSES, len(items))

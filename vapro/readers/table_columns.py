@@ -32,6 +32,7 @@ COUNTS += ("voluntary_switches", "involuntary_switches")
 NUMBERS = ("rank", "step", "work", "count", "peer", "root", "group_size", *COUNTS)
 TEXTS = ("name", "kind", "host", "role", "group", "op", "tag", "request", "thread", "path")
 ALIASES = {"page_faults": "minor_faults", "llc_misses": "cache_misses", "file": "path"}
+WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 MAX_RANKS = 1 << 24
 MISSING = ("", "na", "n/a", "nan", "null", "none", "<na>", "nat", "#n/a", "-")
 
@@ -136,6 +137,10 @@ class Cells:
 
     def numbers(self, column: pd.Series[Any], *, required: bool = False) -> Array:
         values = None
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
+            values = column.to_numpy(float)
+            if column.dtype.kind != "f" or np.isfinite(values).all():
+                return np.asarray(values)
         if pd.api.types.is_numeric_dtype(column) or self.decimal != ",":
             with contextlib.suppress(TypeError, ValueError):
                 values = column.astype(float).to_numpy()
@@ -149,6 +154,9 @@ class Cells:
 
     def times(self, column: pd.Series[Any], unit: float, *, required: bool) -> Array:
         """Seconds, or datetime64 for dates."""
+        if column.dtype.kind in "fiu":
+            seconds = self.numbers(column, required=required)
+            return seconds if unit == 1 else seconds * unit
         if column.dtype.kind not in "mM":
             text = self._plain(column.dropna().iloc[:20]).dropna()
             if not len(text) or not re.search(r"\d:\d\d|\d{4}-\d\d-|\d ?[mnuµ]?s$", text.iloc[0]):
@@ -194,9 +202,12 @@ def _texts(column: pd.Series[Any]) -> Any:
         codes, values = column.cat.codes.to_numpy(), column.cat.categories
     else:
         codes, values = pd.factorize(column)
-    names = [re.sub(r"^(-?\d+)\.0$", r"\1", str(each).strip()) for each in values]
+    names = [str(each).strip() for each in values.tolist()]
+    names = [name[:-2] if WHOLE_FLOAT.fullmatch(name) else name for name in names]
     again, unique = pd.factorize(np.array([*names, ""], object))
-    return pd.Categorical.from_codes(again[codes], pd.Index(unique, dtype=object))
+    if len(unique) <= len(names) or codes.min(initial=0) < 0:
+        codes = again[codes]
+    return pd.Categorical.from_codes(codes, pd.Index(unique, dtype=object))
 
 
 def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:

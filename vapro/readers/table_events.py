@@ -94,10 +94,11 @@ def in_order(rows: Rows, *, by_step: bool | None = None) -> tuple[Rows, Array]:
     """
     lane = rows["rank"]
     if "thread" in rows:
-        lane = lane * (int(rows["thread"].max()) + 1) + rows["thread"]
+        lane = lane.astype(np.int64) * (int(rows["thread"].max()) + 1) + rows["thread"]
     if np.any(lane[1:] < lane[:-1]):
         order = group_order(lane)
-        rows, lane = take(rows, order), lane[order]
+        rows = take(rows, order)
+        lane = lane[order] if "thread" in rows else rows["rank"]
     opens = run_starts(lane)
     has_steps = "step" in rows and not np.isnan(rows["step"]).any()
     if "start" in rows:

@@ -10,7 +10,6 @@ from vapro_analysis.model.window import Readings
 
 from .table_columns import COUNTS
 
-
 # These are also gauges, which count up through the run.
 TOTALS = ("throttled", "steal")
 

@@ -42,7 +42,8 @@ def _texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[st
     is_used = np.zeros(len(spelled), bool)
     is_used[codes] = is_used[-1] = True
     again, names = pd.factorize(np.where(is_used, spelled, default))
-    return again[codes], list(names)
+    is_same = np.array_equal(again, np.arange(len(again))) and codes.min(initial=0) >= 0
+    return codes if is_same else again[codes], list(names)
 
 
 def _kinds(table: pd.DataFrame, source: str) -> Array:
@@ -62,8 +63,9 @@ def _digests(table: pd.DataFrame, name: str) -> Array:
 
 
 def _numbers(table: pd.DataFrame, name: str) -> Array:
-    values = table[name].to_numpy(float)
-    return np.where(np.isnan(values), DEFAULTS[name], values.clip(-(2.0**62), 2.0**62))
+    values = table[name].to_numpy(float).clip(-(2.0**62), 2.0**62)
+    values[np.isnan(values)] = DEFAULTS[name]
+    return np.asarray(values)
 
 
 def column(rows: Rows, name: str) -> Array:

@@ -13,8 +13,8 @@ from vapro_analysis.model.window import Readings, Window
 
 T = TypeVar("T", bound=Table)
 
-EVENT_TYPES = Events(*(np.zeros(0, t) for t in "i4 f8 f8 i4 i1 f8 i4 i4 f4 u4 f4".split()))
-LINK_TYPES = Links(*(np.zeros(0, t) for t in "i1 i8 i8 i8 i4 i4 i4 i8 f8".split()))
+EVENT_TYPES = Events(*(np.zeros(0, t) for t in ["i4", "f8", "f8", "i4", "i1", "f8", "i4", "i4", "f4", "u4", "f4"]))
+LINK_TYPES = Links(*(np.zeros(0, t) for t in ["i1", "i8", "i8", "i8", "i4", "i4", "i4", "i8", "f8"]))
 
 
 def as_copies(events: Events, rows: Array) -> None:

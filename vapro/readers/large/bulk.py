@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from vapro_analysis.model.columns import Array, ranges
+from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Table
 
 from ..chunks import (

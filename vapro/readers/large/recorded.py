@@ -124,10 +124,12 @@ class RecordedWindow:
             lasts = rows["event"][lane_stop[ended] - 1]
             events = with_holes_after(events, lasts, batch.ranks.end_s[rank[ended]])
             rows["event"] += np.searchsorted(lasts, rows["event"])
+        is_earlier = rows["ticks"] <= np.repeat(batch.after[rank], lane_stop - lane_first)
+        if not batch.ranks.keeps_requests.any():
+            rows["count"] = (rows["count"] != 0) | is_earlier  # a row with a count is no link
         links, is_wild = find_links(rows, notes)
 
         # Each lane's events from before the window give way to a copy of the last of them.
-        is_earlier = rows["ticks"] <= np.repeat(batch.after[rank], lane_stop - lane_first)
         earlier_rows = np.add.reduceat(is_earlier, lane_first, dtype=np.int64)
         first = rows["event"][lane_first]
         own = np.where(earlier_rows > 0, rows["event"][lane_first + earlier_rows - 1] + 1, first)

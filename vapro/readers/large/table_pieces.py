@@ -18,6 +18,8 @@ from .table_ticks import StepOrder, Ticker
 
 # Of each batch's ticks, this many evenly spread ones stand for all when the cuts are chosen.
 MARKERS = 256
+# These fit 32 bits, which makes regrouping them faster.
+NARROW = ("rank", *LISTED)
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Batch:
     """One saved batch, and what the job as a whole needs to know of it."""
 
     stored: Stored
+    tick_column: str
     values: dict[str, list[Any]]
     markers: Array
     rows: int
@@ -54,10 +57,17 @@ def _save(scratch: Scratch, name: str, coded: Coded, ticks: Array, by_step: bool
     group = rows["group"][meets] if "group" in rows else 0
     step_order = StepOrder.of(rows, ticks) if by_step else None
     has_blanks = by_step and ticks is not rows["step"]
-    ticks = ticks[order]
-    columns = {key: each[order] for key, each in rows.items()}
+    # The ticks are often a column already.
+    tick_column = next((key for key, each in rows.items() if each is ticks), "tick")
+    columns = rows | {tick_column: ticks}
+    columns = {
+        key: (each.astype(np.int32) if key in NARROW else each)[order]
+        for key, each in columns.items()
+    }
+    ticks = columns[tick_column]
     return Batch(
-        Stored.write(scratch, name, columns | {"tick": ticks}),
+        Stored.write(scratch, name, columns),
+        tick_column,
         coded.values,
         ticks[(np.arange(MARKERS) * 2 + 1) * len(ticks) // (2 * MARKERS)],
         len(ticks),
@@ -82,6 +92,7 @@ def save_part(scratch: Scratch, task: tuple[int, Ticker]) -> list[Batch]:
 @dataclass
 class Piece:
     stored: Stored
+    tick_column: str
     codes: dict[str, Array]  # the table's for each of the batch's own
 
 
@@ -109,7 +120,7 @@ class Pieces:
         group = codes["group"][batch.members >> 32].astype(np.int64)
         self.members = np.union1d(self.members, group << 32 | batch.members & 0xFFFFFFFF)
         changed = {n: c for n, c in codes.items() if np.any(c != np.arange(len(c)))}
-        self.pieces.append(Piece(batch.stored, changed))
+        self.pieces.append(Piece(batch.stored, batch.tick_column, changed))
         self.markers.append(batch.markers)
         self.weights.append(batch.rows)
         self.ranks = np.union1d(self.ranks, batch.ranks)
@@ -130,7 +141,7 @@ class Pieces:
         rows = np.zeros((len(cuts) + 2, len(self.pieces)), np.int32)
         ahead = rows.copy()
         for number, piece in enumerate(self.pieces):
-            ticks = piece.stored.read("tick")["tick"]
+            ticks = piece.stored.read(piece.tick_column)[piece.tick_column]
             rows[1:, number] = *np.searchsorted(ticks, cuts), len(ticks)
             ahead[1:, number] = *np.searchsorted(ticks, cuts, "right"), len(ticks)
         return rows, ahead
