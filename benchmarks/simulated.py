@@ -20,6 +20,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from simulator import PATTERNS, RANKS_A_HOST, STAGES, Fault, Simulation
 
 LEAST_COST = 0.02
+# Slowdowns, and the shares of the run that they last.
+CURVE = (0.03, 0.5), (0.04, 0.5), (0.05, 0.25), (0.07, 0.25), (0.1, 0.25), (0.25, 0.25)
 KINDS = (
     "step",
     "host",
@@ -127,6 +129,8 @@ def scenario(seed, ranks, faults):
             r for _, fault, *_ in drawn if len(fault.ranks or ()) < 5 for r in fault.ranks or ()
         ]
         drawn.append((str(kind), *draw_fault(rng, job, kind, taken)))
+    if not faults and seed % 3 == 0:
+        job = replace(job, correlation=rng.uniform(0.3, 0.9))
     return replace(job, faults=tuple(fault for _, fault, *_ in drawn)), drawn
 
 
@@ -141,7 +145,7 @@ def judge(case):
     result["alarms"] = {"vapro": bool(findings)} | {
         r: each is not None for r, each in blamed.items()
     }
-    wall = job.wall_s()
+    wall = result["wall_s"] = job.wall_s()
     for name, fault, kind, category in drawn:
         cost, true = job.true_loss(fault), culprits(job, fault)
         if cost >= LEAST_COST * wall:
@@ -160,11 +164,11 @@ def judge(case):
 
 
 def detects(case):
-    """One rank is slower for a quarter of the run."""
-    seed, slowdown = case
+    """One rank is slower for a share of the run."""
+    seed, slowdown, share = case
     rng = np.random.default_rng(seed)
-    start, rank = rng.uniform(0.2, 0.7), int(rng.integers(8))
-    fault = Fault("compute", (rank,), (start, start + 0.25), 1 + slowdown)
+    start, rank = rng.uniform(0.2, 0.95 - share), int(rng.integers(8))
+    fault = Fault("compute", (rank,), (start, start + share), 1 + slowdown)
     table = Simulation(str(rng.choice(PATTERNS[:2])), seed=seed, faults=(fault,)).table()
     top = [each["ranks"] for each in vapro.analyze(table).to_dict()["findings"][:1]]
     blamed = rules.apply(*rules.of_table(table))
@@ -204,6 +208,8 @@ def main():
                     f["ranks"][:4],
                     f["start_step"],
                     f["end_step"],
+                    f["confidence"],
+                    round(f["lost_s"] / result["wall_s"], 3),
                 )
                 for f in result["findings"][:3]
             ]
@@ -237,10 +243,10 @@ def main():
             for (_, title), faults in sorted(groups.items(), key=lambda item: item[0][0]):
                 fault_row(title, faults)
         if "curve" in options.only:
-            print(f"\n| Slowdown for a quarter of the run {header}")
-            for slowdown in (0.03, 0.05, 0.07, 0.08, 0.1, 0.15, 0.25, 0.5, 1):
-                cases = [(seed, slowdown) for seed in seeds(1024)]
-                row(f"{slowdown:.0%}", list(pool.map(detects, cases)))
+            print(f"\n| Slowdown of one rank {header}")
+            for slowdown, share in CURVE:
+                cases = [(seed, slowdown, share) for seed in seeds(1024)]
+                row(f"{slowdown:.0%} for {share:.0%} of the run", list(pool.map(detects, cases)))
 
 
 if __name__ == "__main__":

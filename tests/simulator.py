@@ -71,6 +71,7 @@ class Simulation:
     compute_s: float = 0.03
     noise: float = 0.02
     heavy_tails: bool = False
+    correlation: float = 0.0  # of each rank's noise with its noise in the step before
     shape: object = None  # steps -> the program's own factor on each step's compute
     work_spread: float = 0.0  # how much each rank's declared work varies from step to step
     stage_costs: tuple = (1,) * STAGES
@@ -83,7 +84,11 @@ class Simulation:
 
         def noisy(base, noise):
             draw = rng.standard_t(3, size) if self.heavy_tails else rng.standard_normal(size)
-            return base * np.exp(noise * draw.clip(-40, 40))
+            draw = draw.clip(-40, 40)
+            for step in range(1, self.steps if self.correlation else 0):
+                fresh = np.sqrt(1 - self.correlation**2) * draw[step]
+                draw[step] = self.correlation * draw[step - 1] + fresh
+            return base * np.exp(noise * draw)
 
         times = {
             "compute": noisy(self.compute_s, self.noise) * rng.normal(1, 0.01, self.ranks),

@@ -137,7 +137,7 @@ def test_otf2(name, ranks, call, count):
         ("megatron_bigscience_64gpu", "*off.out", 62, 126_667, []),
         ("megatron_deepspeed_superbench", "*", 5, 75_250, []),
         ("mllog_primus", "run_0*", 4416, 6276, ["degradation"]),  # it drifts from 6.0 to 6.4 s
-        ("mllog_primus", "run_1*", 4800, 5483, []),
+        ("mllog_primus", "run_1*", 4800, 5483, ["degradation"]),  # and this one by 4%
         ("gnmt_mlperf_16gpu", "*", 776, 68, []),
     ],
 )

@@ -281,7 +281,7 @@ def test_sizes_are_fitted_though_most_messages_are_empty():
     for size in np.repeat(np.linspace(1e6, 1e5, 20), 3) * np.tile([1, 0, 0], 20):
         log.add(np.nan, "allreduce", "communication", log.now + 1e-4, work=size)
         log.add(np.nan, "update", "compute", log.now + 1e-4 + size / 1e6)
-    assert vapro.analyze(log.table().drop(columns="step")).verdict == "normal"
+    assert vapro.analyze(log.table().drop(columns="step")).findings.empty
 
 
 def test_too_few_repeats_are_never_normal():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -52,15 +53,13 @@ def _in_window(fault: Fault, place: Place, windows_a_bin: int) -> Fault:
 
 
 def _by_channel(noise: list[Fault]) -> list[Fault]:
-    channels = dict.fromkeys(each.channel for each in noise)
-    joined = (
-        Cells.join([each.cells for each in noise if each.channel is channel])
-        for channel in channels
-    )
-    return [
-        Fault("jitter", channel, cells, is_noise=True)
-        for channel, cells in zip(channels, joined, strict=True)
-    ]
+    """One fault for each channel's spikes, and one for the rest of its noise."""
+    parts: dict[tuple[str, Channel], list[Cells]] = defaultdict(list)
+    for fault in noise:
+        parts["jitter" if fault.is_intermittent else "degradation", fault.channel].append(
+            fault.cells
+        )
+    return [Fault(*key, Cells.join(cells), is_noise=True) for key, cells in parts.items()]
 
 
 class Assessment:
@@ -95,16 +94,18 @@ class Assessment:
         seconds = sum(part.cells.total for part in fault.with_side_effects())
         return seconds * max(unrecorded, 1) * 2 >= self._least_cost(fault)
 
+    def _is_the_programs(self, fault: Fault) -> bool:
+        if fault.is_scatter:
+            return self._diagnosis(fault).kind != "imbalance"
+        is_asked = fault.is_shared or fault.is_background or self._may_matter(fault)
+        return is_asked and self._diagnosis(fault).is_program
+
     def sort(self, is_slower: Array) -> tuple[list[Fault], list[Fault]]:
         """The faults that are worth a close look, the largest first, and the rest of the loss."""
         faults, noise = [], []
         for fault in find_faults(self.ledger, is_slower, self.settings):
-            diagnosis = (
-                self._diagnosis(fault) if self._may_matter(fault) or fault.is_shared else None
-            )
-            if not (diagnosis and diagnosis.is_program):
-                is_noise = fault.is_noise or (diagnosis and diagnosis.is_noise)
-                (noise if is_noise else faults).append(fault)
+            if not self._is_the_programs(fault):
+                (noise if fault.is_noise else faults).append(fault)
         faults = self._with_paging_calls(with_side_effects(faults, self.ledger))
         faults = narrowed(faults, self.ledger, self.job, self.settings.selection)
         noise = narrowed(noise, self.ledger, self.job, self.settings.selection)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..detect.measured import HELPER_LOAD
 from ..model.channels import Channel
 from ..model.columns import Array
 from .evidence import Diagnosis, Evidence
@@ -20,8 +21,6 @@ THREADS = (
     "The job has more threads than {hosts} has cores for. Set OMP_NUM_THREADS to a rank's share of "
     "the cores, less one for each loader worker."
 )
-# Threads that communicate or load data for a rank take about this much of a core that they share.
-HELPER_LOAD = 0.25
 
 
 def _cores_in(affinity: object) -> int:
@@ -63,9 +62,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis("cpu_contention", "high", lines, BINDING)
     if (own := _own_threads_s(evidence)) >= evidence.excess:
         lines.append(f"the job's other threads used {own:.1f} s of the same cores")
-        first, stop = evidence.fault.window
-        load = evidence.excess / evidence.expected[evidence.is_culprit, first:stop].sum()
-        return Diagnosis(
-            "cpu_contention", "high", lines, THREADS, is_noise=bool(load < HELPER_LOAD)
-        )
+        # A rank makes way for the threads that move its data, a little at every step.
+        is_helpers = evidence.fault.is_background and evidence.size < HELPER_LOAD
+        return Diagnosis("cpu_contention", "high", lines, THREADS, is_program=is_helpers)
     return Diagnosis("cpu_contention", "high", lines, COMPETITOR, blames_host=True)

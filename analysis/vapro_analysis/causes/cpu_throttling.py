@@ -15,7 +15,11 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.QUEUED:
         return None
     throttled = evidence.around("host.throttled_s")
-    if throttled < 2 * CAUSE_SHARE * evidence.excess:
+    # The total is read only now and then, so the fault's own cells hold just a part of it.
+    if (
+        min(throttled / CAUSE_SHARE, evidence.total("host.throttled_s") / CAUSE_SHARE**2)
+        < evidence.excess
+    ):
         return None
     seconds = min(throttled, evidence.excess) / len(evidence.fault.ranks)
     return Diagnosis(

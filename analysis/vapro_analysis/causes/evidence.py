@@ -33,7 +33,6 @@ class Diagnosis:
     kind: str | None = None  # if the cause changes the fault's kind
     ranks: Array | None = None  # if only some of the fault's ranks are the culprits
     is_program: bool = False  # it is the program's own time, and no loss
-    is_noise: bool = False  # it is a loss, but no fault
 
 
 @dataclass
@@ -94,6 +93,11 @@ class Evidence:
         least = CONTROL_SHARE * self.expected[self.inside].sum() / len(self.fault.ranks)
         found = [] if self.fault.is_steady else [self.elsewhere]
         return [each for each in [*found, self.peers] if self.expected[each].sum() > least]
+
+    @property
+    def has_equal_work(self) -> bool:
+        """Whether the source declares the work. Tensors of equal shape do not promise that."""
+        return self.total("declared_s") > 0 and not self.total("shaped_s")
 
     def has(self, *names: str) -> bool:
         """The names are those of `ledger/evidence.py`."""

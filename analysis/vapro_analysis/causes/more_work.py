@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ..model.channels import Channel
+from ..model.columns import ratio, row_quantile
+from ..model.job import COMPUTE
 from .counts import Counts
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 from .probe import read_probe
@@ -30,19 +32,26 @@ def _imbalance(confidence: str, lines: list[str], advice: str = SPREAD) -> Diagn
 
 def _assigned(evidence: Evidence) -> Diagnosis:
     longer, role = f"{1 + evidence.size:.2f} times as long as", evidence.culprits[0].role
-    if role or evidence.total("declared_s") or evidence.total("shaped_s"):
+    if role or evidence.has_equal_work or evidence.total("shaped_s"):
         what = f"the work of its role ({role})" if role else "the work that it was given"
         return _imbalance("high", [f"{what} takes {longer} its peers'"])
     doubt = "nothing here tells more work from a slower machine"
     return _imbalance("low", [f"its pipeline stage took {longer} the others", doubt])
 
 
-def _growing_io(evidence: Evidence) -> Diagnosis | None:
-    usual = evidence.total("file_bytes") - evidence.extra("file_bytes")
-    growth = evidence.extra("file_bytes") / usual if usual > 0 and evidence.controls else 0.0
-    if not evidence.fault.drifts or growth < max(1, CAUSE_SHARE * evidence.size):
-        return None
-    line = f"the same calls moved {1 + growth:,.1f} times as many bytes as at first"
+def _growing_io(evidence: Evidence) -> Diagnosis:
+    first, stop = evidence.fault.window
+    column, tenth = np.arange(evidence.ledger.bins), max((stop - first) // 10, 1)
+    early, late = (
+        evidence.inside & each for each in (column < first + tenth, column >= stop - tenth)
+    )
+    compute = evidence.ledger.expected_in(COMPUTE)
+    before, after = (
+        evidence.total("file_bytes", each) / compute[each].sum() / 2**20 for each in (early, late)
+    )
+    line = (
+        f"its file calls grew from {before:,.1f} to {after:,.1f} MiB for each second of computation"
+    )
     return Diagnosis("more_work", "high", [line], GROWING_IO)
 
 
@@ -58,13 +67,23 @@ def _counted(evidence: Evidence, counts: Counts) -> Diagnosis | None:
     return found
 
 
+def _is_always_slower(evidence: Evidence) -> bool:
+    """More work costs the same at every step. A machine's speed comes and goes."""
+    level = ratio(evidence.ledger.excess[evidence.channel], evidence.expected, np.nan)
+    own, peers = (
+        row_quantile(level[ranks].T, 0.5) for ranks in (evidence.is_culprit, ~evidence.is_culprit)
+    )
+    longer = (1 + own) / np.maximum(1 + peers, 0.1) - 1
+    return bool(row_quantile(longer, 0.15) >= min(evidence.size, LAYOUT_EFFECT) / 2)
+
+
 def _on_a_steady_core(evidence: Evidence) -> Diagnosis | None:
     fault, probe = evidence.fault, read_probe(evidence)
-    if not probe or (probe.is_raised and probe.moves_with_excess) or evidence.total("declared_s"):
+    if not probe or (probe.is_raised and probe.moves_with_excess) or evidence.has_equal_work:
         return None
     longer = f"{1 + evidence.size:.2f} times as long"
     confidence = "medium" if evidence.size > LAYOUT_EFFECT else "low"
-    if fault.is_steady and evidence.peers.any():
+    if fault.is_steady and _is_always_slower(evidence):
         lines = [
             f"it took {longer} as its peers throughout, and its core was no slower to match",
             "slower memory would look the same, and hardware counters would tell",
@@ -77,7 +96,7 @@ def _on_a_steady_core(evidence: Evidence) -> Diagnosis | None:
         found.is_program = True
         return found
     is_dealt = len(np.unique(fault.cells.bin)) >= DEALT_SHARE * evidence.expected.any(axis=0).sum()
-    if is_dealt and 2 * len(fault.ranks) > evidence.ledger.ranks:
+    if is_dealt and not fault.is_noise and 2 * len(fault.ranks) > evidence.ledger.ranks:
         line = f"in each slow step some ranks took {longer} as the others, on steady cores"
         return _imbalance(confidence, [line])
     return None
@@ -86,7 +105,7 @@ def _on_a_steady_core(evidence: Evidence) -> Diagnosis | None:
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is Channel.SURPLUS:
         return _assigned(evidence)
-    if evidence.channel is Channel.STORAGE:
+    if evidence.fault.is_growth:
         return _growing_io(evidence)
     if evidence.channel is not Channel.RUNNING or evidence.culprits[0].device:
         return None

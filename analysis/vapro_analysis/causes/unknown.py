@@ -26,7 +26,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         ]
     elif counts and (counted := counts.lines()):
         lines = counted
-    elif evidence.total("declared_s"):
+    elif evidence.has_equal_work:
         lines = [
             "it had no more work than usual, and hardware counters would show why it was slower"
         ]

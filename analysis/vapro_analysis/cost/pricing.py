@@ -13,9 +13,6 @@ from ..model.timeline import interleave, of_events
 from .pools import find_pool
 from .replay import Replay
 
-# A cell's seconds go to its pieces by their excess, and where they have none, by their length.
-LENGTH_WEIGHT = 1e-3
-
 
 class Pricer:
     def __init__(self, pieces: Pieces, bins: Bins) -> None:
@@ -37,18 +34,20 @@ class Pricer:
         weight = excess.copy()
         if channel in OFF_CPU:
             weight[self._held] = 0
-        if not channel.is_measured:
-            weight += (
-                LENGTH_WEIGHT
-                * pieces.expected.clip(min=0)
-                * (timeline.category == channel.category)
-            )
         # Counting only the cells above their baseline would add their noise.
-        gain = seconds.clip(min=0) * np.clip(
-            seconds.sum() / max(seconds.clip(min=0).sum(), 1e-12), 0, 1
-        )
-        share = ratio(gain, bins.sum(weight))
+        gain = seconds.clip(min=0)
+        gain *= np.clip(seconds.sum() / max(gain.sum(), 1e-12), 0, 1)
+        in_excess = bins.sum(weight)
+        share = ratio(gain, in_excess).clip(max=1)
         saved = weight * bins.for_pieces(share)
+        # What the pieces' excess cannot hold goes to them by their length.
+        if not channel.is_measured and np.any(gain > in_excess):
+            length = (pieces.expected + pieces.not_judged).clip(min=0) * (
+                timeline.category == channel.category
+            )
+            saved += length * bins.for_pieces(
+                ratio((gain - in_excess).clip(min=0), bins.sum(length))
+            )
         if channel in OFF_CPU and len(self._held):
             owner = pieces.observation.owner[self._held]
             column = bins.bin_at(owner, timeline.piece_end[self._held] - 1e-6)

@@ -9,14 +9,15 @@ from __future__ import annotations
 import numpy as np
 
 from ..model.channels import Channel
-from ..model.columns import Array, best_run, row_quantile, running_median, runs
+from ..model.columns import Array, best_run, ratio, row_quantile, running_median, runs
 from ..model.fault import Fault
-from ..model.noise import NORMAL_WIDTH, normal_level, sigmas_for
-from ..settings import Settings
+from ..model.noise import NORMAL_WIDTH, normal_level, scatter, sigmas_for, whole_scatter
+from ..settings import MIN_BINS, MIN_SCATTER, Settings
 from .grouping import group_lasting, group_spikes, main_culprits
 from .judged import Judged, Limits, Stretch, judge, spike_sigma
+from .lasting import MIN_LASTING_BINS
 from .periods import period_of_trains
-from .program import SURROUNDINGS, regular_phases, warm_up_bins
+from .program import PHASE_SHARE, SURROUNDINGS, regular_phases, warm_up_bins
 from .series import Packing, Series
 from .spikes import FEW_RANKS, SPIKE_SIGMAS
 
@@ -26,6 +27,8 @@ SHARED_QUANTILE = 0.25
 SHARED_BY, SHARED_BY_ALL = 0.75, 0.97
 # The faults of few ranks can overlap by chance, but they are seldom this close in size.
 SAME_SIZE = 1.5
+# Scatter of this share of the least spike makes such a spike in every few bins.
+UNEVEN_SHARE = 2 / 3
 
 
 class _Search:
@@ -35,6 +38,7 @@ class _Search:
         self.rows, self.columns = self.level.shape
         self.sigma = spike_sigma(Packing(~np.isnan(self.level)).pack(self.level), alike=False)
         self.is_warm = np.zeros(self.columns, bool)
+        self.is_claimed = np.zeros(self.level.shape, bool)  # by a fault of its own rank
         self.faults: list[Fault] = []
         category = self.channel.category
         self.limits = Limits(
@@ -44,42 +48,51 @@ class _Search:
             alike=self.channel is Channel.RUNNING,
         )
         if self.channel is Channel.SURPLUS:  # work that varies from step to step is no fault
-            self.limits.spike = None
+            self.limits.spike, self.limits.from_zero = None, True
             self.limits.lasting = float(np.log1p(settings.steady_effect(category)))
 
     def shared_level(self) -> Array:
-        return row_quantile(self.level.T, SHARED_QUANTILE)
+        """A bin with few of the ranks shows nothing shared, and gets its neighbours' level."""
+        present = np.sum(~np.isnan(self.level), axis=0)
+        known = np.flatnonzero(present >= max(min(self.rows, 2), np.median(present) / 2))
+        if not len(known):
+            return np.zeros(self.columns)
+        level = row_quantile(self.level[:, known].T, SHARED_QUANTILE)
+        shared = np.interp(np.arange(self.columns), known, running_median(level, 5))
+        shared[known] = level
+        return shared
 
     def fault(self, kind: str, row: Array, column: Array, rise: Array, **traits: bool) -> Fault:
         """Claims that much of the cells' level, from the top."""
         cells = self.series.cells(row, column, self.level[row, column], rise)
+        self.is_claimed[row, column] = True
         return Fault(kind, self.channel, cells, **traits)
 
     def take_steady(self, is_slower: Array) -> None:
         """Ranks that are slow from start to end. Their baselines are their peers', so 0 is normal."""
         rows = np.flatnonzero(is_slower)
         parts = []
-        for row, height in zip(rows, self._steady_levels(rows), strict=True):
+        for row, height in zip(rows, row_quantile(self.level[rows], 0.5), strict=True):
             if height < self.limits.lasting:
                 continue
             votes = np.nan_to_num(np.clip(self.level[row] - height / 2, -height, height))
             column = np.arange(*best_run(votes))
+            if len(column) < MIN_LASTING_BINS:
+                continue
             rise, own = np.full(len(column), height), np.full(len(column), row)
             cells = self.series.cells(own, column, rise, rise)
             parts.append(Fault("degradation", self.channel, cells, is_steady=True))
             self.level[row, column] -= height
         self.faults += group_lasting(parts)
 
-    def _steady_levels(self, rows: Array) -> Array:
-        """The normal cluster's level, or if that is the peers' after all, the usual one."""
-        normal = normal_level(self.level[rows], self.sigma[rows])
-        return np.where(normal < self.limits.lasting, row_quantile(self.level[rows], 0.5), normal)
-
     def take_program(self) -> None:
         shared = self.shared_level()
         sigma = float(spike_sigma(shared[None], alike=False)[0])
         warm = warm_up_bins(shared, sigma)
         self.is_warm[:warm] = True
+        self.floor = normal_level(self.level, self.sigma)
+        if self.is_alone:
+            shared = self._take_train(shared)
         own = np.zeros(self.columns)
         own[warm:] = regular_phases(shared[warm:], self.is_alone)
         if 0 < warm < self.columns:
@@ -116,11 +129,12 @@ class _Search:
     def _take_train(self, shared: Array) -> Array:
         """A job's only series may keep a period with spikes that hardly top its noise."""
         height = shared - running_median(shared, SURROUNDINGS)
+        sigma = max(float(scatter(shared[None])[0]), MIN_SCATTER)
         for sigmas in (SPIKE_SIGMAS, NORMAL_WIDTH):
-            is_spike = (
-                height > max(self.limits.spike or 0, sigmas * self.sigma[0])
-            ) & ~self.is_warm
-            if period_of_trains(runs(is_spike)[0].astype(float), 0.5):
+            is_spike = (height > max(self.limits.spike or 0, sigmas * sigma)) & ~self.is_warm
+            if is_spike.mean() < PHASE_SHARE and period_of_trains(
+                runs(is_spike)[0].astype(float), 0.5
+            ):
                 columns = np.flatnonzero(is_spike)
                 self._take_shared(
                     "jitter", np.zeros(1, int), columns, height[columns], is_pattern=True
@@ -131,7 +145,7 @@ class _Search:
     def take_shared(self) -> Array:
         """Returns what is left of the shared level: noise that the ranks have in common."""
         self.floor = normal_level(self.level, self.sigma)
-        shared = self._take_train(self.shared_level()) if self.is_alone else self.shared_level()
+        shared = self.shared_level()
         found = judge(shared[None], self.limits, shared[None], ~self.is_warm)
         others = np.ones(self.columns, bool)
         for stretch in found.stretches:
@@ -152,7 +166,7 @@ class _Search:
         return shared - found.floor[0]
 
     def _against_peers(self, common: Array) -> Array:
-        if self.rows > FEW_RANKS:
+        if self.rows > FEW_RANKS or not common.any():
             return np.asarray(self.level - common)
         # Few ranks have no majority, so that a lasting level of theirs says nothing.
         brief = common - running_median(common, SURROUNDINGS)
@@ -225,6 +239,37 @@ class _Search:
         self.faults += group_spikes(spikes(found.own_spikes | found.other_spikes & stands_out))
         self.faults += main_culprits(spikes(found.other_spikes & ~stands_out))
         self.faults.append(spikes(found.noise, is_noise=True))
+        if self.channel is Channel.RUNNING:
+            self._take_scatter()
+
+    def _take_scatter(self) -> None:
+        """Ranks that differ widely, and anew in every bin. It may be uneven work, or just noise."""
+        if self.columns < MIN_BINS:
+            return
+        brief = self.level - running_median(np.nan_to_num(self.level), SURROUNDINGS)
+        rise = brief - row_quantile(brief.T, 0.5)
+        # Each rank's own scatter, without what the ranks share.
+        apart = whole_scatter(brief - np.roll(brief, 1, axis=0)) / np.sqrt(2)
+        if np.quantile(apart, 0.5, method="lower") >= UNEVEN_SHARE * (self.limits.spike or 0):
+            row, column = np.nonzero((rise > 0) & ~self.is_claimed & ~self.is_warm)
+            cells = self.series.cells(row, column, self.level[row, column], rise[row, column])
+            self.faults.append(Fault("jitter", self.channel, cells, is_scatter=True))
+
+    def take_rest(self) -> None:
+        """Slow spells that no test could tell from wandering are still lost time, and so noise.
+
+        Wandering goes down as much as up. Only what a rank lost on balance is counted.
+        """
+        is_free = ~self.is_claimed & ~self.is_warm & ~np.isnan(self.level)
+        rise = np.where(is_free, self.level - self.floor[:, None], 0)
+        spell = running_median(rise, SURROUNDINGS)
+        spell *= is_free & (spell > self.limits.lasting + self.sigma[:, None])
+        weight = np.nan_to_num(self.series.expected)
+        share = ratio((weight * rise).sum(axis=1), (weight * spell).sum(axis=1)).clip(0, 1)
+        row, column = np.nonzero(spell * share[:, None])
+        self.faults.append(
+            self.fault("degradation", row, column, spell[row, column] * share[row], is_noise=True)
+        )
 
 
 def find_inferred(
@@ -237,11 +282,6 @@ def find_inferred(
     search = _Search(series, settings, is_alone)
     if series.channel is Channel.SURPLUS:
         # It is measured against peers at the same moment, so nothing is shared, and 0 is normal.
-        error = search.sigma / np.sqrt(np.sum(~np.isnan(series.level), axis=1))
-        bar = sigmas_for(settings.alarm_per_test / search.rows) * 1.25 * error
-        search.take_steady(
-            row_quantile(series.level, 0.15) + search.sigma > np.maximum(bar, search.limits.lasting)
-        )
         search.take_own(np.zeros(search.columns))
     else:
         search.take_steady(is_slower[series.ranks])
@@ -249,4 +289,5 @@ def find_inferred(
         common = search.take_shared()
         if search.rows > 1:
             search.take_own(common)
+        search.take_rest()
     return [fault for fault in search.faults if fault.cells.total > 0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..model.columns import Array, ratio, row_quantile
-from ..model.noise import far_lag, normal_level, scatter
+from ..model.noise import far_lag, normal_level, scatter, whole_scatter
 from ..settings import MIN_BINS, MIN_SCATTER
 from .drift import find_drift
 from .episodes import lasting_episodes
@@ -19,6 +19,7 @@ from .spikes import SPIKE_SIGMAS, find_spikes
 NOISIER_THAN_PEERS = 2.0
 # A handful of bins cannot show their own noise, so they are held to what a quiet job does.
 QUIET_SIGMA = 0.06
+BELOW_SHARE = 0.05
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Limits:
     spike: float | None  # and of a spike's; None where spikes are no fault
     alarm: float  # for each test
     alike: bool = False  # whether the rows should be equally noisy
+    from_zero: bool = False  # whether the normal level is known to be 0
 
 
 @dataclass
@@ -52,12 +54,18 @@ class Judged:
 def spike_sigma(packed: Array, alike: bool) -> Array:
     count = np.sum(~np.isnan(packed), axis=1)
     sigma = np.maximum(scatter(packed), scatter(packed, int(far_lag(int(np.median(count))))))
+    sigma = np.maximum(sigma, MIN_SCATTER)
+    # A fault only adds time. With many values far below the cluster, it is the work that varies.
+    far_below = packed < (normal_level(packed, sigma) - SPIKE_SIGMAS * sigma)[:, None]
+    sigma = np.where(
+        far_below.sum(axis=1) > BELOW_SHARE * count, np.maximum(sigma, whole_scatter(packed)), sigma
+    )
     if len(packed) == 1 and count[0] < MIN_BINS:
         sigma = np.minimum(sigma, QUIET_SIGMA)
     typical = np.quantile(sigma, 0.5, method="lower")
     # Spikes that are so many as to pass for noise show against the other ranks.
     sigma = np.where(alike & (sigma > NOISIER_THAN_PEERS * typical), typical, sigma)
-    return np.asarray(np.maximum(np.maximum(sigma, typical), MIN_SCATTER))
+    return np.asarray(np.maximum(sigma, typical))
 
 
 def _confirmed(is_slow: Array, control: Array, packed: Array, floor: Array) -> Array:
@@ -109,12 +117,12 @@ def judge(series: Array, limits: Limits, control: Array, is_spike_tested: Array)
     packing = Packing(~np.isnan(series))
     packed = packing.pack(series)
     noise, sigma = fit_noise(packed), spike_sigma(packed, limits.alike)
-    is_slow, floor = scan(packed, noise, limits.lasting, limits.alarm)
-    is_slow = _confirmed(is_slow, packing.pack(control), packed, floor)
-    rest = np.where(is_slow, np.nan, packed)
-    normal = normal_level(rest, sigma)
-    # Frequent spikes raise the mean, and the normal cluster stays where it is.
-    floor = np.where(is_slow.any(axis=1) & (floor < normal + sigma), floor, normal)
+    is_slow, floor = scan(packed, noise, limits.lasting, limits.alarm, from_zero=limits.from_zero)
+    if not limits.from_zero:
+        is_slow = _confirmed(is_slow, packing.pack(control), packed, floor)
+        normal = normal_level(np.where(is_slow, np.nan, packed), sigma)
+        # Frequent spikes raise the mean, and the normal cluster stays where it is.
+        floor = np.where(is_slow.any(axis=1) & (floor < normal + sigma), floor, normal)
     is_slow = packing.unpack(_only_slow_bins(is_slow, packed, floor, sigma))
 
     own, other, chance = np.zeros((3, *series.shape), bool)

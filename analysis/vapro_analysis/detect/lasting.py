@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..model.columns import Array, best_run, ratio, row_quantile, running_median
-from ..model.noise import NORMAL_QUANTILE, NORMAL_WIDTH, far_lag, scatter, sigmas_for
+from ..model.noise import NORMAL_QUANTILE, NORMAL_WIDTH, far_lag, sigmas_for, whole_scatter
 
 # Fewer slow bins in a row are a spike.
 MIN_LASTING_BINS = 4
 # Each length of stretch that is tried is this much longer than the last.
 LENGTH_STEP = 1.25
 MAX_STRETCHES = 8
+KNOWN_LEVEL_WEIGHT = 3
 # Noise that wanders more slowly than this cannot be told from a change.
 MAX_CORRELATION = 0.95
 # No real timing averages out to better than this in one bin.
@@ -44,8 +45,8 @@ def fit_noise(series: Array) -> Noise:
     """From differences at a near and a far lag, which a change in level hardly touches."""
     count = np.sum(~np.isnan(series), axis=1)
     lag = int(far_lag(int(np.median(count))))
-    near = np.maximum(scatter(series, bimodal=False), LEAST_SIGMA)
-    far = np.maximum(scatter(series, lag, bimodal=False), LEAST_SIGMA)
+    near = np.maximum(whole_scatter(series), LEAST_SIGMA)
+    far = np.maximum(whole_scatter(series, lag), LEAST_SIGMA)
     # Each row's estimate is loose, so none may claim less noise than the typical row has.
     growth = np.maximum((far / near) ** 2, np.median((far / near) ** 2))
     near = np.maximum(near, np.median(near))
@@ -105,11 +106,23 @@ def _exact_edges(values: Array, is_free: Array, first: int, stop: int, sigma: fl
     return free[low:high]
 
 
-def scan(series: Array, noise: Noise, least: float, alarm: float) -> tuple[Array, Array]:
+def scan(
+    series: Array, noise: Noise, least: float, alarm: float, *, from_zero: bool = False
+) -> tuple[Array, Array]:
     """The bins that are in a slow stretch, and each row's level outside those stretches.
 
     `least` is the smallest rise that counts. `alarm` is the chance of any false stretch.
+    With `from_zero`, the level outside is known to be 0.
     """
+    if from_zero:
+        # The known level is as good as a long normal stretch beside the series.
+        width, zeros = (
+            series.shape[1],
+            np.zeros((len(series), KNOWN_LEVEL_WEIGHT * series.shape[1])),
+        )
+        gap = np.full((len(series), MIN_LASTING_BINS), np.nan)
+        is_slow, _ = scan(np.hstack([series, gap, zeros]), noise, least, alarm)
+        return is_slow[:, :width], np.zeros(len(series))
     values, is_free = without_spikes(series, noise.sigma), ~np.isnan(series)
     count = is_free.sum(axis=1)
     # Some of the run must be left to compare with, or a brief dip would make all the rest slow.

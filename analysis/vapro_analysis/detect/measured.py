@@ -13,6 +13,8 @@ from ..model.channels import Channel
 from ..model.columns import Array, group_sum, ratio, row_quantile, running_median
 from ..model.fault import Cells, Fault
 from ..model.ledger import Ledger
+from ..model.noise import whole_scatter
+from .drift import find_drift
 from .episodes import lasting_episodes
 from .grouping import group_lasting, main_culprits
 from .program import warm_up_bins
@@ -23,6 +25,10 @@ OF_THE_PROGRAM = (Channel.PAGING, Channel.INPUT)
 SLOW_SHARE, STILL_SLOW_SHARE = 0.1, 0.02
 # The steady part is what a rank loses in the second quietest of this many parts of the run.
 PARTS_OF_THE_RUN = 8
+# That part scatters too, so an episode must be this many times as high, and a spike higher still.
+ABOVE_FLOOR, SPIKE_ABOVE_FLOOR = 2, 4
+# Threads that communicate or load data for a rank take up to this much of a core that they share.
+HELPER_LOAD = 0.25
 
 
 def _steady_share(seconds: Array, busy: Array) -> Array:
@@ -70,38 +76,57 @@ def _trimmed(fault: Fault) -> list[Fault]:
     return [*main_culprits(replace(fault, cells=fault.cells.take(inside))), outside]
 
 
+def _drifts(share: Array) -> bool:
+    known = np.log1p(share[~np.isnan(share)])
+    drift = find_drift(known, 0, float(whole_scatter(known[None])[0]))
+    return drift is not None and np.mean(known[-len(known) // 4 :]) > 2 * np.mean(
+        known[: len(known) // 4]
+    )
+
+
+def _lasting(
+    channel: Channel, seconds: Array, floor: Array, share: Array, rise: Array
+) -> list[Fault]:
+    """Takes the episodes out of `seconds` and `rise`. `floor` is the steady part's seconds."""
+    parts = []
+    for rank in np.flatnonzero((rise > SLOW_SHARE).any(axis=1)).tolist():
+        episodes = _episodes(rise[rank])
+        # What grows all through the run has no steady part.
+        drifts = bool(episodes) and channel in OF_THE_PROGRAM and _drifts(share[rank])
+        for bins in [np.flatnonzero(~np.isnan(rise[rank]))] if drifts else episodes:
+            own = np.maximum(seconds[rank, bins] - floor[rank, bins] * (not drifts), 0)
+            cells = Cells(np.full(len(bins), rank), bins, own)
+            parts.append(Fault("degradation", channel, cells, drifts=drifts))
+            seconds[rank, bins] -= own
+            rise[rank, bins] = 0
+    return group_lasting(parts)
+
+
 def find_measured(ledger: Ledger, channel: Channel) -> list[Fault]:
     seconds = np.maximum(ledger.excess[channel].astype(float), 0)
     is_own = channel in OF_THE_PROGRAM
     # Only judged code has these, so the rest of the run says nothing of them.
     busy = (ledger.busy - ledger.not_judged if is_own else ledger.busy).astype(float).clip(min=0)
     if not busy.any():
-        busy = seconds
-    steady = np.zeros((ledger.ranks, 1))
+        busy = seconds.copy()
     if is_own:
         seconds = _without_warm_up(seconds, busy)
-        steady = _steady_share(seconds, busy)[:, None]
-    has_time = busy + seconds > 0
-    rise = np.where(has_time, (seconds - 2 * steady * busy) / np.maximum(busy, 1e-12), np.nan)
+    steady = _steady_share(seconds, busy)[:, None]
+    floor = steady * busy * (is_own | (steady < HELPER_LOAD))
+    share = np.where(busy + seconds > 0, seconds / np.maximum(busy, 1e-12), np.nan)
+    rise = share - ABOVE_FLOOR * ratio(floor, busy)
+    faults = _lasting(channel, seconds, floor, share, rise)
 
-    parts = []
-    for rank in np.flatnonzero((rise > SLOW_SHARE).any(axis=1)).tolist():
-        for bins in _episodes(rise[rank]):
-            own = np.maximum(seconds[rank, bins] - steady[rank] * busy[rank, bins], 0)
-            parts.append(Fault("degradation", channel, Cells(np.full(len(bins), rank), bins, own)))
-            seconds[rank, bins] -= own
-            rise[rank, bins] = 0
-    faults = group_lasting(parts)
-
-    is_wasted = (steady * busy).sum(axis=1) * 2 > seconds.sum(axis=1)
+    is_wasted = is_own & (floor.sum(axis=1) * 2 > seconds.sum(axis=1))
     wasted = Cells.where((seconds > 0) & is_wasted[:, None], seconds)
     faults += main_culprits(Fault("waste", channel, wasted))
     seconds[is_wasted] = 0
 
-    is_spike = (rise > SLOW_SHARE) & (seconds > 0)
-    if seconds[is_spike].sum() * 2 > seconds.sum():
+    is_spike = (rise > SLOW_SHARE + SPIKE_ABOVE_FLOOR * ratio(floor, busy)) & (seconds > 0)
+    if seconds[is_spike].sum() * 2 > seconds.sum() - ABOVE_FLOOR * floor.sum():
         faults += main_culprits(Fault("jitter", channel, Cells.where(is_spike, seconds)))
         seconds[is_spike] = 0
     if seconds.any():
-        faults += _trimmed(Fault("degradation", channel, Cells.where(seconds > 0, seconds)))
+        background = Cells.where(seconds > 0, seconds)
+        faults += _trimmed(Fault("degradation", channel, background, is_background=True))
     return [fault for fault in faults if fault.cells.total > 0]

@@ -19,6 +19,7 @@ REGULAR_SHARE = 0.8
 # The bins that count as a bin's surroundings.
 SURROUNDINGS = 9
 MAX_PATTERNS = 3
+UNJUDGED_BINS = 3
 # One series cannot show that its spikes are shared, so only a phase with this share is the program's.
 PHASE_SHARE = 0.2
 
@@ -31,12 +32,16 @@ def warm_up_bins(shared: Array, sigma: float) -> int:
         return 0
     level = float(np.quantile(later, 0.3))
     first, stop = runs(shared > level + (NORMAL_WIDTH + 0.5) * sigma)
-    # The very first steps may differ enough to be workloads of their own, and so are not slow.
+    # The first repeats are not judged, and the next may differ enough to be workloads of their own.
     warm = 1
     for begin, end in zip(first.tolist(), stop.tolist(), strict=True):
-        if begin <= max(warm + 1, latest // 3) and end <= latest + 1:
+        if begin <= max(warm, UNJUDGED_BINS) and end <= latest + 1:
             warm = end
-    return warm
+    # Warm-up fades. What rises far above its beginning is something else.
+    height = shared[:warm] - level
+    beginning = height[: max(UNJUDGED_BINS + 1, warm // 4)].max()
+    rises = np.flatnonzero(height > 2 * max(beginning, sigma))
+    return int(rises[0]) if len(rises) else warm
 
 
 def _cuts(ordered: Array, depth: int = 3) -> Iterator[float]:
@@ -80,6 +85,11 @@ def _regular_mode(level: Array, least_share: float) -> Array | None:
     return None
 
 
+def _usual_run(mode: Array) -> float:
+    starts, stops = runs(mode)
+    return float(np.median(stops - starts))
+
+
 def _above_surroundings(level: Array) -> Array:
     """Sought against these, brief modes are not blurred by a lasting fault."""
     lower = np.minimum(level, np.append(level[1:], level[-2:-1]))
@@ -90,11 +100,18 @@ def regular_phases(shared: Array, is_alone: bool) -> Array:
     """The part of each bin's level that is a regular pattern, such as an evaluation."""
     level, least_share = shared.copy(), PHASE_SHARE * is_alone
     for _ in range(MAX_PATTERNS if len(level) > SURROUNDINGS else 0):
-        if (slow := _regular_mode(_above_surroundings(level), least_share)) is not None:
+        phase = _regular_mode(level, least_share)
+        is_long = (
+            phase is not None and min(_usual_run(phase), _usual_run(~phase)) > SURROUNDINGS // 3
+        )
+        if (
+            not is_long
+            and (slow := _regular_mode(_above_surroundings(level), least_share)) is not None
+        ):
             quick = np.flatnonzero(~slow)
             level[slow] = np.interp(np.flatnonzero(slow), quick, running_median(level[quick], 3))
-        elif (slow := _regular_mode(level, least_share)) is not None:
-            level[slow] -= np.median(level[slow]) - np.median(level[~slow])
+        elif phase is not None:
+            level[phase] -= np.median(level[phase]) - np.median(level[~phase])
         else:
             break
     return np.asarray(shared - level)

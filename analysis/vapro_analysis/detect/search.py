@@ -11,6 +11,7 @@ from ..model.fault import Fault
 from ..model.job import Job
 from ..model.ledger import Ledger
 from ..settings import Selection, Settings
+from .growth import find_growing_io
 from .inferred import find_inferred
 from .measured import find_measured
 from .series import Series
@@ -21,7 +22,7 @@ def find_faults(ledger: Ledger, is_slower: Array, settings: Settings) -> list[Fa
 
     `is_slower` marks, by category and rank, those whose baselines are not their own.
     """
-    faults = []
+    faults = find_growing_io(ledger)
     for channel in ledger.excess:
         if channel.is_measured:
             faults += find_measured(ledger, channel)

@@ -30,16 +30,23 @@ def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
     is_small = effect.per_rank < cause.per_rank / 2
 
     if effect.channel is cause.channel:
+        if effect.is_background or cause.is_background or effect.is_growth != cause.is_growth:
+            return False
         if effect.channel in (Channel.TRANSFER, Channel.STORAGE) and coincides:
             return on_culprits or effect.channel is Channel.TRANSFER
         # One fault is not equally strong on all its ranks, or at all times.
         as_wide = 2 * len(effect.ranks) >= len(cause.ranks)
         return on_culprits and (as_wide or (coincides and is_small))
     if effect.channel is Channel.TRANSFER:
+        # Whether page faults strike a call or the computation beside it can change with time.
+        coincides |= cause.channel is Channel.PAGING and cause.kind != "waste"
         is_near = coincides and len(effect.ranks) <= 3 * len(cause.ranks) + 1
         is_slight = effect.size(ledger.expected_for(effect.channel)) < 1
         return is_small and (is_slight or is_near)
-    follows = effect.channel is Channel.RUNNING and cause.channel is not Channel.TRANSFER
+    follows = (
+        effect.channel in (Channel.RUNNING, Channel.STOLEN)
+        and cause.channel is not Channel.TRANSFER
+    )
     return follows and cause.channel.category != IO and is_small and coincides and on_culprits
 
 

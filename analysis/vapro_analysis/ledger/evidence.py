@@ -3,7 +3,7 @@
 A sample's column keeps its name, such as `minor_faults`. The other names say their source:
 
     probes, probe_s  the number of test loops, and their time
-    file_bytes       what judged file calls moved
+    file_bytes       what file calls moved, and `file_s` their time
     declared_s       the expected time of code whose work is declared; `shaped_s` for tensor shapes
     host.NAME        how much a running total of the host, cgroup or process grew
     LOG.NAME         a column of one of the rank's logs, with their number as LOG.rows
@@ -115,8 +115,9 @@ def _from_events(pieces: Pieces, bins: Bins) -> Sums:
     timeline, workloads, sums = pieces.observation.timeline, pieces.workloads, {}
     events = timeline.events
     if Kind.FILE in timeline.kinds:
-        moved = interleave(0.0, events.work * (events.kind == Kind.FILE).astype(float))
-        sums["file_bytes"] = bins.sum(moved * pieces.is_judged)
+        on_file = interleave(False, events.kind == Kind.FILE) & timeline.in_scope
+        sums["file_bytes"] = bins.sum(np.repeat(events.work.astype(float), 2) * on_file)
+        sums["file_s"] = bins.sum(pieces.observation.own_time * on_file)
     for name, column in (("declared_s", workloads.work), ("shaped_s", workloads.shape)):
         if column.any():
             is_told = np.zeros(len(pieces.expected), bool)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,6 +51,9 @@ class Fault:
     is_shared: bool = False  # found in what the ranks have in common
     is_steady: bool = False  # found against peers or another run, and not against its own past
     drifts: bool = False
+    is_growth: bool = False  # its seconds are expected for their work, but the work grows
+    is_scatter: bool = False  # differences between ranks that are a loss only if a cause shows it
+    is_background: bool = False  # a measured loss that is spread thinly, in no episode or spike
     is_noise: bool = False  # no test says that it is more than chance
     is_pattern: bool = False  # periodic spikes of a job's only series, reported at any cost
     side_effects: list[Fault] = field(default_factory=list)
@@ -92,14 +95,9 @@ class Fault:
     @classmethod
     def of_parts(cls, parts: Sequence[Fault]) -> Fault:
         """Like the first part, with the cells of all."""
-        first = parts[0]
-        return cls(
-            first.kind,
-            first.channel,
-            Cells.join([part.cells for part in parts]),
-            first.is_shared,
-            first.is_steady,
-            sum(part.drifts for part in parts) * 2 >= len(parts),
+        cells = Cells.join([part.cells for part in parts])
+        return replace(
+            parts[0], cells=cells, drifts=sum(part.drifts for part in parts) * 2 >= len(parts)
         )
 
 

@@ -17,6 +17,8 @@ NORMAL_QUANTILE = 0.15
 NORMAL_WIDTH = 2.5
 # A normal variable's standard deviation, over the quantiles of its differences' sizes.
 _PER_MEDIAN, _PER_QUARTILE = 1.048, 2.219
+# The same over their mean, where they are capped at this quantile.
+_CAP_QUANTILE, _PER_CAPPED_MEAN = 0.85, 0.968
 
 
 def sigmas_for(chance: float) -> float:
@@ -39,19 +41,25 @@ def sigma_of_steps(quartile: Array, median: Array, count: Array) -> Array:
     return np.asarray(np.minimum(_PER_MEDIAN * median, doubt * _PER_QUARTILE * quartile))
 
 
-def scatter(series: Array, lag: int = 1, *, bimodal: bool = True) -> Array:
-    """Each row's standard deviation, from differences at that lag. Shifts and trends do not count.
-
-    If it may be `bimodal`, this is the deviation within a mode.
-    """
+def _step_sizes(series: Array, lag: int) -> Array:
+    """Differences at that lag. A shift touches few of them, and a trend is taken out."""
     steps = series[:, lag:] - series[:, :-lag]
-    count = np.sum(~np.isnan(steps), axis=1)
-    trend = np.nan_to_num(row_quantile(steps, 0.5))[:, None] * (lag > 1)
-    sizes = np.abs(steps - trend)
-    median = row_quantile(sizes, 0.5)
-    if not bimodal:
-        return np.nan_to_num(_PER_MEDIAN * median)
-    return np.nan_to_num(sigma_of_steps(row_quantile(sizes, 0.25), median, count))
+    trend = np.nan_to_num(row_quantile(steps, 0.5))[:, None] if lag > 1 else 0
+    return np.asarray(np.abs(steps - trend))
+
+
+def scatter(series: Array, lag: int = 1) -> Array:
+    """Each row's standard deviation within a cluster, which spikes do not raise."""
+    sizes = _step_sizes(series, lag)
+    count = np.sum(~np.isnan(sizes), axis=1)
+    return np.nan_to_num(sigma_of_steps(row_quantile(sizes, 0.25), row_quantile(sizes, 0.5), count))
+
+
+def whole_scatter(series: Array, lag: int = 1) -> Array:
+    """Each row's standard deviation, which only rare spikes do not raise. It is the more exact."""
+    sizes = _step_sizes(series, lag)
+    capped = np.minimum(sizes, row_quantile(sizes, _CAP_QUANTILE)[:, None])
+    return _PER_CAPPED_MEAN * ratio(np.nansum(capped, axis=1), np.sum(~np.isnan(sizes), axis=1))
 
 
 def normal_level(series: Array, sigma: Array) -> Array:

@@ -49,10 +49,13 @@ class WindowDetails:
 
 def _slowdown(pieces: Pieces, fault: Fault, saved: Array, during: Array) -> float:
     timeline, channel = pieces.observation.timeline, fault.channel
-    expected = (pieces.expected + pieces.not_judged * channel.is_measured) * during
+    expected = (
+        pieces.expected + pieces.not_judged * (channel.is_measured or fault.is_growth)
+    ) * during
     # A lost core or a pause has nothing to do with the code that it interrupts.
-    if channel.is_measured:
-        return float(1 + ratio(saved @ during, expected.sum()))
+    if channel.is_measured or channel is Channel.BLOCKED or fault.is_growth:
+        lost = saved @ during
+        return float(1 + ratio(lost, expected.sum() - lost * fault.is_growth))
     # The states that hold the loss are the affected ones. The others would dilute the slowdown.
     state = timeline.states.index
     expected *= timeline.category == channel.category

@@ -14,10 +14,10 @@ from functools import partial
 
 import numpy as np
 
-from ..model.columns import Array, bucket, each_group, group_sum, label, mix, occurrence, ratio
+from ..model.columns import Array, bucket, each_group, group_sum, label, mix, ratio
 from ..model.job import COMPUTE, Kind
 from ..model.timeline import event_of, interleave, is_event, of_events
-from ..settings import MIN_BINS, MIN_REPEATS
+from ..settings import MIN_REPEATS
 from ..waiting.observation import Observation
 from .features import CALL_SPANS, SIZE_SPANS, SIZE_STEP, Surroundings, instructions, size_class
 from .groups import (
@@ -25,7 +25,6 @@ from .groups import (
     SIZE_EXPLAINS,
     Groups,
     centred,
-    correlation,
     explained,
     explained_by_size,
 )
@@ -38,8 +37,6 @@ WORK_STEP = 1.05
 MIN_STATE_SHARE = 0.001
 # Sizes are fitted where this share of a state's time is in sizes that hardly repeat.
 RARE_SIZES_SHARE = 0.1
-# A file call grows if its bytes follow the count of its repeats this closely, and at least double.
-GROWTH_CORRELATION = 0.9
 
 
 @dataclass
@@ -50,7 +47,6 @@ class Rules:
     site_ids: Array  # for each of the job's sites, a number that is the same in a compared run
     seen_states: set[int] = field(default_factory=set)
     counted_states: set[int] = field(default_factory=set)  # their work is their instructions
-    growing_states: set[int] = field(default_factory=set)
     work_fits: dict[int, Fit] = field(default_factory=dict)
     seen_groups: set[int] = field(default_factory=set)
     size_fits: dict[int, tuple[Fit, bool]] = field(default_factory=dict)  # True: the call after
@@ -109,32 +105,12 @@ class _Splitter:
         role = self.rules.roles.number
         return groups.split("role", role[self.rank]) if role.any() else groups
 
-    def _growing(self, states: Groups, is_new: Array) -> list[int]:
-        """File calls that move ever more bytes. They are one workload, so that the growth shows."""
-        if Kind.FILE not in self.timeline.kinds:
-            return []
-        events, event = self.timeline.events, event_of(self.piece)
-        on_file = (is_event(self.piece) > 0) & (events.kind[event] == Kind.FILE)
-        rows = np.flatnonzero(on_file & is_new[states.index])
-        if not len(rows):
-            return []
-        groups, size = states.take(rows), events.work[event[rows]].astype(float)
-        pair = label(groups.index, self.rank[rows])
-        growth = centred(pair, size)
-        turn = centred(pair, occurrence(pair))
-        count, mean = np.bincount(groups.index), group_sum(groups.index, size)
-        # A line that doubles has a standard deviation of a fifth of its mean.
-        doubles = np.sqrt(group_sum(groups.index, growth**2) * count) > mean / 5
-        follows = correlation(groups.index, growth, turn) > GROWTH_CORRELATION
-        return list(groups.key[follows & doubles & (count >= MIN_BINS)].tolist())
-
     def by_amount(self, states: Groups) -> Groups:
         """Split by the bytes that a call moves, and by work that is declared or counted."""
         rules, events = self.rules, self.timeline.events
         count = np.bincount(states.index, minlength=len(states))
         is_new = ~states.among(rules.seen_states) & (count >= MIN_REPEATS)
         rules.seen_states.update(states.key[is_new].tolist())
-        rules.growing_states.update(self._growing(states, is_new))
         if (counted := instructions(self.observation)) is not None:
             is_counted = group_sum(states.index, counted[self.piece], len(states)) > 0
             rules.counted_states.update(states.key[is_new & is_counted].tolist())
@@ -143,8 +119,6 @@ class _Splitter:
 
         moves = ~np.isin(np.arange(len(Kind)), (Kind.POLL, Kind.WORK, Kind.MARK))[events.kind]
         amount = interleave(0, size_class(self.observation.waiting.size) * moves)[self.piece]
-        if rules.growing_states:
-            amount *= ~states.among(rules.growing_states)[states.index]
         if self.work.any():
             has_work = group_sum(states.index, self.work, len(states)) > 0
             for key, rows in self._rows_of(states, has_work & is_new):
