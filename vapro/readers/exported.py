@@ -33,7 +33,8 @@ def what_is_lacking(headers: Iterable[object]) -> list[str]:
         return []
     return [
         "This table looks like Trace.events, which lacks the calls' partners and groups, and the "
-        "evidence of causes. Findings may differ: analyse the Trace, or a table from `vapro export`."
+        "evidence of causes. Findings may differ, so analyse the Trace or a table from "
+        "`vapro export`."
     ]
 
 

@@ -13,8 +13,30 @@ from vapro_analysis.model.window import Readings, Window
 
 T = TypeVar("T", bound=Table)
 
-EVENT_TYPES = Events(*(np.zeros(0, t) for t in ["i4", "f8", "f8", "i4", "i1", "f8", "i4", "i4", "f4", "u4", "f4"]))
-LINK_TYPES = Links(*(np.zeros(0, t) for t in ["i1", "i8", "i8", "i8", "i4", "i4", "i4", "i8", "f8"]))
+NO_EVENTS = Events(
+    thread=np.zeros(0, np.int32),
+    start=np.zeros(0),
+    end=np.zeros(0),
+    site=np.zeros(0, np.int32),
+    kind=np.zeros(0, np.int8),
+    work=np.zeros(0),
+    count=np.zeros(0, np.int32),
+    path=np.zeros(0, np.int32),
+    step=np.zeros(0, np.float32),
+    shape=np.zeros(0, np.uint32),
+    lag=np.zeros(0, np.float32),
+)
+NO_LINKS = Links(
+    pattern=np.zeros(0, np.int8),
+    post=np.zeros(0, np.int64),
+    done=np.zeros(0, np.int64),
+    group=np.zeros(0, np.int64),
+    members=np.zeros(0, np.int32),
+    me=np.zeros(0, np.int32),
+    peer=np.zeros(0, np.int32),
+    tag=np.zeros(0, np.int64),
+    size=np.zeros(0),
+)
 
 
 def as_copies(events: Events, rows: Array) -> None:
@@ -69,11 +91,11 @@ class _Columns(Generic[T]):
 
 
 class WindowBuilder:
-    """Takes the ranks in order. `events` is a guess at their number."""
+    """Takes the ranks in order. `events` is a guess at their number, and `types` an example."""
 
-    def __init__(self, events: int) -> None:
+    def __init__(self, events: int, types: Events = NO_EVENTS) -> None:
         capacity = events + events // 8 + 1024
-        self._events, self._links = _Columns(EVENT_TYPES, capacity), _Columns(LINK_TYPES, capacity)
+        self._events, self._links = _Columns(types, capacity), _Columns(NO_LINKS, capacity)
         self._counts: list[Array] = [np.zeros(1, np.int64)]
         self._readings: list[Readings] = []
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +155,7 @@ def slices(path: Path, chunks: Chunks) -> Iterator[tuple[slice, bytes, Chunks]]:
     """
     edges = np.flatnonzero(np.diff(chunks.begin // SLICE_BYTES, prepend=-1, append=-1)).tolist()
     with path.open("rb", buffering=0) as stream:
-        for first, stop in zip(edges, edges[1:], strict=False):
+        for first, stop in pairwise(edges):
             own = chunks.take(np.arange(first, stop))
             at, size = int(own.begin[0]), int(own.stop[-1] - own.begin[0])
             data = os.pread(stream.fileno(), size + len(PADDING), at)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vapro_analysis.model.columns import Array, each_group
-from vapro_analysis.model.job import Events, Links, Rank
+from vapro_analysis.model.job import Rank
 from vapro_analysis.settings import HANG_S
 
 from ..assembly import Reading
@@ -20,6 +20,7 @@ from ..phases import Phases, StepRule
 from ..rank import bare_rank, lost_its_end, read_rank, read_rows
 from ..windows import LAST_ROWS, LONG_WAITS, Windows
 from . import needs
+from .building import NO_EVENTS, NO_LINKS
 from .cuts import CutFinder, Plan
 from .rank_file import CallSlice, FilePart, ScannedFile
 
@@ -27,8 +28,6 @@ from .rank_file import CallSlice, FilePart, ScannedFile
 LEARNING_ROWS = 30_000
 # The collector numbers its sites and objects from 1, without gaps.
 MAX_NUMBER = 1 << 24
-NO_EVENTS = Events(*[np.zeros(0, np.int8)] * 11)
-NO_LINKS = Links(*[np.zeros(0, np.int8)] * 9)
 
 
 @dataclass(frozen=True)

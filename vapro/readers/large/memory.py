@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from vapro_analysis.model.columns import Array, label, occurrence, run_starts
-from vapro_analysis.model.job import Job, Kind, Pattern, Rank
+from vapro_analysis.model.job import Events, Job, Kind, Pattern, Rank
 from vapro_analysis.model.window import Log, Readings, Window
 
 from ..calls import take
@@ -148,7 +148,8 @@ def cut_job(job: Job) -> Job:
         return job
     cuts = _cuts(job.ranks, sizes.window_count(len(job.ranks), events))
     windows = cuts.shape[1] + 1
-    builders = [WindowBuilder(events // windows) for _ in range(windows)]
+    types = Events.join([rank.events.take(np.zeros(0, int)) for rank in job.ranks])
+    builders = [WindowBuilder(events // windows, types) for _ in range(windows)]
     for rank, own_cuts in zip(job.ranks, cuts, strict=True):
         _add_rank(rank, own_cuts, builders)
     first = job.ranks[0].events

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,7 @@ class RecordedWindow:
         is_torch = np.isin(np.arange(len(ranks)), list(self.files.torch))
         opens = run_starts(before // BATCH_BYTES) | run_starts(ranks.layout) | run_starts(is_torch)
         edges = [*np.flatnonzero(opens).tolist(), len(ranks)]
-        for first, stop in zip(edges, edges[1:], strict=False):
+        for first, stop in pairwise(edges):
             yield Batch(self.files, extent, first, stop)
 
     def step_count(self, rank: int) -> StepCount | None:
@@ -197,7 +198,7 @@ def _logs(batch: Batch, name: str) -> list[Log] | None:
         log = as_log(name, rows)
         log = take(log, log["ticks"] > batch.after[log["rank"]])
     edges = batch.bounds(log.pop("rank")).tolist()
-    logs = [take(log, slice(low, high)) for low, high in zip(edges, edges[1:], strict=False)]
+    logs = [take(log, slice(low, high)) for low, high in pairwise(edges)]
     for counter in log.keys() & deep_counters(batch.layout) if name == "samples" else ():
         for own in logs:
             if not np.any(own[counter] > 0):

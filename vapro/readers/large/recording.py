@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ from ..windows import LAST_ROWS
 from . import sizes
 from .balance import Balance
 from .batch import Extent, Files, RankColumns
-from .building import LINK_TYPES
+from .building import NO_LINKS
 from .cuts import Plan, plan_cuts
 from .index import RankIndex, Torch, index_ranks
 from .rank_file import FilePart, ScannedFile
@@ -155,7 +156,7 @@ class _Joiner:
             begin[places], size[places] = own_begin, own_size
         self._edges, self._ranges = [], []
         extents = []
-        spans = [*zip(edges[:-2], edges[1:-1], strict=True), (edges[-1], edges[-2])]
+        spans = [*pairwise(edges[:-1]), (edges[-1], edges[-2])]
         for window, (after, until) in enumerate(spans):
             bounds = firsts[window * len(after) : (window + 1) * len(after) + 1]
             own_ranges = slice(bounds[0], bounds[-1])
@@ -217,7 +218,7 @@ def _give_last_events(job: Job, source: RecordedWindow) -> None:
     bounds = np.append(0, np.cumsum(is_last))[window.rank_bounds].tolist()
     events = window.events.take(is_last)
     for rank, low, high in zip(job.ranks, bounds, bounds[1:], strict=False):
-        rank.events, rank.links = events.take(np.arange(low, high)), LINK_TYPES
+        rank.events, rank.links = events.take(np.arange(low, high)), NO_LINKS
 
 
 def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Namer) -> Job:
@@ -238,7 +239,7 @@ def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Nam
         plan = plan.with_times(more)
 
     files, times = joiner.files(), (edges - planner.start_s).tolist()
-    spans = [*zip(times, times[1:], strict=False), (times[-1], times[-1])]
+    spans = [*pairwise(times), (times[-1], times[-1])]
     counts = [*joiner.rows.astype(int).tolist(), 2 * len(parts)]
     sources = zip(joiner.extents(), spans, counts, strict=True)
     windows = [RecordedWindow(files, *each) for each in sources]

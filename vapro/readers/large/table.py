@@ -28,7 +28,7 @@ from ..table_parts import Part
 from ..table_rows import check_span
 from . import sizes
 from .balance import Balance, Turns
-from .building import LINK_TYPES
+from .building import NO_LINKS
 from .scratch import Scratch, Stored
 from .table_pieces import Pieces, save_part
 from .table_ticks import Ticker, added, without_steps
@@ -149,7 +149,7 @@ class _Carrier:
         for place, number in enumerate(self.rules.ranks.tolist()):
             events = self.lasts.take(np.arange(edges[place], edges[place + 1]))
             texts = hosts[self.host[place]], roles[self.role[place]]
-            job.ranks.append(table_rank(number, *texts, self.has_starts, events, LINK_TYPES))
+            job.ranks.append(table_rank(number, *texts, self.has_starts, events, NO_LINKS))
 
 
 def read_large_table(parts: list[Part], columns: Mapping[str, str]) -> Job | None:
