@@ -172,5 +172,6 @@ def mpi_workers() -> Iterator[bool]:
         reason = str(error).splitlines()[0]
         raise InputError(f"--mpi needs mpi4py and an MPI ({reason}); pip install mpi4py") from None
     workers = MPI.COMM_WORLD.Get_size() - 1
-    with MPICommExecutor(use_pkl5=True) as executor, using(executor if workers else None, workers):
+    pool: Any = MPICommExecutor(use_pkl5=True)
+    with pool as executor, using(executor if workers else None, workers):
         yield executor is not None

@@ -43,7 +43,7 @@ def _requests(
     ranks = 1
     if "rank" in rows:
         rank = rows["rank"][used]
-        ranks = np.count_nonzero(run_starts(rank))
+        ranks = int(np.count_nonzero(run_starts(rank)))
         handle = handle + rank * (handle.max() + 1)
     if threads > ranks:
         # A handle exists from the end of the call that makes it, and may be reused at once.

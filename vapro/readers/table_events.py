@@ -29,15 +29,13 @@ def with_step_waits(rows: Rows, site: int) -> Rows:
     ranks, first, rank = np.unique(rows["rank"][own], return_index=True, return_inverse=True)
     if len(steps) < thresholds.MIN_REPEATS or len(steps) * len(ranks) > len(own):
         return rows
-    begins, ends = (
-        np.full(len(steps) * len(ranks), np.inf),
-        np.full(len(steps) * len(ranks), -np.inf),
-    )
-    np.minimum.at(begins, step * len(ranks) + rank, rows["start"][own])
-    np.maximum.at(ends, step * len(ranks) + rank, (rows["start"] + rows["duration"])[own])
+    shape = len(steps), len(ranks)
+    begins, ends = np.full(shape, np.inf), np.full(shape, -np.inf)
+    cell = step * len(ranks) + rank
+    np.minimum.at(begins.ravel(), cell, rows["start"][own])
+    np.maximum.at(ends.ravel(), cell, (rows["start"] + rows["duration"])[own])
     if np.isinf(begins).any():
         return rows
-    begins, ends = begins.reshape(len(steps), -1), ends.reshape(len(steps), -1)
     period, busy = np.diff(begins, axis=0), (ends - begins)[:-1]
     idle = begins[1:] - ends[:-1]
     if idle.min() < -1e-6 or period.std(axis=1).mean() >= busy.std(axis=1).mean() / 2:

@@ -33,6 +33,7 @@ def _texts(table: pd.DataFrame, name: str, default: str) -> tuple[Array, list[st
         return np.zeros(len(table), np.int64), [default]
     column = table[name]
     is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+    values: Any
     if is_coded:
         codes, values = column.cat.codes.to_numpy(np.int64), column.cat.categories.to_numpy(object)
     else:

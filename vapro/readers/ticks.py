@@ -56,8 +56,8 @@ class Clock:
         self.end_ns = int(monotonic[-1])
         self._first, self._ticks = ticks[0], ticks - ticks[0]
         elapsed = (monotonic - monotonic[0]) / 1e9
-        self._rate = elapsed[-1] / self._ticks[-1] if elapsed[-1] > 0.01 else None
-        self._rate = self._rate or 1e-3 / file.facts["ticks_per_ms"]
+        measured = elapsed[-1] / self._ticks[-1] if elapsed[-1] > 0.01 else None
+        self._rate = measured or 1e-3 / file.facts["ticks_per_ms"]
         self._correction = elapsed - self._ticks * self._rate
         self.end = start + float(elapsed[-1])
         silent = np.flatnonzero((np.diff(elapsed) > FROZEN_S) & ~passed_over)[-1:]
