@@ -28,7 +28,7 @@ def watch(simulation, every_s, join_s=0):
     watcher = Watcher(Path("run"), [record])
     for now in LongJob(simulation).stream("run", every_s / 4):
         if now >= join_s and now % every_s == 0:
-            watcher.follower.poll()
+            watcher.catch_up()
             watcher.look()
             files = {rank: each.path for rank, each in watcher.follower.launch.processes.items()}
             watcher.asker.renew(watcher.tracker.cases, files)

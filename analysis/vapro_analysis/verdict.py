@@ -179,7 +179,8 @@ class Assessment:
             [rough_costs([each], account) for each in faults],
             rough_costs(faults + rest, account),
         )
-        chosen = windows_to_replay(of_each, of_all)
+        is_kept = np.array([place.is_kept for place in account.places])
+        chosen = windows_to_replay([each * is_kept for each in of_each], of_all * is_kept)
 
         def task(number: int) -> Task:
             place = account.places[number]

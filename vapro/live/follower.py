@@ -1,32 +1,28 @@
-"""Follows a recording's running launch, in memory that does not grow with its length."""
+"""Finds a recording's running launch, and reads what its ranks add to their files."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from vapro_analysis.model.job import Job, Sample
 from vapro_analysis.settings import HANG_S
 
 from ..errors import InputError
-from ..readers.assembly import Reading, assemble
 from ..readers.chunks import reading
 from ..readers.launches import Launch, find_launches
-from ..readers.symbols import Namer
-from ..readers.ticks import Clock
-from ..readers.windows import Windows, thinned
-from .memory import remembered
 from .tail import Tail
 
 LOOK_EVERY_S = 3.0
 # A file on another host may stall for this long, and one whose process is seen to be gone for this.
 PATIENCE_S, LOCAL_PATIENCE_S = 120.0, 2.0
-# Chunks pile up for at most this many rows, or this many reads, between two analyses.
-PILE_ROWS, PILE_READS = 300_000, 120
+# One poll reads about this many bytes, within these limits for each file.
+POLL_BYTES, LEAST_FILE_BYTES, MOST_FILE_BYTES = 1 << 24, 1 << 15, 1 << 20
+# A process outside the launch may yet turn out to belong to it, so its last seconds are kept.
+OUTSIDER_S = 15.0
 
 
 def _boot_id() -> str:
@@ -49,18 +45,34 @@ class Follower:
         self.launch: Launch | None = None
         self.restarts = 0
         self.tails: dict[Path, Tail] = {}
-        self._namer, self._starts = Namer([folder]), dict[Path, float]()
+        self._starts: dict[Path, float] = {}
         self._done_with: set[Path] = set()
-        self._next_look, self._reads, self._thinned_at = 0.0, 0, 0
+        self._next_look = 0.0
 
     @property
     def ranks(self) -> list[Tail]:
         return [self.tails[path] for path in self._starts]
 
+    def start_of(self, tail: Tail) -> float:
+        return self._starts[tail.file.path]
+
+    def time_of(self, tail: Tail) -> float:
+        """How far into the job its file has been read."""
+        return self.start_of(tail) + tail.age
+
     @property
     def now(self) -> float:
-        """The job's age, by its most advanced file."""
-        return max((self._starts[each.file.path] + each.age for each in self.ranks), default=0.0)
+        """The job's age: by the least advanced file that has more to read, else by the most."""
+        behind = [self.time_of(each) for each in self.ranks if each.is_behind]
+        return min(behind) if behind else max(map(self.time_of, self.ranks), default=0.0)
+
+    @property
+    def is_behind(self) -> bool:
+        return any(each.is_behind for each in self.ranks)
+
+    @property
+    def rows(self) -> int:
+        return sum(each.file.calls for each in self.ranks)
 
     @property
     def rate(self) -> float:
@@ -75,7 +87,7 @@ class Follower:
 
     def _has_ended(self, tail: Tail) -> bool:
         silent = time.monotonic() - tail.changed
-        if tail.file.heartbeat.get("complete"):
+        if tail.is_complete:
             return True
         if self.is_local(tail):
             return silent > LOCAL_PATIENCE_S and not _is_recording(tail.file.facts["process"])
@@ -100,21 +112,16 @@ class Follower:
             self._done_with |= own
             self.tails = {path: tail for path, tail in self.tails.items() if path not in own}
 
-    def _windows(self, now: float) -> Windows:
-        return remembered(now, self.rate, len(self._starts))
-
-    def _thin(self, tail: Tail, windows: Windows) -> Clock:
-        clock = Clock(tail.file, self._starts.get(tail.file.path, 0.0))
-        tail.file = thinned(tail.file, clock, windows, (), ())
-        return clock
-
     def _read(self, tails: list[Tail]) -> bool:
         is_news = has_joined = False
+        most = min(max(POLL_BYTES // max(len(self.tails), 1), LEAST_FILE_BYTES), MOST_FILE_BYTES)
         for tail in tails:
             was_known = tail.process
             try:
                 with reading(tail.file.path):
-                    is_news |= tail.read()
+                    is_news |= tail.read(most)
+                    if self.launch and was_known and tail.file.path not in self._starts:
+                        tail.forget(OUTSIDER_S)
             except InputError as error:
                 self.warn(f"left out {error}")
                 self._done_with.add(self.tails.pop(tail.file.path).file.path)
@@ -126,52 +133,13 @@ class Follower:
         return is_news
 
     def poll(self, *, look: bool = False) -> bool:
-        """Read what is new. Returns whether there was any."""
+        """Read what is new, or the next slice of it. Returns whether there was any."""
         is_short = not self.launch or len(self._starts) < self.launch.first.size
         if look or is_short or time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + LOOK_EVERY_S
             for path in set(self.folder.rglob("*.vapro")) - self._done_with - set(self.tails):
                 self.tails[path] = Tail(path)
-        is_news, tails = False, list(self.tails.values())
-        # To join late, each file is read a slice at a time, forgetting most of each.
-        for first in range(0, len(tails), 16):
-            behind = tails[first : first + 16]
-            while behind := [each for each in behind if each.file.path in self.tails]:
-                is_news |= self._read(behind)
-                behind = [each for each in behind if each.is_behind]
-                for tail in (each for each in behind if each.file.path in self._starts):
-                    self._thin(tail, self._windows(self._starts[tail.file.path] + tail.age))
-        self._reads += is_news
-        rows = sum(each.file.calls for each in self.ranks)
-        is_piled = self._reads > PILE_READS or rows - self._thinned_at > PILE_ROWS * len(self.ranks)
-        if is_piled and self._starts:
-            self._thin_all()
-        return is_news
-
-    def _thin_all(self) -> tuple[Windows, list[Clock]]:
-        self._reads, self._thinned_at = 0, sum(each.file.calls for each in self.ranks)
-        windows = self._windows(self.now)
-        for path, tail in self.tails.items():
-            if tail.process and path not in self._starts:
-                self._thin(tail, remembered(tail.age, tail.file.calls / max(tail.age, 0.1), 1))
-        return windows, [self._thin(tail, windows) for tail in self.ranks]
-
-    def job(self) -> Job:
-        """What is remembered of the job so far."""
-        assert self.launch
-        windows, clocks = self._thin_all()
-        is_whole = len(windows.start) == 1
-
-        def readings() -> Iterator[tuple[Path, Reading]]:
-            for tail, clock in zip(self.ranks, clocks, strict=True):
-                with reading(tail.file.path):
-                    found = Reading.of(tail.file, clock, None if is_whole else windows)
-                found.troubles.clear()  # a file that is being written is always incomplete
-                yield tail.file.path, found
-
-        job = Job(epoch=self.launch.first.start_ns / 1e9)
-        if not is_whole:
-            lengths = np.diff(np.clip([windows.start, windows.end], 0, self.now), axis=0)
-            job.sample = Sample(float(lengths.max()), None)
-        assemble(readings(), self.launch.first.size, self._namer, job)
-        return job
+        # Windows need all ranks, so a file that is ahead of the others would only fill memory.
+        now, behind = self.now, [each for each in self.ranks if each.is_behind]
+        ahead = {each for each in behind if self.time_of(each) - each.slice_s > now}
+        return self._read([each for each in self.tails.values() if each not in ahead])

@@ -21,7 +21,7 @@ class OwnLoad:
 
     def __init__(self) -> None:
         cpu = time.process_time()
-        self._marks = deque([(time.time() - 2 * cpu, 0.0), (time.time(), cpu)], maxlen=200)
+        self._marks = deque([(time.time() - 2 * cpu, 0.0), (time.time(), cpu)], maxlen=1000)
 
     def mark(self) -> None:
         self._marks.append((time.time(), time.process_time()))

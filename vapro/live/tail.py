@@ -11,13 +11,12 @@ import numpy as np
 
 from ..readers.chunks import MAGIC, Piece, RankFile
 from ..readers.launches import Process, process_of
-from ..readers.windows import is_only_polls
+from .forgetting import CALLS, CLOCK, SAMPLES, forget, forget_measurements, is_only_polls
 
 HEAD_BYTES = 1 << 15
 # Larger than any chunk.
-SLICE_BYTES = 1 << 23
+MOST_BYTES = 1 << 23
 PULSE_S = 1.4
-CALLS, SAMPLES, CLOCK = range(3)  # the tables' numbers
 
 
 class Tail:
@@ -25,13 +24,14 @@ class Tail:
         self.file, self.changed = RankFile(path), time.monotonic()
         self.process: Process | None = None
         self.is_behind = False
+        self.slice_s = 0.0  # how much of the run the last read covered
         # At each heartbeat: its seconds, the calls so far, and the seconds off the CPU so far.
         self._pulse: deque[tuple[float, int, float]] = deque(maxlen=4)
         self._absent, self._moved_at = 0.0, 0
 
-    def read(self) -> bool:
+    def read(self, most_bytes: int) -> bool:
         """Take what is new, up to a limit. Returns whether there was any."""
-        file = self.file
+        file, age = self.file, self.age if self.process else 0.0
         before = file.heartbeat.get("beat"), file.length
         samples = len(file.pieces.get(SAMPLES, ()))
         # Opening it anew is what makes a network file system look for changes.
@@ -42,21 +42,39 @@ class Tail:
                 return False
             offset = max(file.add_heartbeat(memoryview(head)), file.length)
             status = os.fstat(descriptor)
-            size = min(max(status.st_size - offset, 0), SLICE_BYTES)
-            file.add_chunks(memoryview(os.pread(descriptor, size, offset)), offset, copy=True)
+            for limit in (most_bytes, MOST_BYTES):
+                size = min(max(status.st_size - offset, 0), limit)
+                file.add_chunks(memoryview(os.pread(descriptor, size, offset)), offset, copy=True)
+                if size < limit or file.length > offset:
+                    break
         finally:
             os.close(descriptor)
-        self.is_behind = size == SLICE_BYTES and file.length > offset
+        self.is_behind = size == limit and file.length > offset
         # A process may be recorded alone at first, and join its job later.
         role = file.facts.get("world_rank"), file.facts.get("world_size")
         known = (self.process.rank, self.process.size) if self.process else (None, None)
         if role != known and file.has("clock"):
             self.process = process_of(file)
+        self.slice_s = self.age - age if self.process else 0.0
         if before == (file.heartbeat.get("beat"), file.length):
             return False
         self.changed = time.monotonic() - max(time.time() - status.st_mtime, 0) * (not before[1])
         self._take_pulse(file.pieces.get(SAMPLES, [])[samples:][-8:], before[0])
         return True
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.file.heartbeat.get("complete"))
+
+    def _ticks_before(self, seconds: float) -> float:
+        ticks = (self.age - seconds) * 1e3 * self.file.facts["ticks_per_ms"]
+        return float(self.file.pieces[CLOCK][0].origin + ticks)
+
+    def forget(self, kept_s: float) -> None:
+        forget(self.file, self._ticks_before(kept_s))
+
+    def forget_measurements(self, kept_s: float) -> None:
+        forget_measurements(self.file, self._ticks_before(kept_s))
 
     def _has_moved(self) -> bool:
         newest = self.file.pieces.get(CALLS, [])[-1:]

@@ -20,6 +20,7 @@ from ..readers.recording import read_recording
 from ..workers import spread
 from . import limits
 from .asks import Asker
+from .feeding import Feeder
 from .follower import Follower
 from .interference import OwnLoad, without_victims
 from .outlets import Hook, JsonLines, Lines, News, Outlet, Prometheus, Screen, warn
@@ -32,23 +33,42 @@ TICK_S, WRITE_S = 0.5, 0.04
 FOLDER_PATIENCE_S, SILENT_TICKS = 3.0, 60
 # A script may start more ranks, and after a failure torchrun may, which takes it longer.
 RESTART_PATIENCE_S = 2.0, 30.0
+# A watcher that cannot catch up with its job still tells what it has found, this often.
+CATCH_UP_S = 30.0
 
 
 class Watcher:
     def __init__(self, folder: Path, outlets: list[Outlet]) -> None:
         self.follower, self.outlets = Follower(folder, warn), outlets
         self.asker, self.pacer, self.tracker = Asker(), Pacer(), Tracker()
-        self._restarts, self._has_looked = 0, False
+        self.feeder = Feeder(self.follower)
+        self._restarts, self._has_caught_up = 0, False
         self.load = OwnLoad()
+
+    def catch_up(self) -> bool:
+        """Read and enter what the job has written. Returns whether there was any."""
+        follower, is_news = self.follower, False
+        deadline = time.monotonic() + CATCH_UP_S
+        self.load.mark()
+        while follower.poll() and follower.ranks:
+            is_news = True
+            if follower.restarts != self._restarts:
+                self._restarts, self.feeder = follower.restarts, Feeder(follower)
+                self.pacer, self.tracker = Pacer(), Tracker()
+            self.feeder.feed()
+            if not follower.is_behind or time.monotonic() > deadline:
+                break
+        self.load.mark()
+        return is_news
 
     def look(self, *, is_last: bool = False) -> None:
         follower, before = self.follower, time.process_time()
         self.load.mark()
-        job, now = follower.job(), max(follower.now, 1e-3)
+        now = max(follower.now, 1e-3)
         horizon = max(limits.LIVE_HORIZON_S, limits.LIVE_ROWS / max(follower.rate, 1e-3))
         # A new fault is a trifle beside a long run's past, and must not wait until it is more.
         recent = min(horizon / now, 1)
-        result = analyze(job, Settings(min_cost=Settings().min_cost * recent))
+        job, result = self.feeder.analyze(Settings().min_cost * recent)
         origin = result.start_unix or 0.0
         local = {t.file.facts["world_rank"] for t in filter(follower.is_local, follower.ranks)}
 
@@ -57,7 +77,7 @@ class Watcher:
             return 0.0 if local.isdisjoint(finding.ranks) else seconds
 
         findings = [without_victims(f, job, origin, own_cost(f), local) for f in result.findings]
-        is_settled = is_last or (not self._has_looked and now > limits.LIVE_SETTLED_S)
+        is_settled = is_last or (not self._has_caught_up and now > limits.LIVE_SETTLED_S)
         look = Look(
             now + (job.epoch or 0) - origin,
             *(horizon, len(job.ranks), is_settled, result.views is not None),
@@ -65,7 +85,7 @@ class Watcher:
         )
         opened, closed = self.tracker.update(findings, look)
         self.tell(News(job, result, self.tracker.open, opened, closed))
-        self._has_looked = True
+        self._has_caught_up |= not follower.is_behind
         self.load.mark()
         self.pacer.charge(time.process_time() - before, len(job.ranks), opened)
 
@@ -75,10 +95,8 @@ class Watcher:
 
     def step(self) -> None:
         follower = self.follower
-        if not follower.poll() or not follower.launch or not follower.ranks:
+        if not self.catch_up() or not follower.launch:
             return
-        if follower.restarts != self._restarts:
-            self._restarts, self.pacer, self.tracker = follower.restarts, Pacer(), Tracker()
         own_load = self.load.between(time.time() - PULSE_S, time.time()) / PULSE_S
         if not follower.has_ended and self.pacer.is_due(follower, self.tracker, own_load):
             self.look()
@@ -92,10 +110,11 @@ class Watcher:
             return any(each.exists() for each in signs) or not follower.folder.exists()
         if not follower.has_ended:
             return False
+        while self.catch_up() and follower.is_behind:
+            self.look()
         self.look(is_last=True)
-        files = [each.file for each in follower.ranks]
-        may_restart = "TORCHELASTIC_RESTART_COUNT" in files[0].facts["launch"]
-        may_restart &= not all(each.heartbeat.get("complete") for each in files)
+        may_restart = "TORCHELASTIC_RESTART_COUNT" in follower.ranks[0].file.facts["launch"]
+        may_restart &= not all(each.is_complete for each in follower.ranks)
         deadline = time.monotonic() + (math.inf if stays else RESTART_PATIENCE_S[may_restart])
         while follower.has_ended:
             if time.monotonic() > deadline or (follower.folder / REPORT_JSON).exists():

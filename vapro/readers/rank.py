@@ -136,14 +136,13 @@ def read_rank(
         rows = phases.with_spans(rows)
         rows = phases.with_steps(rows, rule or phases.learn(rows))
         drivers = phases.drivers(rows)
-        weight = windows.weight_at(rows["end"]) if windows else np.ones(len(rows["end"]))
-        catalogue.phases.update(phases.times(rows | {"weight": weight}))
+        catalogue.phases.update(phases.times(rows | {"weight": np.ones(len(rows["end"]))}))
     events = to_events(rows, own.notes)
     if len(events) and lost_its_end(file):
         events = with_holes_after(events, np.array([len(events) - 1]), np.array([clock.end]))
     rank = bare_rank(file, clock, catalogue, events, find_links(rows, own.notes)[0])
     rank.samples, rank.gauges = _samples(file, clock, windows), _log(file, "host", clock)
     rank.logs = {name: _log(file, name, clock) for name in LOGS if file.has(name)}
-    rank.drivers, rank.weights = drivers, windows.weights if windows else None
+    rank.drivers = drivers
     rank.device = str(file.facts.get("gpu", "GPU")) if file.has("device") else None
     return rank

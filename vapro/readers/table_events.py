@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vapro_analysis import thresholds
 from vapro_analysis.model.columns import Array, group_order, latest, run_starts
 from vapro_analysis.model.job import Events, Kind, Links, Pattern
+from vapro_analysis.settings import MIN_REPEATS
 
 from .calls import take
 from .overlaps import in_sequence, lay_out
@@ -27,7 +27,7 @@ def with_step_waits(rows: Rows, site: int) -> Rows:
     own = np.flatnonzero(~np.isnan(rows["step"]))
     steps, step = np.unique(rows["step"][own], return_inverse=True)
     ranks, first, rank = np.unique(rows["rank"][own], return_index=True, return_inverse=True)
-    if len(steps) < thresholds.MIN_REPEATS or len(steps) * len(ranks) > len(own):
+    if len(steps) < MIN_REPEATS or len(steps) * len(ranks) > len(own):
         return rows
     shape = len(steps), len(ranks)
     begins, ends = np.full(shape, np.inf), np.full(shape, -np.inf)

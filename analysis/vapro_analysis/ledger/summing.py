@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Place:
     first: int
     stop: int
     end_s: float
+    is_kept: bool = True  # whether its events can still be read
 
 
 @dataclass
@@ -40,10 +41,17 @@ class Account:
             part = part.merge_bins(np.zeros(1, np.int64))
         self._parts.append(part)
         self.places.append(Place(first, first + part.bins, summary.end_s))
+        self.count(summary)
+
+    def count(self, summary: Summary) -> None:
+        """Add all but its ledger."""
         self.tallies = self.tallies.merged(summary.tallies) if self.tallies else summary.tallies
         self.judged_s += summary.judged_s
         self.recorded_s += summary.recorded_s
         self.in_scope_s += summary.in_scope_s
+
+    def with_ledger(self, ledger: Ledger, places: list[Place]) -> Account:
+        return replace(self, places=places, _parts=[ledger])
 
     @property
     def ledger(self) -> Ledger:

@@ -67,8 +67,6 @@ class WindowJudge:
     def summarise(self, pieces: Pieces, bins: Bins) -> Summary:
         timeline = pieces.observation.timeline
         time = timeline.piece_length * timeline.in_scope
-        if timeline.sampled is not None:
-            time = time * np.repeat(timeline.sampled, 2)
         in_scope = float(timeline.sum_by_thread(time) @ timeline.active)
         judged = float(timeline.sum_by_thread(time * pieces.is_judged) @ timeline.active)
         unrecorded = float(np.sum(unrecorded_time(pieces) * (time > 0)))

@@ -161,8 +161,6 @@ class Rank:
     drivers: tuple[int, ...] = ()  # the threads that run the main loop, if the source knows
     device: str | None = None  # the GPU on whose clock the events are
     role: str = ""  # only ranks of one role should do the same work
-    # In a sample: edges in time, and how much an event counts that ends before, between or after.
-    weights: tuple[Array, Array] | None = None
     ending: Ending | None = None
 
 
@@ -197,15 +195,6 @@ class Issued:
 
 
 @dataclass
-class Sample:
-    """What the whole of a job showed, of which only some windows are at hand."""
-
-    window_s: float
-    period_s: float | None  # of its spikes
-    whole_steps: bool = False  # every window holds both ends of its messages
-
-
-@dataclass
 class Job:
     # Those that JSON can hold as they are.
     PLAIN_FIELDS: ClassVar = (
@@ -232,7 +221,6 @@ class Job:
     run_s: float | None = None  # the run time, if it is more than the events span
     issued: list[Issued] = field(default_factory=list)
     groups: dict[str, list[int]] = field(default_factory=dict)  # the members of those in `issued`
-    sample: Sample | None = None
     # A long job's events, in order. Its ranks then hold only their last events, for hangs.
     windows: list[WindowSource] = field(default_factory=list)
 

@@ -88,11 +88,6 @@ def absorb_spins(window: Window) -> Window:
     )
 
 
-def weight_at(weights: tuple[Array, Array] | None, end: Array) -> Array:
-    """How much the events that end then count, by a rank's `weights`."""
-    return weights[1][np.searchsorted(weights[0], end)] if weights else np.ones(len(end))
-
-
 def site_name(sites: list[Site], site_number: int, site_before: int) -> str:
     """Names an event, or with a site before it, the gap between the two."""
     site = sites[site_number]
@@ -138,7 +133,6 @@ class Timeline:
     thread_rank: Array  # index into job.ranks
     thread_bounds: Array  # thread k holds the events from thread_bounds[k] to thread_bounds[k + 1]
     follows_hole: bool = False  # as in Window
-    sampled: Array | None = None  # each event's weight in a sample
 
     @classmethod
     def of(cls, job: Job, window: Window | None = None) -> Timeline:
@@ -152,10 +146,6 @@ class Timeline:
         thread_rank = np.searchsorted(rank_bounds, bounds[:-1], "right") - 1
         timeline = cls(job, events, window.links, window.readings, thread, thread_rank, bounds)
         timeline.follows_hole = window.follows_hole
-        if job.sample:
-            ends = np.split(events.end, rank_bounds[1:-1])
-            weights = [weight_at(r.weights, end) for r, end in zip(job.ranks, ends, strict=True)]
-            timeline.sampled = np.concatenate(weights) * (events.kind != Kind.HOLE)
         return timeline
 
     @property
@@ -179,8 +169,7 @@ class Timeline:
     @property
     def is_recounted(self) -> bool:
         """Whether holes break the count by which sends and receives are paired."""
-        whole_steps = self.job.sample and self.job.sample.whole_steps
-        return not whole_steps and (self.follows_hole or Kind.HOLE in self.kinds)
+        return self.follows_hole or Kind.HOLE in self.kinds
 
     def rank_of(self, thread: int) -> Rank:
         return self.job.ranks[int(self.thread_rank[thread])]
@@ -307,8 +296,6 @@ class Timeline:
     @cached_property
     def weight(self) -> Array:
         """How much time each event stands for: more than its own where a hole follows."""
-        if self.sampled is not None:
-            return self.sampled
         if Kind.HOLE not in self.kinds:
             return np.ones(len(self.events), np.float32)
         holes = self.events.kind == Kind.HOLE

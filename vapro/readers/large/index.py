@@ -146,9 +146,9 @@ def _last_events(
         chosen |= (chunks.origin <= rule.first_ticks) & (rule.first_ticks <= last)
         first_s = min(clock.seconds(np.array([rule.first_ticks]))[0], start[0])
         start, end = [first_s, *start], [first_s - 1e-9, *end]
-    windows = Windows(np.array(start), np.array(end), np.ones(len(start)))
+    windows = Windows(np.array(start), np.array(end))
     rank = read_rank(scanned.with_calls(chosen), clock, scanned.catalogue, windows, rule)
-    rank.weights, rank.samples, rank.gauges = None, {}, {}
+    rank.samples, rank.gauges = {}, {}
     scanned.catalogue.phases.clear()
     return rank
 

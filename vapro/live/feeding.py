@@ -1,0 +1,118 @@
+"""Feeds one launch's new events to the engine, and lets go of the chunks that it has judged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Result
+from vapro_analysis.running import RunningJob
+from vapro_analysis.settings import Settings
+
+from ..readers.assembly import Assembler, Reading
+from ..readers.chunks import reading
+from ..readers.symbols import Namer
+from ..readers.ticks import Clock
+from .follower import Follower
+from .forgetting import forget
+from .stretches import LONGEST_WINDOW_S, Cutter, may_be_full
+from .tail import Tail
+
+# The other ranks' events wait this long for those of a rank that has fallen silent.
+SILENT_S = 10.0
+
+
+class Feeder:
+    def __init__(self, follower: Follower) -> None:
+        self.follower, self.engine = follower, RunningJob(Settings())
+        # One assembler gives a site the same number in every window.
+        self._assembler = Assembler(Namer([follower.folder]), Job())
+        self._cutter: Cutter | None = None
+        self._clocks: dict[Tail, Clock] = {}  # of the ranks that have events
+        self._cuts: dict[Tail, int] = {}  # in ticks, since a growing file's seconds shift a little
+        # The rows that had been read at the last cut, less those left open, and the time of it.
+        self._rows_cut, self._cut_s = 0, 0.0
+
+    def _read(self) -> tuple[Job, list[Tail]]:
+        """The job with the chunks at hand, and the files of its ranks."""
+        follower, assembler = self.follower, self._assembler
+        assert follower.launch
+        job = assembler.job = Job(epoch=follower.launch.first.start_ns / 1e9)
+        assembler.calls.clear()
+        assembler.phases.clear()
+        self._clocks = {}
+        for tail in follower.ranks:
+            with reading(tail.file.path):
+                clock = Clock(tail.file, follower.start_of(tail))
+                found = Reading.of(tail.file, clock, None)
+            found.troubles.clear()  # a file that is being written is always incomplete
+            assembler.add(tail.file.path, found)
+            if len(found.rank.events):
+                self._clocks[tail] = clock
+        assembler.finish(follower.launch.first.size)
+        if self._cuts:  # the chunks at hand are no longer the whole run
+            job.phases = {}
+        return job, list(self._clocks)
+
+    def _resumed(self, job: Job, tails: list[Tail]) -> Cutter:
+        if not self._cutter or self._cuts.keys() != set(tails):
+            # The ledger has a row for each rank, so it begins again when the ranks change.
+            self.engine, self._cutter = RunningJob(Settings()), Cutter(job.ranks)
+        if self._cuts:
+            for number, tail in enumerate(tails):
+                cut = self._cuts.get(tail)
+                seconds = self._cut_s if cut is None else self._clocks[tail].seconds(np.array(cut))
+                self._cutter.after[number] = seconds
+        return self._cutter
+
+    def _complete_until(self, tails: list[Tail], cutter: Cutter) -> float:
+        """The time up to which all ranks' events have been read."""
+        times = np.array([self.follower.time_of(tail) for tail in tails]) - cutter.lead
+        is_awaited = (times > times.max() - SILENT_S) & [not each.is_complete for each in tails]
+        is_awaited |= [each.is_behind for each in tails]
+        return float(times[is_awaited].min(initial=np.inf))
+
+    def _forget(self, tails: list[Tail], cutter: Cutter) -> Iterator[tuple[Tail, int]]:
+        for tail, after in zip(tails, cutter.after, strict=True):
+            cut = int(self._clocks[tail].ticks(np.array([after]))[0])
+            with reading(tail.file.path):
+                forget(tail.file, cut)
+            yield tail, cut
+
+    def _enter_full_windows(self, job: Job, tails: list[Tail]) -> tuple[Cutter, float]:
+        cutter, has_cut = self._resumed(job, tails), False
+        until = self._complete_until(tails, cutter)
+        for window in cutter.full_windows(job.ranks, until):
+            self.engine.enter(job, window)
+            self._cut_s, has_cut = window.span[1], True
+        if has_cut:
+            self._cuts = dict(self._forget(tails, cutter))
+        pairs = zip(job.ranks, cutter.after, strict=True)
+        left = sum(np.count_nonzero(rank.events.end > after) for rank, after in pairs)
+        self._rows_cut = self.follower.rows - int(left)
+        return cutter, until
+
+    def feed(self) -> None:
+        """Enter the windows that have become full. It costs next to nothing if there are none."""
+        follower = self.follower
+        seconds = follower.now - self._cut_s
+        if not may_be_full(follower.rows - self._rows_cut, seconds, len(follower.ranks)):
+            return
+        job, tails = self._read()
+        if tails:
+            self._enter_full_windows(job, tails)
+        if follower.now - self._cut_s > 2 * LONGEST_WINDOW_S:
+            # A job that makes no calls, as in a hang, still writes its measurements.
+            self._cut_s = follower.now - LONGEST_WINDOW_S
+            for tail in (each for each in follower.ranks if not each.is_behind):
+                tail.forget_measurements(LONGEST_WINDOW_S)
+
+    def analyze(self, min_cost: float) -> tuple[Job, Result]:
+        """The run so far. The job's ranks hold only their last events."""
+        job, tails = self._read()
+        if not tails:
+            return job, Result()
+        cutter, until = self._enter_full_windows(job, tails)
+        return job, self.engine.analyze(job, cutter.open_window(job.ranks, until), min_cost)
