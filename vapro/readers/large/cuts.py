@@ -128,16 +128,14 @@ def _candidates(
 
 
 def _unfinished(scanned: ScannedFile, calls: CallSlice) -> tuple[Array, Array]:
-    """After each row's call, from the slice's start: open requests, and sends less receives."""
+    """From the slice's start up to each row: open requests, and sends less receives."""
     notes, site = scanned.notes, calls.call_site
     posts = notes.sites_with(modes=("nonblocking",)) | notes.sites_with(("start",))
-    opened = posts.astype(np.int64) - notes.sites_with(("complete",))
-    sent = notes.sites_with(("send",)).astype(np.int64) - notes.sites_with(("recv",))
+    opened = posts.astype(np.int8) - notes.sites_with(("complete",))
+    sent = notes.sites_with(("send",)).astype(np.int8) - notes.sites_with(("recv",))
     succeeded = calls["count"] == 0
-    following = np.append(np.flatnonzero(calls.site), len(site))
-    last_row = following[np.searchsorted(following, np.arange(len(site)), "right")] - 1
     requests = np.cumsum(opened[site] * (succeeded & (calls["request"] > 0)))
-    return requests[last_row], np.cumsum(sent[site] * succeeded)[last_row]
+    return requests, np.cumsum(sent[site] * succeeded)
 
 
 def plan_cuts(scanned: ScannedFile, windows: int, counts: list[dict[str, int]]) -> Plan:
@@ -159,11 +157,13 @@ def plan_cuts(scanned: ScannedFile, windows: int, counts: list[dict[str, int]]) 
         by_row = np.argsort(row, kind="stable")
         row, number, series = row[by_row], number[by_row], series[by_row]
         requests, sent = _unfinished(scanned, calls)
+        call_edges = np.append(np.flatnonzero(calls["site"] > 0), len(sent))
         for cut in range(*np.searchsorted(targets, (before, before + len(sent)))):
             best = target = targets[cut] - before
             near = slice(*np.searchsorted(row, (target - reach, target + reach + 1)))
             if len(at := row[near]):
-                merits = abs(at - target), abs(balance + sent[at]), requests[at]
+                last_rows = call_edges[np.searchsorted(call_edges, at, "right")] - 1
+                merits = abs(at - target), abs(balance + sent[last_rows]), requests[last_rows]
                 choice = near.start + np.lexsort((*merits, preference[series[near]]))[0]
                 best, landmarks[cut], numbers[cut] = row[choice], series[choice], number[choice]
             ticks[cut] = calls.ticks(np.array([best]))[0]
