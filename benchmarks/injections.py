@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import cgroups
@@ -83,12 +85,20 @@ def storage(pid, core):
         Path("slow").unlink()
 
 
-# The injection, and the category and cause that a report should give it.
+class Fault(NamedTuple):
+    """An injection, and what a report should call it."""
+
+    inject: Callable
+    kinds: list[str]
+    category: str
+    cause: str
+
+
 ALL = {
-    "contention": (contention, "compute", "cpu_contention"),
-    "bursts": (bursts, "compute", "cpu_contention"),
-    "quota": (quota, "compute", "cpu_throttling"),
-    "page faults": (page_faults, "compute", "page_faults"),
-    "network": (network, "communication", "network"),
-    "storage": (storage, "io", "storage"),
+    "contention": Fault(contention, ["degradation"], "compute", "cpu_contention"),
+    "bursts": Fault(bursts, ["jitter", "degradation"], "compute", "cpu_contention"),
+    "quota": Fault(quota, ["degradation"], "compute", "cpu_throttling"),
+    "page faults": Fault(page_faults, ["degradation"], "compute", "page_faults"),
+    "network": Fault(network, ["degradation"], "communication", "network"),
+    "storage": Fault(storage, ["degradation"], "io", "storage"),
 }

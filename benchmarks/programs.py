@@ -18,7 +18,7 @@ from statistics import median
 import applications
 import injections
 import vapro
-from injected import BIN, CORES, MPIRUN, PIN, PINNED, ddp
+from jobs import BIN, CORES, MPIRUN, PIN, PINNED, ddp
 
 
 def under_mpirun(prepare):
@@ -32,7 +32,7 @@ def solver():
 def installed():
     found = {name: under_mpirun(each) for name, each in applications.installed().items()}
     found |= {"mpi4py": under_mpirun(solver)} if importlib.util.find_spec("mpi4py") else {}
-    return found | ({"ddp": lambda: ddp(None)} if importlib.util.find_spec("torch") else {})
+    return found | ({"ddp": lambda: ddp(None).command} if importlib.util.find_spec("torch") else {})
 
 
 def record(folder, command, window=None):
