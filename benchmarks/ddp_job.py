@@ -1,4 +1,4 @@
-"""A small transformer under DDP, for seven seconds. With an argument, it saves checkpoints."""
+"""A small transformer under DDP, for nine seconds. With an argument, it saves checkpoints."""
 
 import sys
 import time
@@ -15,7 +15,7 @@ parallel = nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters())
 batches = torch.utils.data.DataLoader(torch.randint(512, (40_000, 64)), 8)
 Path("running").touch()
-end = time.monotonic() + 7
+end = time.monotonic() + 9
 for step, batch in enumerate(batches):
     optimizer.zero_grad()
     nn.functional.cross_entropy(parallel(batch).flatten(0, 1), batch.flatten()).backward()

@@ -27,13 +27,13 @@ import jobs
 import truth
 import vapro
 
-SETTLING_S = 0.4
-HEALTHY_S = 1.5
-FAULT_S = 3.5
+SETTLING_S = 0.5
+HEALTHY_S = 2.0
+FAULT_S = 4.0
 PARTS = ["record", "truth", "score", "agreement"]
 
 
-def equip(command, fault, culprit):
+def equip(command: jobs.Command, fault: str | None, culprit: int) -> jobs.Command:
     """The command, inside whatever its fault needs from the start."""
     if fault == "page faults":
         source = jobs.HERE / "faulting.c"
@@ -48,11 +48,13 @@ def equip(command, fault, culprit):
     return command
 
 
-def disturb(process, fault, culprit):
+def disturb(process: subprocess.Popen[bytes], fault: str, culprit: int) -> dict[str, float]:
     """Leave a started job healthy for a while, inject the fault, and return the times."""
     time.sleep(SETTLING_S)
     times = {"steady_unix": time.time()}
     time.sleep(HEALTHY_S)
+    if process.poll() is not None:
+        return {}
     pid = int(Path(f"pid.{culprit}").read_text())
     with injections.ALL[fault].inject(pid, jobs.CORES[culprit]):
         times["start_unix"] = time.time()
@@ -62,7 +64,7 @@ def disturb(process, fault, culprit):
     return times
 
 
-def record(folder, prepare, fault, culprit):
+def record(folder: Path, prepare: jobs.Prepare, fault: str | None, culprit: int) -> None:
     """Record one job, unless that was done before, and note the fault in injection.json."""
     if (folder / "injection.json").exists():
         return
@@ -93,21 +95,30 @@ def record(folder, prepare, fault, culprit):
                 injection |= disturb(process, fault, culprit)
         if process.returncode:
             print(f"{folder.name} failed:\n{Path('log').read_text()[-2000:]}", flush=True)
+        elif fault and "start_unix" not in injection:
+            print(f"{folder.name} ended before its fault could begin", flush=True)
         else:
+            shutil.copy("log", folder / "job.out")
             (folder / "injection.json").write_text(json.dumps(injection, indent=2) + "\n")
         os.chdir(folder.parent)
 
 
-def record_all(folder, rounds, names):
-    faults = [None, *injections.ALL]
-    for turn, prepare, fault in itertools.product(range(rounds), jobs.installed().values(), faults):
-        name = f"{prepare.__name__}-{(fault or 'undisturbed').replace(' ', '-')}-{turn}"
-        if not names or any(part in name for part in names):
-            record(folder / name, prepare, fault, culprit=1 - turn % 2)
+def record_all(folder: Path, rounds: int, wanted: list[str] | None) -> None:
+    programs = enumerate(jobs.installed().items())
+    faults = enumerate([None, *injections.ALL])
+    for turn, (row, (program, prepare)), (column, fault) in itertools.product(
+        range(rounds), programs, faults
+    ):
+        name = f"{program}-{(fault or 'undisturbed').replace(' ', '-')}"
+        if turn:
+            name += f"-{turn + 1}"
+        if not wanted or any(part in name for part in wanted):
+            # Always naming the same rank must not score well.
+            record(folder / name, prepare, fault, culprit=(turn + row + column) % 2)
 
 
-def agreement(folder):
-    def lammps(fault):
+def agreement(folder: Path) -> None:
+    def lammps(fault: str | None) -> jobs.Job:
         return jobs.lammps(fault, steps=3000)
 
     for prepare in (jobs.paced, lammps):
@@ -126,7 +137,7 @@ def agreement(folder):
             )
 
 
-def enter_namespaces():
+def enter_namespaces() -> None:
     if "OUTER_NETWORK" not in os.environ:
         os.environ["OUTER_NETWORK"] = os.readlink("/proc/self/ns/net")
         os.execvp("unshare", ["unshare", "--net", "--mount", sys.executable, *sys.argv])
@@ -134,10 +145,10 @@ def enter_namespaces():
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--keep", type=os.path.abspath, help="keep recordings here, and reuse them")
     parser.add_argument("--only", nargs="+", help="record the names that contain any of these")
     options = parser.parse_args()

@@ -8,12 +8,14 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import cgroups
+
+Injection = contextlib.AbstractContextManager[None]
 
 BURSTS = """
 import time
@@ -25,7 +27,7 @@ while True:
 
 
 @contextlib.contextmanager
-def _beside(core, script, nice=0):
+def _beside(core: int, script: str, nice: int = 0) -> Iterator[None]:
     command = ["nice", "-n", str(nice), "taskset", "-c", str(core), sys.executable, "-c", script]
     with subprocess.Popen(command) as process:
         try:
@@ -34,24 +36,24 @@ def _beside(core, script, nice=0):
             process.kill()
 
 
-def contention(pid, core):
+def contention(pid: int, core: int) -> Injection:
     return _beside(core, "while True: pass")
 
 
-def bursts(pid, core):
+def bursts(pid: int, core: int) -> Injection:
     return _beside(core, BURSTS, nice=-10)
 
 
-def quota(pid, core):
+def quota(pid: int, core: int) -> Injection:
     return cgroups.quota(pid)
 
 
 @contextlib.contextmanager
-def page_faults(pid, core):
+def page_faults(pid: int, core: int) -> Iterator[None]:
     """Has faulting.c, which the rank has loaded, fault for half of the main thread's time."""
     stop, libc = threading.Event(), ctypes.CDLL(None)
 
-    def prod():
+    def prod() -> None:
         while not stop.wait(0.008):
             libc.tgkill(pid, pid, signal.SIGRTMIN + 3)
 
@@ -65,7 +67,7 @@ def page_faults(pid, core):
 
 
 @contextlib.contextmanager
-def network(pid, core):
+def network(pid: int, core: int) -> Iterator[None]:
     assert os.readlink("/proc/self/ns/net") != os.environ["OUTER_NETWORK"]
     limit = "tbf rate 300mbit burst 128k latency 1s"
     subprocess.run(f"tc qdisc add dev lo root {limit}".split(), check=True)
@@ -76,7 +78,7 @@ def network(pid, core):
 
 
 @contextlib.contextmanager
-def storage(pid, core):
+def storage(pid: int, core: int) -> Iterator[None]:
     """slow_disk.py delays the culprit's writes while this file exists."""
     Path("slow").touch()
     try:
@@ -88,7 +90,7 @@ def storage(pid, core):
 class Fault(NamedTuple):
     """An injection, and what a report should call it."""
 
-    inject: Callable
+    inject: Callable[[int, int], Injection]
     kinds: list[str]
     category: str
     cause: str

@@ -1,6 +1,6 @@
 """The two-rank jobs that faults are injected into.
 
-Each function prepares the current folder for a fault, and returns a Job of about seven seconds.
+Each function prepares the current folder for a fault, and returns a Job of about nine seconds.
 For the storage fault, a rank writes to output.RANK.bin as it goes.
 """
 
@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,11 +27,14 @@ PIN = (
     f'exec taskset -c $((rank ? {CORES[-1]} : {CORES[0]})) "$@"'
 )
 PINNED = ["sh", "pin.sh"]
+SECONDS = 9
+
+Command = list[str | Path]
 
 
 @dataclass(frozen=True)
 class Job:
-    command: list
+    command: Command
     # A call that rank 0 makes equally often in every step.
     progress_call: str = "MPI_Allreduce"
     # A file that appears when start-up is over.
@@ -38,31 +42,34 @@ class Job:
     only_rank_0_writes: bool = False
 
 
-def mpirun(fault):
+Prepare = Callable[[str | None], Job]
+
+
+def mpirun(fault: str | None) -> Command:
     return [*MPIRUN, *TCP * (fault == "network"), *PINNED]
 
 
-def mpirun_saving_the_log(fault):
+def mpirun_saving_the_log(fault: str | None) -> Command:
     return ["env", *["SAVE_OUTPUT=1"] * (fault == "storage"), *mpirun(fault)]
 
 
-def lammps(fault, steps=None):
+def lammps(fault: str | None, steps: int | None = None) -> Job:
     script = (PROGRAMS / "in.lj").read_text().rpartition("run ")[0]
     script += "dump all all atom 20 output.%.bin\n" * (fault == "storage")
-    script += "timer timeout 0:00:07 every 100\n" * (not steps)
+    script += f"timer timeout {SECONDS} every 100\n" * (not steps)
     Path("in.lj").write_text(f"{script}shell touch running\nrun {steps or 10**6}\n")
-    command = [*mpirun(fault), "lmp", "-in", "in.lj", "-log", "none", "-screen", "none"]
+    command = [*mpirun(fault), "lmp", "-in", "in.lj", "-log", "none"]
     return Job(command, progress_call="MPI_Send")
 
 
-def quantum_espresso(fault):
-    script = applications.SILICON.replace("nstep = 12", "nstep = 999, max_seconds = 8")
+def quantum_espresso(fault: str | None) -> Job:
+    script = applications.SILICON.replace("nstep = 12", f"nstep = 999, max_seconds = {SECONDS}")
     Path("in.si").write_text(script)
     command = [*mpirun_saving_the_log(fault), "pw.x", "-nk", "1", "-in", "in.si"]
     return Job(command, started_file="pid.0", only_rank_0_writes=True)
 
 
-def openfoam(fault):
+def openfoam(fault: str | None) -> Job:
     shutil.copytree(INPUTS / "cavity", ".", dirs_exist_ok=True)
     configured = ["env", "WM_PROJECT_DIR=/usr/share/openfoam"]
     for tool in ("blockMesh", "decomposePar"):
@@ -71,7 +78,7 @@ def openfoam(fault):
     return Job(command, started_file="pid.0", only_rank_0_writes=True)
 
 
-def nwchem(fault):
+def nwchem(fault: str | None) -> Job:
     command = [
         *mpirun_saving_the_log(fault),
         "nwchem.openmpi",
@@ -80,29 +87,29 @@ def nwchem(fault):
     return Job(command, started_file="water.xyz", only_rank_0_writes=True)
 
 
-def cp2k(fault):
+def cp2k(fault: str | None) -> Job:
     command = [*mpirun_saving_the_log(fault), "cp2k.psmp", shutil.copy(INPUTS / "water.cp2k", ".")]
     return Job(command, started_file="water-1.ener", only_rank_0_writes=True)
 
 
-def meep(fault):
+def meep(fault: str | None) -> Job:
     # Debian installs Meep for its own Python.
     script = ["/usr/bin/python3", HERE / "meep_job.py", *["save"] * (fault == "storage")]
     return Job([*mpirun(fault), *script])
 
 
-def ddp(fault):
+def ddp(fault: str | None) -> Job:
     launcher = [BIN / "torchrun", "--master-addr=127.0.0.1", "--nproc-per-node=2", "--no-python"]
     script = [sys.executable, HERE / "ddp_job.py", *["save"] * (fault == "storage")]
     return Job([*launcher, *PINNED, *script], progress_call="all_reduce")
 
 
-def paced(fault):
+def paced(fault: str | None) -> Job:
     subprocess.run(["mpicc", PROGRAMS / "paced.c", "-o", "paced"], check=True)
     return Job([*mpirun(fault), "./paced", "600", "none", "20"], started_file="pid.0")
 
 
-def installed():
+def installed() -> dict[str, Prepare]:
     found = {
         lammps: shutil.which("lmp"),
         quantum_espresso: shutil.which("pw.x"),

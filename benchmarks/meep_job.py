@@ -1,4 +1,4 @@
-"""Light in a waveguide, under Meep. With an argument, it saves the field."""
+"""Light in a waveguide, under Meep, for nine seconds. With an argument, it saves the field."""
 
 import sys
 import time
@@ -18,7 +18,7 @@ simulation = meep.Simulation(
 )
 simulation.init_sim()
 Path("running").touch()
-end = time.monotonic() + 7
+end = time.monotonic() + 9
 with open(f"output.{meep.my_rank()}.bin", "wb", buffering=0) as output:
     while not meep.or_to_all(time.monotonic() > end):
         for _ in range(10):
