@@ -1,51 +1,72 @@
 """Works out a recording's truth.json from the injection.json that injected.py left in it.
 
-The cost comes from the job's own progress, and owes nothing to vapro's analysis.
+The cost comes from the job's own pace, as a count of one call against time. vapro's analysis
+supplies only the time at which the recording began.
 """
 
 import json
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import injections
 import vapro
 
 # The cost is unknown if the paces before and after the fault give costs further apart than this.
 MOST_DISAGREEMENT = 0.2
+# A fault counts only if the job was this much slower than both before and after it.
+LEAST_SLOWDOWN = 1.05
+# The last calls belong to the program's shutdown, and not to its steps.
+SHUTDOWN_S = 0.2
+SHORTEST_RECOVERY_S = 0.5
 
 
-def progress(events, call):
-    """The times at which rank 0 finished the call, and how many it had finished by each."""
+class Paces(NamedTuple):
+    """Calls a second. There is none after the fault if the job ended too soon."""
+
+    before: float
+    during: float
+    after: float | None
+
+    @property
+    def healthy(self) -> list[float]:
+        return [self.before] if self.after is None else [self.before, self.after]
+
+
+def measure_paces(
+    events: pd.DataFrame, call: str, steady_s: float, start_s: float, end_s: float
+) -> Paces:
+    """How often rank 0 finished the call, around a fault from start_s to end_s."""
     calls = events[(events["rank"] == 0) & (events["name"] == call)].sort_values("end")
-    return calls["end"].to_numpy(), calls["count"].cumsum().to_numpy()
+    times, done = calls["end"].to_numpy(), calls["count"].cumsum().to_numpy()
+
+    def pace(first_s: float, last_s: float) -> float:
+        done_first, done_last = np.interp([first_s, last_s], times, done)
+        return float(done_last - done_first) / (last_s - first_s)
+
+    last_s = times[-1] - SHUTDOWN_S
+    return Paces(
+        before=pace(max(steady_s, times[0]), start_s),
+        during=pace(start_s, min(end_s, last_s)),
+        after=pace(end_s, last_s) if last_s - end_s >= SHORTEST_RECOVERY_S else None,
+    )
 
 
-def cost(times, done, steady_s, start_s, end_s):
-    """The seconds lost between start_s and end_s, or None, and the figures behind them."""
-
-    def pace(first, last):
-        return (np.interp(last, times, done) - np.interp(first, times, done)) / (last - first)
-
-    # The last calls belong to the program's shutdown, and not to its steps.
-    last_s = times[-1] - 0.2
-    if last_s < end_s + 0.3:
-        return None, "The job ended too soon after the fault to work out its cost"
-    before, during, after = pace(steady_s, start_s), pace(start_s, end_s), pace(end_s, last_s)
-    note = f"Calls a second: {before:.1f} before, {during:.1f} during, {after:.1f} after"
-    costs = [(end_s - start_s) * (1 - during / healthy) for healthy in (before, after)]
-    if np.ptp(costs) > MOST_DISAGREEMENT * np.mean(costs):
-        return None, f"{note}. The cost is between {min(costs):.2f} s and {max(costs):.2f} s"
-    return round(np.mean(costs), 3), note
-
-
-def of_fault(recording, injection):
+def of_fault(recording: Path, injection: dict[str, Any]) -> dict[str, Any] | None:
+    """The truth about an injected fault, or None if it did not slow the job."""
     trace = vapro.load(recording)
     origin = vapro.analyze(trace).to_dict()["start_unix"]
     steady_s, start_s, end_s = (
         injection[key] - origin for key in ("steady_unix", "start_unix", "end_unix")
     )
-    times, done = progress(trace.events, injection["progress_call"])
-    lost_s, note = cost(times, done, max(steady_s, times[0]), start_s, end_s)
+    paces = measure_paces(trace.events, injection["progress_call"], steady_s, start_s, end_s)
+    if min(paces.healthy) < LEAST_SLOWDOWN * paces.during:
+        print(f"{recording.name} is left out, because its fault did not slow it: {paces}")
+        return None
+    costs = [(end_s - start_s) * (1 - paces.during / healthy) for healthy in paces.healthy]
+    is_known = paces.after is not None and np.ptp(costs) <= MOST_DISAGREEMENT * np.mean(costs)
     fault = injections.ALL[injection["fault"]]
     return {
         "kinds": fault.kinds,
@@ -54,12 +75,13 @@ def of_fault(recording, injection):
         "ranks": [0, 1] if injection["fault"] == "network" else [injection["culprit"]],
         "start_s": round(start_s, 3),
         "end_s": round(end_s, 3),
-        "lost_s": lost_s,
-        "note": note,
+        "lost_s": round(np.mean(costs), 3) if is_known else None,
+        "lost_range_s": [round(min(costs), 3), round(max(costs), 3)],
+        "calls_a_second": {when: pace and round(pace, 1) for when, pace in paces._asdict().items()},
     }
 
 
-def write(recording):
+def write(recording: Path) -> None:
     injection = json.loads((recording / "injection.json").read_text())
     truth = {
         "program": injection["program"],
@@ -68,11 +90,11 @@ def write(recording):
         "category": None,
         "causes": [],
         "ranks": [],
-        "start_s": None,
-        "end_s": None,
         "lost_s": None,
-        "note": "Nothing was injected, but the machine may have added noise of its own",
     }
     if injection["fault"]:
-        truth |= of_fault(recording, injection)
+        found = of_fault(recording, injection)
+        if found is None:
+            return
+        truth |= found
     (recording / "truth.json").write_text(json.dumps(truth, indent=2) + "\n")
