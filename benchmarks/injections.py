@@ -69,7 +69,7 @@ def page_faults(pid: int, core: int) -> Iterator[None]:
 @contextlib.contextmanager
 def network(pid: int, core: int) -> Iterator[None]:
     assert os.readlink("/proc/self/ns/net") != os.environ["OUTER_NETWORK"]
-    limit = "tbf rate 300mbit burst 128k latency 1s"
+    limit = "tbf rate 100mbit burst 128k latency 1s"
     subprocess.run(f"tc qdisc add dev lo root {limit}".split(), check=True)
     try:
         yield

@@ -46,7 +46,7 @@ def measure_paces(
         done_first, done_last = np.interp([first_s, last_s], times, done)
         return float(done_last - done_first) / (last_s - first_s)
 
-    last_s = times[-1] - SHUTDOWN_S
+    last_s = float(times[-1]) - SHUTDOWN_S
     return Paces(
         before=pace(max(steady_s, times[0]), start_s),
         during=pace(start_s, min(end_s, last_s)),
