@@ -6,13 +6,38 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import PROGRAMS, need_module, recorded, run, torchrun
+from harness import PROGRAMS, VAPRO, need_module, recorded, run, torchrun
 
 LOOP = """
 import sys, torch
 model = torch.nn.Linear(2, 2)
 for _ in range(8):
     model(torch.ones(2)).sum().backward()
+"""
+RECORD = [*VAPRO, "run", "--no-report", "-o", "run", "--"]
+
+# A finder that asks all the others, as monitoring agents' do, and that changes torch as it loads.
+OTHER_TORCH = """
+import sys
+
+class Finder:
+    def find_spec(self, name, path, target=None):
+        others = (each.find_spec(name, path) for each in sys.meta_path if each is not self)
+        spec = next(filter(None, others), None) if name.startswith("torch.") else None
+        if name == "torch.cuda.streams":
+            spec.loader.exec_module = with_more_parameters(spec.loader.exec_module)
+        return spec
+
+def with_more_parameters(execute):
+    def exec_module(module):
+        execute(module)
+        module.Event.record = module.Event.wait = lambda self, stream=None, *, flags=0: flags
+    return exec_module
+
+sys.meta_path.insert(0, Finder())
+import torch
+del torch.compiler.is_dynamo_compiling
+print(torch.cuda.Event.record(None, flags=1), torch.cuda.Event.wait(None, flags=2))
 """
 
 
@@ -70,6 +95,18 @@ def test_a_torch_with_other_internals_warns_once():
     assert done.stderr.count("vapro: collectives are not fully recorded") == 1
     assert "vapro: workloads" not in done.stderr
     assert any("workloads are not fully recorded" in each for each in report["warnings"])
+    assert phases_in("run") == {"forward Linear", "backward"}
+
+
+def test_no_failure_of_the_collector_reaches_the_job():
+    done = run([*RECORD, sys.executable, PROGRAMS / "pytorch/sabotage.py"])
+    assert done.stdout.startswith("tried "), done.stdout
+    assert int(done.stdout.split()[1]) > 50 and "Traceback" not in done.stderr
+
+
+def test_a_torch_with_other_functions_and_another_import_hook():
+    Path("other.py").write_text(OTHER_TORCH + LOOP + "print('done')")
+    assert run([*RECORD, sys.executable, "other.py"]).stdout == "1 2\ndone\n"
     assert phases_in("run") == {"forward Linear", "backward"}
 
 

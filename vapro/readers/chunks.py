@@ -57,6 +57,11 @@ class RankFile:
     marked_as_lost: int = 0
     has_own_mpi: bool = False  # it started an MPI in which it is the only rank
 
+    @property
+    def ignores_mpi(self) -> bool:
+        """Whether it is a rank of torch's, in a job that its own MPI knows nothing of."""
+        return self.has_own_mpi and int(self.facts["world_size"]) > 1
+
     def has(self, name: str) -> bool:
         return any(
             t["name"] == name and n in self.pieces for n, t in enumerate(self.facts["tables"])

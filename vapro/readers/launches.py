@@ -44,7 +44,7 @@ def _is_idle(file: RankFile) -> bool:
 
 def _labels(file: RankFile) -> dict[str, str]:
     labels = {**file.facts["launch"], JOB: file.facts["environment"].get(JOB)}
-    if file.has_own_mpi and int(file.facts["world_size"]) > 1:  # that MPI named this rank alone
+    if file.ignores_mpi:  # that MPI named this rank alone
         labels = {name: value for name, value in labels.items() if name not in MPI_NAMES}
     if labels.get(TORCH_RUN) == "none":  # torchrun's default
         del labels[TORCH_RUN]

@@ -217,6 +217,8 @@ def read_rank(file: RankFile, clock: Clock, catalogue: Catalogue, windows: Windo
     weights = windows.weights if windows else None
     drivers: tuple[int, ...] = ()
     if "torch" in facts and len(rows["site"]):
+        if file.ignores_mpi:  # then MPI_Init and MPI_Finalize do not bound the run
+            rows = take(rows, ~np.isin(rows["kind"], (Kind.START, Kind.FINISH)))
         phases = Phases(file)
         rows = phases.with_steps(phases.with_spans(rows))
         drivers = phases.drivers(rows)

@@ -5,7 +5,7 @@ It runs in the job's own interpreter, so it keeps to Python 3.9 and the standard
 
 from __future__ import annotations
 
-from . import checkpoints, collectives, compiler, loading, phases, streams, waits
+from . import checkpoints, collectives, compiler, deepspeed, loading, phases, streams, waits
 from .imports import after_import
 
 
@@ -29,5 +29,9 @@ def install() -> None:
             "torch.distributed.distributed_c10d": ("collectives", collectives.patch_groups),
             "torch.distributed": ("waits for collectives", waits.patch_waits),
             "torch._dynamo.eval_frame": ("compiled code", compiler.hide_hooks),
+            "deepspeed.launcher.multinode_runner": (
+                "ranks on other hosts",
+                deepspeed.patch_runners,
+            ),
         }
     )

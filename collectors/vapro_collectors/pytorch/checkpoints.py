@@ -8,6 +8,7 @@ from typing import Any
 
 from .compiler import passes_through
 from .phases import Phase, timed
+from .safety import guarded
 
 
 def _checkpoint(function: Any, label: str = "checkpoint") -> Any:
@@ -32,14 +33,18 @@ def patch_distributed(module: Any) -> None:
     class CheckpointFuture(Future):  # type: ignore[type-arg]
         result = _checkpoint(Future.result, "checkpoint, waiting for the last one")
 
-    @functools.wraps(stage)
-    @passes_through
-    def async_save(*args: Any, **kwargs: Any) -> Any:
-        response = stage(*args, **kwargs)
+    @guarded("checkpoints")
+    def time_waits(response: Any) -> None:
         for part in ("staging_completion", "upload_completion"):
             future = getattr(response, part, response)
             if type(future) is Future:
                 future.__class__ = CheckpointFuture
+
+    @functools.wraps(stage)
+    @passes_through
+    def async_save(*args: Any, **kwargs: Any) -> Any:
+        response = stage(*args, **kwargs)
+        time_waits(response)
         return response
 
     module.async_save = async_save

@@ -18,7 +18,7 @@ from .. import native
 from . import device, state, waits
 from .compiler import passes_through
 from .places import NOWHERE, Place, caller
-from .safety import fields, give_up
+from .safety import fields, give_up, guarded
 from .waits import ANYBODY, FIRST_PEER
 
 # The dispatcher's name, ours, and the argument whose bytes count.
@@ -105,17 +105,21 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
     redispatch = getattr(operator._handle, "redispatch_boxed", None) or operator.redispatch
     unbox, thread, begin = torch.distributed.ProcessGroup.unbox, state.thread, native.begin
     plain, end, numbers, waiter = torch.Tensor, native.end, waits.numbers, waits.thread
-    routes: dict[int, tuple[Any, bool, bool]] = {}
+    routes: dict[object, tuple[Any, bool, bool]] = {}
+    identify = getattr(type(below), "raw_repr", repr)
 
     def route(keys: Any) -> tuple[Any, bool, bool]:
         """The keys to go on with, and whether the tensors hold dense data, and on a GPU."""
         backend = (keys & below).highestPriorityTypeId().name
-        found = routes[keys.raw_repr()] = (
+        found = routes[identify(keys)] = (
             keys & below,
             backend in ("CPU", "CUDA"),
             "CUDA" in backend,
         )
         return found
+
+    # A kernel that could not pass a call on must never be registered.
+    route(below)
 
     @passes_through
     def kernel(keys: Any, *args: Any) -> Any:
@@ -124,7 +128,7 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
             data = args[counted]
             if type(data) is list and len(data) == 1:
                 data = data[0]
-            onward, is_dense, is_cuda = routes.get(keys.raw_repr()) or route(keys)
+            onward, is_dense, is_cuda = routes.get(identify(keys)) or route(keys)
             size = data.nbytes if is_dense and type(data) is plain else _bytes(data)
             gpu = state.device or (is_cuda and device.adopt())
             if size is not None and state.live and not (gpu and gpu.is_capturing()):
@@ -152,7 +156,7 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
         try:
             result = redispatch(keys & below if onward is None else onward, *args)
         except BaseException:
-            native.cancel()
+            waits.cancel()
             raise
         if start:
             try:
@@ -175,34 +179,30 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
     return kernel
 
 
+@guarded("collectives")
 def _hook_dispatcher() -> None:
     if _libraries or not torch.distributed.is_available():
         return
-    try:
-        key = torch._C.DispatchKey.BackendSelect
-        below = torch._C._dispatch_keyset_full_after(key)
-        _libraries.extend(torch.library.Library(n, "IMPL") for n in ("c10d", "_c10d_functional"))
+    key = torch._C.DispatchKey.BackendSelect
+    below = torch._C._dispatch_keyset_full_after(key)
+    _libraries.extend(torch.library.Library(n, "IMPL") for n in ("c10d", "_c10d_functional"))
 
-        def register(library: Any, operator: Any, kernel: Callable[..., Any]) -> None:
-            if not operator.has_kernel_for_dispatch_key(key):
-                library.impl(operator, kernel, "BackendSelect", with_keyset=True)
+    def register(library: Any, operator: Any, kernel: Callable[..., Any]) -> None:
+        if not operator.has_kernel_for_dispatch_key(key):
+            library.impl(operator, kernel, "BackendSelect", with_keyset=True)
 
-        for theirs, ours, counted in OPERATIONS:
-            if hasattr(torch.ops.c10d, theirs):
-                operator = getattr(torch.ops.c10d, theirs).default
-                register(_libraries[0], operator, _kernel(operator, ours, counted, below))
-        operator = torch.ops._c10d_functional.wait_tensor.default
-        register(_libraries[1], operator, waits.tensor_kernel(operator, below))
-    except Exception as error:
-        give_up("collectives", error)
+    for theirs, ours, counted in OPERATIONS:
+        if hasattr(torch.ops.c10d, theirs):
+            operator = getattr(torch.ops.c10d, theirs).default
+            register(_libraries[0], operator, _kernel(operator, ours, counted, below))
+    operator = torch.ops._c10d_functional.wait_tensor.default
+    register(_libraries[1], operator, waits.tensor_kernel(operator, below))
 
 
+@guarded("collectives")
 def _joined() -> None:
-    try:
-        _groups.clear()
-        state.start(torch.distributed.get_rank(), torch.distributed.get_world_size())
-    except Exception as error:
-        give_up("collectives", error)
+    _groups.clear()
+    state.start(torch.distributed.get_rank(), torch.distributed.get_world_size())
 
 
 def _let_go() -> None:

@@ -7,9 +7,19 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
+import torch
+
 F = TypeVar("F", bound=Callable[..., Any])
 _wrappers: set[CodeType] = set()
 _eval_frame: Any = None
+
+
+def _never() -> bool:
+    return False
+
+
+# True in code that the compiler is tracing. It knows torch's own function by its identity.
+is_tracing: Callable[[], bool] = _never
 
 
 def passes_through(function: F) -> F:
@@ -27,6 +37,7 @@ def _within(value: object, package: str) -> Iterator[CodeType]:
             yield from _within(constant, package)
     elif isinstance(value, FunctionType) and value.__module__.startswith(package):
         yield from _within(value.__code__, package)
+        yield from _within(getattr(value, "__wrapped__", None), package)
     elif isinstance(value, type) and value.__module__.startswith(package):
         for member in vars(value).values():
             if isinstance(member, FunctionType):
@@ -35,7 +46,11 @@ def _within(value: object, package: str) -> Iterator[CodeType]:
 
 def hide_hooks(eval_frame: Any) -> None:
     """After a graph break, the compiler takes on every function that it sees being called."""
-    global _eval_frame
+    global _eval_frame, is_tracing
+    public = getattr(torch, "compiler", None)  # it has the function from torch 2.3 on
+    question = getattr(public, "is_dynamo_compiling", None) or torch._utils.is_compiling
+    question()  # wrappers ask it unguarded
+    is_tracing = question
     _eval_frame, package = eval_frame, __name__.rpartition(".")[0]
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(package)]
     for value in [value for module in modules for value in vars(module).values()]:

@@ -14,17 +14,27 @@ from .safety import give_up
 class _Finder:
     def __init__(self, patches: dict[str, tuple[str, Callable[[Any], None]]]) -> None:
         self.patches = patches
+        # Another tool's finder may ask all the others in turn, as this one does.
+        self._asking: set[str] = set()
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in self.patches:
+    def _ask_others(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
+        self._asking.add(name)
+        try:
+            finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
+            return next(
+                filter(None, (each.find_spec(name, path, target) for each in finders)), None
+            )
+        finally:
+            self._asking.discard(name)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self.patches or name in self._asking:
             return None
-        for finder in sys.meta_path:
-            if finder is not self and hasattr(finder, "find_spec"):
-                spec = finder.find_spec(name, path, target)
-                if spec is not None:
-                    spec.loader = _Loader(spec, *self.patches[name])  # type: ignore[assignment]
-                    return spec
-        return None
+        spec = self._ask_others(name, path, target)
+        # A namespace package has no loader, and an old loader cannot be stood in for.
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec, *self.patches[name])  # type: ignore[assignment]
+        return spec
 
 
 class _Loader:

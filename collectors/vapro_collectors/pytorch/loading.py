@@ -10,14 +10,12 @@ import struct
 import time
 from typing import Any
 
-import torch
-
 from .. import native
-from . import phases, state
+from . import compiler, phases, state
 from .buffers import tables
 from .compiler import passes_through
 from .phases import Phase
-from .safety import give_up
+from .safety import guarded
 from .shapes import measure
 
 # Batches, time fetching, CPU time, read calls and bytes read.
@@ -37,6 +35,7 @@ def _new_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 
 
+@guarded("loader workers")
 def _collect() -> None:
     with contextlib.suppress(OSError, struct.error):
         for _ in range(256 if _mailbox else 0):
@@ -66,14 +65,12 @@ def _batch(phase: Phase, iterator: Any) -> None:
         phase.label = "input, first batch"
 
 
+@guarded("input waits")
 def _delivered(phase: Phase, iterator: Any, batch: Any) -> None:
-    try:
-        if getattr(iterator, "_num_workers", 0):
-            _collect()
-        else:
-            phase.work = measure(batch)[0]
-    except Exception as error:
-        give_up("input waits", error)
+    if getattr(iterator, "_num_workers", 0):
+        _collect()
+    else:
+        phase.work = measure(batch)[0]
 
 
 def patch_loaders(module: Any) -> None:
@@ -81,12 +78,12 @@ def patch_loaders(module: Any) -> None:
 
     @functools.wraps(function)
     @passes_through
-    def next_batch(self: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or state.thread.phase is not None:
-            return function(self)
+    def next_batch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiler.is_tracing() or state.thread.phase is not None:
+            return function(self, *args, **kwargs)
         phase = phases.begin("input", _batch, self)
         try:
-            batch = function(self)
+            batch = function(self, *args, **kwargs)
             if phase:
                 _delivered(phase, self, batch)
             return batch
@@ -102,6 +99,7 @@ def patch_loaders(module: Any) -> None:
     module.DataLoader.__iter__ = phases.timed("input", module.DataLoader.__iter__, _new_epoch)
 
 
+@guarded("loader workers")
 def _become_worker() -> None:
     global _rank_address
     state.excuse()
@@ -122,6 +120,7 @@ def patch_workers(module: Any) -> None:
     module._worker_loop = worker_loop
 
 
+@guarded("loader workers")
 def _totals(after_own_read: bool) -> tuple[int, ...]:
     reads = size = 0
     with contextlib.suppress(OSError, ValueError, IndexError):
@@ -132,8 +131,9 @@ def _totals(after_own_read: bool) -> tuple[int, ...]:
     return after_own_read ^ 1, time.perf_counter_ns(), time.thread_time_ns(), reads, size
 
 
+@guarded("loader workers")
 def _report(before: tuple[int, ...]) -> None:
-    for field, total in enumerate(_totals(False)):
+    for field, total in enumerate(_totals(False) or ()):
         _unsent[field] += max(total - before[field], 0)
     # While the rank's mailbox is full, summaries add up here.
     with contextlib.suppress(OSError), _new_socket() as sender:

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from .. import native
-from . import buffers, device, state, waits
+from . import buffers, compiler, device, state, waits
 from .compiler import passes_through
 from .places import Place, caller
-from .safety import give_up
+from .safety import give_up, guarded
 from .shapes import build_of, measure
 from .state import thread
 
@@ -53,7 +53,8 @@ def _may_record(kind: str) -> bool:
         _trials += kind != "checkpoint"
         if state.excused or (kind != "backward" and _trials <= TRIAL_PHASES) or not state.start():
             return False
-    if torch._C._get_tracing_state() or getattr(torch.compiler, "_is_compiling_flag", False):
+    is_compiling = getattr(getattr(torch, "compiler", None), "_is_compiling_flag", False)
+    if is_compiling or torch._C._get_tracing_state():
         return False
     if state.device is None and kind in ("forward", "backward"):
         device.adopt()
@@ -99,7 +100,7 @@ def timed(kind: str, function: Any, prepare: Callable[..., None] | None = None) 
     @functools.wraps(function)
     @passes_through
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or thread.phase is not None or _is_serving():
+        if compiler.is_tracing() or thread.phase is not None or _is_serving():
             return function(*args, **kwargs)
         phase = begin(kind, prepare, args, kwargs)
         try:
@@ -161,7 +162,7 @@ def patch_backward(module: Any) -> None:
     @functools.wraps(function)
     @passes_through
     def run_backward(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or thread.phase is not None or state.backward:
+        if compiler.is_tracing() or thread.phase is not None or state.backward:
             return function(*args, **kwargs)
         state.backward = phase = begin("backward", _backward, args[0] if args else ())
         try:
@@ -180,7 +181,8 @@ def _optimizer(phase: Phase, optimizer: Any, number: int) -> None:
     phase.shape = sum(len(group["params"]) for group in optimizer.param_groups)
 
 
-def _before_step(optimizer: Any) -> None:
+@guarded("optimizer steps")
+def _before_step(optimizer: Any, *_: Any) -> None:
     if thread.phase is None and not _is_serving():
         entry = _optimizers.setdefault(optimizer, [len(_optimizers) + 1, None])
         entry[1] = begin("optimizer", _optimizer, optimizer, entry[0])
@@ -188,7 +190,8 @@ def _before_step(optimizer: Any) -> None:
         thread.phase = None
 
 
-def _after_step(optimizer: Any) -> None:
+@guarded("optimizer steps")
+def _after_step(optimizer: Any, *_: Any) -> None:
     entry = _optimizers.get(optimizer)
     if entry:
         phase, entry[1] = entry[1], None
@@ -196,13 +199,10 @@ def _after_step(optimizer: Any) -> None:
 
 
 def patch_optimizers(module: Any) -> None:
-    def hook(action: Callable[[Any], None]) -> Callable[..., None]:
-        def call(optimizer: Any, *_: Any) -> None:
-            if not torch.compiler.is_dynamo_compiling():
-                try:
-                    action(optimizer)
-                except Exception as error:
-                    give_up("optimizer steps", error)
+    def hook(action: Callable[..., None]) -> Callable[..., None]:
+        def call(*args: Any, **_: Any) -> None:
+            if not compiler.is_tracing():
+                action(*args)
 
         return call
 

@@ -1,12 +1,22 @@
-"""Keeps the collector's own failures away from the job."""
+"""Keeps the collector's own failures away from the job.
+
+Anything that the collector asks of torch may be missing or different in another version. So a
+wrapper passes its arguments on as they came, and does all else in a `guarded` function, or on a
+hot path in a `try` that ends in `give_up`.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .. import native
+
+T = TypeVar("T")
 
 # What is not recorded, and why.
 _lost: dict[str, str] = {}
@@ -22,18 +32,33 @@ def _tell(first: bool) -> None:
     native.describe(fields(unrecorded=_lost)[1:])
     if first and os.environ.get("RANK", "0") == "0":
         part, reason = next(iter(_lost.items()))
-        with contextlib.suppress(OSError):
-            os.write(
-                2, f"vapro: {part} are not fully recorded with this torch: {reason}\n".encode()
-            )
+        os.write(2, f"vapro: {part} are not fully recorded with this torch: {reason}\n".encode())
 
 
 def give_up(part: str, error: BaseException) -> None:
     """Warn once. Other failures only add to the report."""
     if part not in _lost:
-        _lost[part] = ascii(error)[:100]
-        if _recording:
-            _tell(len(_lost) == 1)
+        with contextlib.suppress(Exception):
+            _lost[part] = ascii(error)[:100]
+            if _recording:
+                _tell(len(_lost) == 1)
+
+
+def guarded(part: str) -> Callable[[Callable[..., T]], Callable[..., T | None]]:
+    """Makes a function give `part` up and return None, where it would raise."""
+
+    def decorate(action: Callable[..., T]) -> Callable[..., T | None]:
+        @functools.wraps(action)
+        def guard(*args: Any, **kwargs: Any) -> T | None:
+            try:
+                return action(*args, **kwargs)
+            except Exception as error:
+                give_up(part, error)
+                return None
+
+        return guard
+
+    return decorate
 
 
 def start_telling() -> None:
@@ -41,4 +66,5 @@ def start_telling() -> None:
     global _recording
     _recording = True
     if _lost:
-        _tell(True)
+        with contextlib.suppress(OSError):
+            _tell(True)

@@ -11,6 +11,7 @@ import torch
 
 from .. import native
 from .buffers import tables
+from .safety import guarded
 
 EVERY_S = 0.5
 SM_CLOCK, GPU_SENSOR = 1, 0
@@ -24,6 +25,7 @@ def _read(function: Any, kind: Any, *arguments: Any) -> int:
     return 0 if function(*arguments, ctypes.byref(value)) else int(value.value)
 
 
+@guarded("GPU sensors")
 def _poll(nvml: Any, handle: Any) -> None:
     """On a thread of its own, because the driver may take milliseconds to answer."""
     global _latest

@@ -14,7 +14,7 @@ import torch
 
 from .. import native
 from . import buffers, safety, sensors
-from .safety import fields, give_up
+from .safety import fields, guarded
 
 if TYPE_CHECKING:
     from .device import Device
@@ -49,15 +49,14 @@ def hand_over() -> None:
     buffers.flush()
 
 
+@guarded("the last steps")
 def _finish() -> None:
-    try:
-        for action in at_finish if live else ():
-            action()
-        hand_over()
-    except Exception as error:
-        give_up("the last steps", error)
+    for action in at_finish if live else ():
+        action()
+    hand_over()
 
 
+@guarded("the last steps")
 def _finish_child() -> None:
     _finish()
     native.resign()

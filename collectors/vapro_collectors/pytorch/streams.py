@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import torch
-
-from . import state, waits
+from . import compiler, state, waits
 from .compiler import passes_through
-from .safety import give_up
+from .safety import guarded
 
 
-def _recorded(event: Any, stream: Any) -> None:
+@guarded("waits for CUDA streams")
+def _recorded(event: Any, stream: Any = None, *_: Any, **__: Any) -> None:
     device = state.device
     if device and device.deferred:
         requests = device.deferred.pop(device.identify(stream), None)
@@ -20,12 +19,16 @@ def _recorded(event: Any, stream: Any) -> None:
             event._vapro_requests = requests
 
 
-def _awaited(event: Any, stream: Any) -> list[waits.Request]:
-    """The requests that the main stream now waits for."""
+@guarded("waits for CUDA streams")
+def _awaited(
+    event: Any, stream: Any = None, *_: Any, **__: Any
+) -> tuple[list[waits.Request], int] | None:
+    """The requests that the main stream now waits for, and when it began to."""
     device, requests = state.device, event.__dict__.pop("_vapro_requests", None)
     if not device or not requests or device.is_capturing() or device.defer(requests, stream):
-        return []
-    return list(requests)
+        return None
+    start = waits.begin_wait(requests[-1])
+    return (list(requests), start) if start else None
 
 
 def patch_events(module: Any) -> None:
@@ -33,28 +36,18 @@ def patch_events(module: Any) -> None:
 
     @functools.wraps(record)
     @passes_through
-    def record_event(self: Any, stream: Any = None) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            try:
-                _recorded(self, stream)
-            except Exception as error:
-                give_up("waits for CUDA streams", error)
-        return record(self, stream)
+    def record_event(*args: Any, **kwargs: Any) -> Any:
+        if not compiler.is_tracing():
+            _recorded(*args, **kwargs)
+        return record(*args, **kwargs)
 
     @functools.wraps(wait)
     @passes_through
-    def wait_event(self: Any, stream: Any = None) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return wait(self, stream)
-        try:
-            requests = _awaited(self, stream)
-            start = waits.begin_wait(requests[-1]) if requests else 0
-        except Exception as error:
-            start = 0
-            give_up("waits for CUDA streams", error)
-        result = wait(self, stream)
-        if start:
-            waits.end_wait(requests, start, main_stream=True)
+    def wait_event(*args: Any, **kwargs: Any) -> Any:
+        waiting = None if compiler.is_tracing() else _awaited(*args, **kwargs)
+        result = wait(*args, **kwargs)
+        if waiting:
+            waits.end_wait(*waiting, main_stream=True)
         return result
 
     module.Event.record, module.Event.wait = record_event, wait_event

@@ -18,9 +18,9 @@ from typing import Any
 import torch
 
 from .. import native
-from . import state
+from . import compiler, state
 from .compiler import passes_through
-from .safety import give_up
+from .safety import give_up, guarded
 
 MAX_PENDING = 4096
 ANYBODY, FIRST_PEER = 1, 2
@@ -44,6 +44,11 @@ class Thread(threading.local):
 
 
 thread = Thread()
+
+
+@guarded("collectives")
+def cancel() -> None:
+    native.cancel()
 
 
 def begin_wait(request: Request) -> int:
@@ -80,15 +85,13 @@ class Scope:
         self.task: int | None = None
         self.owner = threading.get_ident()
 
+    @guarded("waits for collectives")
     def begin(self, task: int | None = None) -> None:
         if task not in (None, self.task):
             return
-        try:
-            self.start = begin_wait(self.requests[-1])
-            if threading.get_ident() != self.owner:  # which cannot close another thread's call
-                native.cancel()
-        except Exception as error:
-            give_up("waits for collectives", error)
+        self.start = begin_wait(self.requests[-1])
+        if threading.get_ident() != self.owner:  # which cannot close another thread's call
+            native.cancel()
 
     def add_in_backward(self, request: Request) -> None:
         self.requests.append(request)
@@ -102,6 +105,7 @@ class Scope:
         _remember(_by_output, output.data_ptr(), request)
         self.add_in_backward(request)
 
+    @guarded("waits for collectives")
     def close(self) -> None:
         requests = [request for request in self.requests if request[NUMBER]]
         if requests and self.start:
@@ -163,7 +167,7 @@ def _waiting(function: Any, find: Callable[..., Sequence[Request]]) -> Any:
 
     @passes_through
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or not state.live:
+        if compiler.is_tracing() or not state.live:
             return function(self, *args, **kwargs)
         try:
             requests = find(self, *args)
@@ -198,15 +202,22 @@ def _work_wait(function: Any) -> Any:
     @functools.wraps(function)
     @passes_through
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or (request := thread.prompt) is None:
+        if compiler.is_tracing() or (request := thread.prompt) is None:
             return general(self, *args, **kwargs)
         thread.prompt = None
         site, group, peer, tag, number = request
-        start = begin(site, group, peer, tag)
+        try:
+            start = begin(site, group, peer, tag)
+        except Exception as error:
+            start = 0
+            give_up("waits for collectives", error)
         try:
             return function(self, *args, **kwargs)
         finally:
-            end(site, group, peer, tag, number, start)
+            try:
+                end(site, group, peer, tag, number, start)
+            except Exception as error:
+                give_up("waits for collectives", error)
 
     return wait
 
@@ -223,32 +234,37 @@ def _of_tensor(_: Any, tensor: Any) -> Sequence[Request]:
 
 
 def tensor_kernel(operator: Any, below: Any) -> Any:
-    return _waiting(lambda keys, tensor: operator.redispatch(keys & below, tensor), _of_tensor)
+    redispatch = operator.redispatch
+    return _waiting(lambda keys, *args: redispatch(keys & below, *args), _of_tensor)
 
 
+@guarded("waits for collectives")
 def _promise(work: Any) -> None:
-    try:
-        request = _by_work.get(_address(work)) if state.live else None
-        if request and (scope := _backward_scope()):  # a communication hook
-            scope.add_in_backward(request)
-        if request:
-            thread.promised = [*(r for r in thread.promised[-64:] if r[NUMBER]), request]
-    except Exception as error:
-        give_up("waits for collectives", error)
+    request = _by_work.get(_address(work)) if state.live else None
+    if request and (scope := _backward_scope()):  # a communication hook
+        scope.add_in_backward(request)
+    if request:
+        thread.promised = [*(r for r in thread.promised[-64:] if r[NUMBER]), request]
+
+
+@guarded("waits for collectives")
+def _new_scope() -> Scope:
+    return Scope()
 
 
 def _scoped(function: Any) -> Any:
     @functools.wraps(function)
     @passes_through
     def scoped(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or not state.live:
+        if compiler.is_tracing() or not state.live:
             return function(*args, **kwargs)
-        thread.scope = scope = Scope()
+        thread.scope = scope = _new_scope()
         try:
             return function(*args, **kwargs)
         finally:
             thread.scope = None
-            scope.close()
+            if scope:
+                scope.close()
 
     return scoped
 
@@ -260,10 +276,10 @@ def patch_waits(dist: Any) -> None:
 
     @functools.wraps(future_of)
     @passes_through
-    def get_future(self: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
+    def get_future(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not compiler.is_tracing():
             _promise(self)
-        return future_of(self)
+        return future_of(self, *args, **kwargs)
 
     for kind in (work, *work.__subclasses__()):
         if "wait" in vars(kind):
