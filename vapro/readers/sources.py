@@ -25,6 +25,7 @@ from .recording import open_recording
 from .table import read_table
 from .table_columns import renamed, tidy
 from .table_files import PARQUET, file_ranks, find_header, join_tables, known_columns
+from .table_jobs import refuse_different_jobs
 from .table_parts import Part, file_parts, whole_frame
 from .table_sampling import read_sampled
 from .text import HEAD_BYTES, decode, read_bytes
@@ -124,9 +125,11 @@ def read_tables(
     """`files` has each path's parts."""
     headers = [parts[0].headers for parts in files]
     known = [known_columns(each, columns) for each in headers]
+    has_rank = ["rank" in each for each in known]
+    refuse_different_jobs(files, paths, has_rank, columns)
     alike = all(each | {"rank"} == known[0] | {"rank"} for each in known)
     if alike and not whole and not is_exported(headers[0]):
-        ranks = file_ranks(paths, ["rank" in each for each in known])
+        ranks = file_ranks(paths, has_rank)
         parts = [replace(p, rank=rank) for own, rank in zip(files, ranks, strict=True) for p in own]
         if job := read_sampled(parts, columns):
             return job

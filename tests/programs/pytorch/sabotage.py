@@ -21,9 +21,7 @@ from torch.utils.data import DataLoader
 MODULES = [module for name, module in sys.modules.items() if name.startswith("_vapro.pytorch.")]
 FILES = {module.__file__ for module in MODULES}
 # The calls that a wrapper makes for the job, and the one that is tried out before it is used.
-FOR_THE_JOB = re.compile(
-    r"\b(function|redispatch|future_of|stage|is_tracing)\("
-)
+FOR_THE_JOB = re.compile(r"\b(function|redispatch|future_of|stage|is_tracing)\(")
 
 
 class Sabotage(Exception):
