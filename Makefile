@@ -19,7 +19,7 @@ demo: $(VENV)/installed
 test-needs: $(TEST_NEEDS)
 
 test: $(TEST_NEEDS)
-	$(VENV)/bin/pytest -m 'not alone' -n 3 $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m 'not alone' -n 3 --dist worksteal $(PYTEST_ARGS)
 	$(VENV)/bin/pytest -m alone $(PYTEST_ARGS)
 
 lint: $(VENV)/lint-tools

@@ -23,6 +23,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 KEPT = Path(__file__).parent / "recordings" / "format-1"
 WHEELS = Path(__file__).parent.parent / "build" / "mpi"  # `make test` installs them
 VAPRO = [str(Path(sys.executable).with_name("vapro"))]
+RECORD = [*VAPRO, "run", "--no-report", "-o", "run", "--"]
 TIMEOUT_S = 180
 
 # The folder of its commands, their suffix, and how to get it.
@@ -50,10 +51,21 @@ def torchrun(script, *args, ranks=2, options=()):
     return [*launcher, "--nproc-per-node", ranks, PROGRAMS / "pytorch" / script, *args]
 
 
+def torch_ranks(script, *args, ranks=2, prefix=()):
+    """For tests to which the launcher does not matter: torchrun takes seconds to start."""
+    need_module("torch")
+    launcher = [sys.executable, PROGRAMS / "pytorch/ranks.py", ranks]
+    return [*launcher, *prefix, sys.executable, PROGRAMS / "pytorch" / script, *args]
+
+
+def analysed(folder="run"):
+    """The report, made here: `vapro run` would spend seconds on imports and on its page."""
+    return vapro.analyze(folder).to_dict()
+
+
 def recorded(command, env=None, status=0):
     """Run a job under `vapro run`. Returns the process and the report."""
-    done = run([*VAPRO, "run", "-o", "run", "--", *command], env, status)
-    return done, report_of("run")
+    return run([*RECORD, *command], env, status), analysed()
 
 
 def top_finding(report):

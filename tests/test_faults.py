@@ -15,7 +15,9 @@ import cgroups
 import vapro
 from harness import (
     PROGRAMS,
+    RECORD,
     VAPRO,
+    analysed,
     competitor,
     need,
     need_namespaces,
@@ -31,7 +33,7 @@ pytestmark = pytest.mark.alone
 
 
 def job(mpi, *program):
-    return [*VAPRO, "run", "-o", "run", "--", *pinned(mpi, *program)]
+    return [*RECORD, *pinned(mpi, *program)]
 
 
 def costliest(report, **wanted):
@@ -49,7 +51,7 @@ def disturbed(command, disturbance):
             process.stdout.readline()
             end = time.time()
         assert process.wait(120) == 0
-    report = report_of("run")
+    report = analysed()
     return report, (start - report["start_unix"], end - report["start_unix"])
 
 
@@ -67,7 +69,7 @@ def test_lammps_with_a_competitor_on_one_core(mpi):
             start = time.time()
             time.sleep(4)
         assert process.wait(120) == 0
-    report = report_of("run")
+    report = analysed()
     finding = costliest(report, cause="cpu_contention")
     assert (finding["kind"], finding["category"], finding["ranks"]) == (
         "degradation",
@@ -149,7 +151,7 @@ def test_a_cpu_quota(mpi):
 )
 def test_faults_inside_the_program(mpi, fault, kind, causes):
     run(job(mpi, mpi.build("paced.c"), "300", fault))
-    findings = [f for f in report_of("run")["findings"] if f["cause"] in causes]
+    findings = [f for f in analysed()["findings"] if f["cause"] in causes]
     assert [(f["kind"], f["category"], f["ranks"]) for f in findings] == [(kind, "compute", [1])]
     assert "paced.c" in findings[0]["site"]
 
@@ -157,13 +159,13 @@ def test_faults_inside_the_program(mpi, fault, kind, causes):
 @pytest.mark.parametrize("fault", ["buffers", "polled"])
 def test_page_faults_in_a_receive_buffer_are_not_the_network(mpi, fault):
     run(job(mpi, mpi.build("paced.c"), "240", fault))
-    finding = costliest(report_of("run"), cause="page_faults")
+    finding = costliest(analysed(), cause="page_faults")
     assert (finding["category"], finding["ranks"]) == ("communication", [1])
 
 
 def test_a_job_paced_by_cpu_time_has_no_fault_on_the_cpu(mpi):
     run(job(mpi, mpi.build("paced.c"), "300", "none"))
-    report = report_of("run")
+    report = analysed()
     machine_noise = {"cpu_contention", "hypervisor_steal", "cpu_throttling"}
     assert [f for f in report["findings"] if f["cause"] not in machine_noise] == []
     assert report["coverage"] > 0.9
@@ -171,7 +173,7 @@ def test_a_job_paced_by_cpu_time_has_no_fault_on_the_cpu(mpi):
 
 def test_a_rank_with_more_work_is_named(mpi):
     run(job(mpi, mpi.build("paced.c"), "200", "imbalance"))
-    findings = [f for f in report_of("run")["findings"] if f["cause"] in ("more_work", "slow_core")]
+    findings = [f for f in analysed()["findings"] if f["cause"] in ("more_work", "slow_core")]
     assert [f["ranks"] for f in findings] == [[1]]
     assert findings[0]["slowdown"] == pytest.approx(2, rel=0.15)
 
@@ -183,7 +185,7 @@ def test_slow_storage(mpi):
     Path("disk").mkdir()
     command = job(mpi, "env", "-C", "disk", mpi.build("paced.c"), "300", "io")
     run(["unshare", "--mount", sys.executable, PROGRAMS / "slow_disk.py", "disk", "slow", *command])
-    finding = costliest(report_of("run"), category="io")
+    finding = costliest(analysed(), category="io")
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("degradation", "storage", [1])
     assert any(line.endswith("disk/b") for line in finding["evidence"])
 

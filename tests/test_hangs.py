@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import VAPRO, run, started, torchrun
+from harness import VAPRO, run, started, torch_ranks
 from vapro.readers.chunks import read_rank_file
-
-pytestmark = pytest.mark.alone
 
 KINDS = "stopped absent chain polling mismatch deadlock early busy phase woken"
 
@@ -64,6 +62,7 @@ def hung(mpis, tmp_path_factory):
         ("early", [1], "compute", "rank 1 ended with MPI_Finalize"),
     ],
 )
+@pytest.mark.alone
 def test_the_rank_that_holds_the_others_up_is_named(hung, kind, ranks, category, words):
     report = vapro.analyze(hung / kind).to_dict()
     top = report["findings"][0]
@@ -74,10 +73,12 @@ def test_the_rank_that_holds_the_others_up_is_named(hung, kind, ranks, category,
 
 
 @pytest.mark.parametrize("kind", ["busy", "phase"])
+@pytest.mark.alone
 def test_a_long_healthy_phase_is_no_hang(hung, kind):
     assert "hang" not in set(vapro.analyze(hung / kind).findings.kind)
 
 
+@pytest.mark.alone
 def test_a_hang_survives_sampling(hung, monkeypatch):
     monkeypatch.setattr("vapro_analysis.thresholds.SAMPLE_ROWS", (600, 600))
     report = vapro.analyze(hung / "polling").to_dict()
@@ -85,15 +86,18 @@ def test_a_hang_survives_sampling(hung, monkeypatch):
     assert (report["findings"][0]["kind"], report["findings"][0]["ranks"]) == ("hang", [1])
 
 
+@pytest.mark.alone
 def test_narrowing_to_the_ranks_that_wait_keeps_the_hang(hung):
     assert vapro.analyze(hung / "stopped", ranks=[0]).findings.kind[0] == "hang"
 
 
+@pytest.mark.alone
 def test_a_culprit_that_left_no_file(hung):
     top = vapro.analyze((hung / "stopped").glob("rank-0000[02]*")).findings.iloc[0]
     assert (top.kind, top.ranks, top.confidence) == ("hang", [1], "medium")
 
 
+@pytest.mark.alone
 def test_a_hang_is_in_every_form_of_report(hung):
     assert "Hang, caused by rank 1" in vapro.analyze(hung / "stopped").to_html()
     run([*VAPRO, "export", hung / "stopped", "--to", "parquet", "-o", "out"])
@@ -102,7 +106,7 @@ def test_a_hang_is_in_every_form_of_report(hung):
 
 def test_torch_ranks_that_hang():
     kinds = ("stopped", "absent")
-    folder = hang({kind: torchrun("hang.py", kind) for kind in kinds}, Path.cwd())
+    folder = hang({kind: torch_ranks("hang.py", kind) for kind in kinds}, Path.cwd())
     for kind in kinds:
         top = vapro.analyze(folder / kind).findings.iloc[0]
         assert (top.kind, top.ranks) == ("hang", [1]) and "all_reduce" in top.site

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import VAPRO, need_namespaces, report_of, run
+from harness import VAPRO, need_namespaces, recorded, run
 from vapro.launch.environment import library_path, loadable
 from vapro.launch.launchers import forwarding
 from vapro.readers.chunks import read_rank_file
@@ -95,8 +95,7 @@ def test_a_launch_whose_remote_ranks_alone_are_in_a_slurm_step(mpis, ssh, name):
 def test_each_program_of_a_launch_is_recorded_and_clocks_are_aligned(mpi, ssh):
     program = [mpi.build("paced.c"), "300", "sleep"]
     job = [*on_two_hosts(mpi, ssh), "-n", "1", *program, ":", "-n", "1", *program]
-    run([*VAPRO, "run", "-o", "run", "timeout", "170", *job])
-    report = report_of("run")
+    _, report = recorded(["timeout", "170", *job])
     assert report["wall_s"] < 170
     assert [(f["ranks"], f["hosts"]) for f in report["findings"] if f["cause"] == "blocked"] == [
         ([1], ["far"])
@@ -117,8 +116,7 @@ def test_folders_from_node_local_disks_are_one_job(system_mpi):
 
 def test_launches_in_one_script_are_kept_apart(system_mpi):
     launch = " ".join([*system_mpi.launcher(2), system_mpi.build("paced.c")])
-    run([*VAPRO, "run", "-o", "run", "sh", "-c", f"{launch} 5 none; {launch} 300 none"])
-    report = report_of("run")
+    _, report = recorded(["sh", "-c", f"{launch} 5 none; {launch} 300 none"])
     assert report["calls"]["MPI_Allreduce"] == 600 and "2 launches" in report["warnings"][0]
     assert vapro.load("run", launch=1).calls["MPI_Allreduce"] == 10
     assert "no launch 3" in run([*VAPRO, "analyze", "run", "--launch", "3"], status=2).stderr

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import PROGRAMS, VAPRO, need, report_of, run
+from harness import PROGRAMS, RECORD, VAPRO, need, report_of, run
 
 RUN = [*VAPRO, "run", "-o", "run", "--"]
 EXEC = [*VAPRO, "exec", "-o", "run", "--"]
 
 
-@pytest.mark.parametrize("wrapper", [RUN, EXEC])
+@pytest.mark.parametrize("wrapper", [RECORD, EXEC])
 def test_streams_arguments_and_status_pass_through(wrapper):
     script = 'cat; printf "[%s]" "$@"; echo oops >&2; exit 7'
     done = run(
@@ -21,7 +21,7 @@ def test_streams_arguments_and_status_pass_through(wrapper):
     assert done.stderr.startswith("oops\n")
 
 
-@pytest.mark.parametrize("wrapper", [RUN, EXEC])
+@pytest.mark.parametrize("wrapper", [RECORD, EXEC])
 def test_the_job_starts_as_it_would_alone(wrapper):
     look = ["sh", "-c", "grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; env | sort"]
     start = ["env", "-u", "LC_CTYPE", "-u", "LC_ALL", "LANG=C", "LD_PRELOAD=libm.so.6", "nohup"]
@@ -39,7 +39,7 @@ def test_lammps_computes_the_same(mpi):
     def thermo(output):
         return output[output.index("Step") : output.index("Loop time")]
 
-    assert thermo(run([*RUN, *lammps]).stdout) == thermo(run(lammps).stdout)
+    assert thermo(run([*RECORD, *lammps]).stdout) == thermo(run(lammps).stdout)
 
 
 def test_a_job_without_mpi_is_insufficient_data():
@@ -66,7 +66,7 @@ def test_default_folders_are_new_each_time():
 
 
 def test_a_recording_is_never_overwritten():
-    run([*RUN, "true"])
+    run([*RECORD, "true"])
     assert "already holds a recording" in run([*RUN, "touch", "ran"], status=2).stderr
     assert not Path("ran").exists()
 

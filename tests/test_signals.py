@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import VAPRO, children_of, report_of, run, started, state_of, until
+from harness import RECORD, VAPRO, children_of, report_of, run, started, state_of, until
 
-RUN = [*VAPRO, "run", "--no-report", "-o", "run", "--"]
 LAST = signal.SIGRTMAX
 CATCHABLE = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, LAST})
 
@@ -26,7 +25,7 @@ while (got := signal.sigwaitinfo(signal.valid_signals())).si_signo != signal.SIG
     print(got.si_signo, *[got.si_status] * (got.si_code == -1), flush=True)
 sys.exit(5)
 """
-ECHOING = [*RUN, sys.executable, "-c", ECHOES]
+ECHOING = [*RECORD, sys.executable, "-c", ECHOES]
 
 COUNTS_INTERRUPTS = """
 import signal, sys
@@ -91,7 +90,7 @@ def test_a_signal_sent_by_name_reaches_the_job():
     ],
 )
 def test_vapro_stops_and_continues_with_the_job(stop, number, resume):
-    command = [*RUN, "sh", "-c", "echo $$; read line; echo $line; exit 5"]
+    command = [*RECORD, "sh", "-c", "echo $$; read line; echo $line; exit 5"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
     def as_a_shell_would():
@@ -115,7 +114,7 @@ def test_vapro_stops_and_continues_with_the_job(stop, number, resume):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL, signal.SIGRTMIN + 1])
 def test_death_by_signal_is_repeated(number):
-    run([*RUN, "sh", "-c", f"kill -{int(number)} $$"], status=-number)
+    run([*RECORD, "sh", "-c", f"kill -{int(number)} $$"], status=-number)
     assert Path("run/unrecorded.txt").exists()
 
 
@@ -151,7 +150,7 @@ def ctrl_c(command, ready):
 
 
 def test_ctrl_c_at_a_terminal_reaches_the_job_once():
-    status, output = ctrl_c([*RUN, sys.executable, "-c", COUNTS_INTERRUPTS], b"ready")
+    status, output = ctrl_c([*RECORD, sys.executable, "-c", COUNTS_INTERRUPTS], b"ready")
     assert status == 5 and "got 1\r\n" in output
 
 

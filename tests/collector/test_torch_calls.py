@@ -1,11 +1,9 @@
 """Every kind of torch call is counted once, and has its group, bytes and completion."""
 
-import sys
-
 import numpy as np
 
 import vapro_collectors
-from harness import PROGRAMS, need_module, run, tallies, torchrun
+from harness import need_module, run, tallies, torch_ranks
 from vapro_analysis.matching import match_collectives, match_messages
 from vapro_analysis.timeline import Timeline
 
@@ -15,9 +13,8 @@ def test_every_call_completes_its_record(recorder):
     # The sanitizer must find C++'s exceptions when it starts.
     runtime = [run(["c++", "-print-file-name=libstdc++.so"]).stdout.strip()] * recorder.sanitized
     package = vapro_collectors.__file__.rpartition("/")[0]
-    rank = [*recorder.prefix(runtime, _VAPRO_PACKAGE=package), sys.executable]
-    launcher = torchrun("", options=["--no-python"])[:-1]
-    expected = tallies(run([*launcher, *rank, PROGRAMS / "pytorch/calls.py"]).stdout)
+    prefix = recorder.prefix(runtime, _VAPRO_PACKAGE=package)
+    expected = tallies(run(torch_ranks("calls.py", prefix=prefix)).stdout)
     trace = recorder.load()
     assert len(expected) == 11 and trace.warnings == []
     assert {name: trace.calls[name] for name in expected} == expected

@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 
 import vapro
-from harness import VAPRO, recorded, run, torchrun
+from harness import VAPRO, recorded, run, torch_ranks
 from simulator import Fault, Simulation
+from vapro.cli import cli
 
 
 def export(source, target):
-    run([*VAPRO, "export", source, "--to", target, "-o", f"out.{target}"])
+    cli.main(["export", str(source), "--to", target, "-o", f"out.{target}"], standalone_mode=False)
     return f"out.{target}"
 
 
@@ -33,7 +34,7 @@ def test_an_mpi_recording(mpi):
 
 
 def test_a_torch_recording():
-    recorded(torchrun("train.py", "--fault=gc", "--steps=45", "--workers=1"))
+    recorded(torch_ranks("train.py", "--fault=gc", "--steps=45", "--workers=1"))
     assert_same_findings("run")
 
 

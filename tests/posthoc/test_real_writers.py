@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import PROGRAMS, need, need_module, run, top_finding, torchrun
+from harness import PROGRAMS, need, need_module, run, top_finding, torch_ranks
 
 
 @pytest.mark.alone
@@ -17,7 +17,7 @@ from harness import PROGRAMS, need, need_module, run, top_finding, torchrun
 )
 def test_torch_profiler(fault, category):
     Path("traces").mkdir()
-    run(torchrun("train.py", "--profile", "--steps=60", *fault.split()))
+    run(torch_ranks("train.py", "--profile", "--steps=60", *fault.split()))
     report = vapro.analyze("traces").to_dict()
     finding = top_finding(report)
     assert (finding["kind"], finding["category"], finding["ranks"]) == (
@@ -90,7 +90,7 @@ def test_flight_recorder():
     )
     for folder in ("pickles", "json"):
         Path(folder).mkdir()
-    run(torchrun(Path("hangs.py").absolute(), ranks=3), {"TORCH_FR_BUFFER_SIZE": "100"})
+    run(torch_ranks(Path("hangs.py").absolute(), ranks=3), {"TORCH_FR_BUFFER_SIZE": "100"})
     for folder in ("pickles", "json"):
         (finding,) = vapro.analyze(folder).to_dict()["findings"]
         assert (finding["kind"], finding["ranks"]) == ("hang", [1])

@@ -4,14 +4,23 @@ import sys
 
 import pytest
 
-from harness import PROGRAMS, need_module, recorded, run, tallies, top_finding, torchrun
+from harness import (
+    PROGRAMS,
+    need_module,
+    recorded,
+    run,
+    tallies,
+    top_finding,
+    torch_ranks,
+    torchrun,
+)
 
 pytestmark = pytest.mark.alone
 
 
 def on_stand_in(fault):
     run(["cc", "-shared", "-fPIC", PROGRAMS / "pytorch/nvml.c", "-o", "libnvidia-ml.so.1"])
-    done, report = recorded(torchrun("stand_in_gpu.py", fault), {"LD_LIBRARY_PATH": "."})
+    done, report = recorded(torch_ranks("stand_in_gpu.py", fault), {"LD_LIBRARY_PATH": "."})
     assert report["warnings"] == []
     assert tallies(done.stdout)["events"] < 2 * 60 * 9 / 2, "events are not reused"
     return top_finding(report)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import need_module, recorded, top_finding, torchrun
+from harness import need_module, recorded, top_finding, torch_ranks, torchrun
 
 pytestmark = pytest.mark.alone
 
@@ -16,7 +16,7 @@ FAULTS = {
 
 
 def report_on(arguments):
-    report = recorded(torchrun("train.py", *arguments.split()))[1]
+    report = recorded(torch_ranks("train.py", *arguments.split()))[1]
     assert (report["ranks"], report["warnings"]) == (2, [])
     return report
 
@@ -57,7 +57,7 @@ def test_longer_sequences_are_more_work(lengths):
 
 
 def test_inference_without_an_optimizer():
-    finding = top_finding(recorded(torchrun("inference.py"))[1])
+    finding = top_finding(recorded(torch_ranks("inference.py"))[1])
     assert (finding["category"], finding["ranks"]) == ("compute", [1])
     assert finding["start_step"] == pytest.approx(30, abs=4)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import PROGRAMS, VAPRO, need_module, recorded, run, torchrun
+from harness import PROGRAMS, RECORD, need_module, recorded, run, torch_ranks, torchrun
 
 LOOP = """
 import sys, torch
@@ -14,7 +14,6 @@ model = torch.nn.Linear(2, 2)
 for _ in range(8):
     model(torch.ones(2)).sum().backward()
 """
-RECORD = [*VAPRO, "run", "--no-report", "-o", "run", "--"]
 
 # A finder that asks all the others, as monitoring agents' do, and that changes torch as it loads.
 OTHER_TORCH = """
@@ -52,8 +51,8 @@ def phases_in(folder, launch=None):
 
 
 def test_results_and_compilation_are_identical():
-    bare = run(torchrun("exact.py")).stdout
-    done, report = recorded(torchrun("exact.py"))
+    bare = run(torch_ranks("exact.py")).stdout
+    done, report = recorded(torch_ranks("exact.py"))
     assert done.stdout == bare and len(bare.splitlines()) == 16
     assert bare.endswith("RuntimeError RuntimeError SystemExit\n")
     assert not any("not fully recorded" in each for each in report["warnings"])
@@ -130,7 +129,7 @@ def test_workers_belong_to_their_rank_once(method):
 def test_a_job_that_only_imported_is_not_called_normal():
     script = "import torch.distributed as d; d.init_process_group('gloo'); import torch._dynamo"
     Path("imports.py").write_text(script)
-    assert recorded(torchrun(Path("imports.py").absolute()))[1]["verdict"] == "insufficient_data"
+    assert recorded(torch_ranks(Path("imports.py").absolute()))[1]["verdict"] == "insufficient_data"
 
 
 def test_elastic_restarts_are_kept_apart():

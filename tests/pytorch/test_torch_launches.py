@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import PROGRAMS, VAPRO, need_module, run, torchrun
-
-RECORD = [*VAPRO, "run", "--no-report", "-o", "run", "--"]
+from harness import PROGRAMS, RECORD, need_module, recorded, run, torch_ranks, torchrun
 
 
 @pytest.mark.parametrize("how", ["before", "after", "ungrouped", "spawned", "mpirun"])
@@ -18,9 +16,13 @@ def test_a_job_that_imports_mpi4py(mpis, how):
     # Open MPI names each process that starts alone, but only MPICH's can have such children.
     mpi = mpis["mpich4" if how == "spawned" else "openmpi4"].required()
     script = [sys.executable, PROGRAMS / "pytorch/with_mpi4py.py", how]
-    commands = {"spawned": script, "mpirun": [*mpi.launcher(2), *script]}
-    run([*RECORD, *commands.get(how, torchrun("with_mpi4py.py", how))], mpi.mpi4py_environment)
-    report = vapro.analyze("run").to_dict()
+    commands = {
+        "before": torchrun("with_mpi4py.py", how),
+        "spawned": script,
+        "mpirun": [*mpi.launcher(2), *script],
+    }
+    command = commands.get(how, torch_ranks("with_mpi4py.py", how))
+    _, report = recorded(command, mpi.mpi4py_environment)
     assert (len(report["launches"]), report["ranks"], report["warnings"]) == (1, 2, [])
     assert report["calls"]["MPI_Barrier"] == 2
     assert report["calls"].get("all_reduce") == (None if how == "ungrouped" else 20)
