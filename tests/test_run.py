@@ -110,6 +110,11 @@ def test_doctor_tries_the_collector():
     assert run([*VAPRO, "doctor"]).stdout.split()[:2] == ["yes", "collector"]
 
 
+def test_a_run_without_a_report_needs_no_analysis_library():
+    script = "import sys, vapro.readers.symbols; print(*sys.modules)"
+    assert not {"pandas", "scipy"} & set(run([sys.executable, "-c", script]).stdout.split())
+
+
 def test_exec_and_sections_import_no_heavy_library():
     script = "import sys, vapro.cli, vapro.launch.run; vapro.section; print(*sys.modules)"
     assert not {"numpy", "rich"} & set(run([sys.executable, "-c", script]).stdout.split())

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import sys
 import time
@@ -58,17 +59,25 @@ class _Witness:
         os.close(asked)
         os.close(answer)
 
-    def _ask(self, number: int) -> bool:
-        with contextlib.suppress(OSError):
-            os.write(self._question, bytes([number]))
-            return os.read(self._answer, 1) == b"y"
-        return False
+    def _await_answer(self) -> bool:
+        """Returns whether it had to be woken, as when the group was stopped and only we went on."""
+        answers, was_woken = select.poll(), False
+        answers.register(self._answer, select.POLLIN)
+        while not answers.poll(1000 * SIGNAL_SPREAD_S):
+            if _is_stopped(self.pid):
+                os.kill(self.pid, signal.SIGCONT)
+                was_woken = True
+        return was_woken
 
     def also_got(self, number: int) -> bool:
-        if _is_stopped(self.pid):  # the group was stopped, and only we were continued
-            os.kill(self.pid, signal.SIGCONT)
-            self._ask(signal.SIGCONT)
-        return self._ask(number)
+        with contextlib.suppress(OSError):
+            os.write(self._question, bytes([number]))
+            was_woken = self._await_answer()
+            got = os.read(self._answer, 1) == b"y"
+            if was_woken:
+                self.also_got(signal.SIGCONT)  # so that it forgets ours
+            return got and not (was_woken and number == signal.SIGCONT)
+        return False
 
     def dismiss(self) -> None:
         os.close(self._question)

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vapro_analysis.columns import Array
-
 from ..errors import InputError
+
+if TYPE_CHECKING:
+    from vapro_analysis.columns import Array
 
 MAGIC = b"\x89VAPRO\r\n"
 VERSION = 1

@@ -133,12 +133,3 @@ def open_recording(paths: list[Path], *, whole: bool = False) -> Catalog:
 def read_recording(paths: list[Path]) -> Job:
     """The largest launch."""
     return open_recording(paths).read_one(None)
-
-
-def save_names(folder: Path) -> None:
-    """Keep the sites' names with a recording, for when its binaries are rebuilt or out of reach."""
-    namer = Namer([folder])
-    for path in _rank_files(folder, []):
-        with reading(path):
-            namer.learn(read_rank_file(path).sites.values())
-    namer.save(folder)

@@ -13,15 +13,17 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from vapro_analysis.job import Site
-
 from ..folders import FILE_MODE
+from .chunks import is_rank_file, read_rank_file, reading
+
+if TYPE_CHECKING:
+    from vapro_analysis.job import Site
 
 NAMES = "names.json"
 SYMBOL = np.dtype(
@@ -120,6 +122,8 @@ class Namer:
             self._names.update(zip(map(_key, new), found, strict=True))
 
     def describe(self, operation: str, note: dict[str, Any]) -> Site:
+        from vapro_analysis.job import Site  # it loads pandas, which `save_names` does without
+
         if "section" in note:
             return Site(operation, str(note["section"]))
         if "function" in note:
@@ -138,3 +142,13 @@ class Namer:
             if self._names:
                 (folder / NAMES).touch(FILE_MODE)
                 (folder / NAMES).write_text(json.dumps(self._names))
+
+
+def save_names(folder: Path) -> None:
+    """Keep the sites' names with a recording, for when its binaries are rebuilt or out of reach."""
+    namer = Namer([folder])
+    for path in sorted(folder.rglob("*.vapro")):
+        if path.is_file() and is_rank_file(path):
+            with reading(path):
+                namer.learn(read_rank_file(path).sites.values())
+    namer.save(folder)
