@@ -87,11 +87,17 @@ def size_of(call: Call) -> str:
     return f"(is_plain(group) ? {size} : 0)" if "root" in call.args else size
 
 
+def watched(invoke: str) -> Iterator[str]:
+    """Makes the call, out of which an error handler may throw."""
+    yield "WATCH_UNWINDING();"
+    yield f"int rc = {invoke};"
+
+
 def timed_call(call: Call, invoke: str) -> Iterator[str]:
     """Makes the call, and returns early if it failed or was a poll that found nothing."""
     found = "outcount" if call.name == "Testsome" else call.first("flag", default="")
     yield "poll_begin(t, &row);" if found else f"call_begin(t, OP_{call.name}, from, &row);"
-    yield f"int rc = {invoke};"
+    yield from watched(invoke)
     if found:
         yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || *(int *){found})) return rc;"
     else:
@@ -124,7 +130,7 @@ def plain_body(call: Call, invoke: str) -> Iterator[str]:
         if "status" in args:
             yield "if (wild && status == abi.status_ignore) status = (word)t->status;"
         else:
-            yield "if (wild) saw_wildcard = true;"
+            yield "if (wild) poke(saw_wildcard, true);"
     yield from timed_call(call, invoke)
     if handle == "comm":
         yield "if (!group) group = group_adopt(comm_key(comm), &row, " + (
@@ -168,18 +174,19 @@ def request_body(call: Call, invoke: str) -> Iterator[str]:
 
 def body(call: Call, invoke: str) -> Iterator[str]:
     if call.role == "init":
+        yield f"if (is_nested()) return {invoke};"
         yield "uint64_t start = mpi_init_begin();"
-        yield f"int rc = {invoke};"
+        yield from watched(invoke)
         yield f"mpi_init_end(OP_{call.name}, from, start, rc);"
     else:
         yield f"struct thread *t = mpi_enter(OP_{call.name});"
         # Libraries free their own handles from callbacks, inside another call.
         if freed := call.first("freecomm", "freewin", "freefile", default=""):
-            yield f"if (!t && recording && {freed}) group_free({freed[4:]}_at({freed}));"
+            yield f"if (!t && peek(recording) && {freed}) group_free({freed[4:]}_at({freed}));"
         yield f"if (!t) return {invoke};"
         if call.role == "abort":
             yield "mpi_aborting(t, from);"
-            yield f"int rc = {invoke};"
+            yield from watched(invoke)
             yield "leave();"
         elif call.role in ("start", "complete"):
             yield from request_body(call, invoke)
@@ -205,7 +212,7 @@ def wrappers(calls: list[Call]) -> Iterator[str]:
         for suffix in ("", "_c") if sized else ("",):
             for prefix in ("MPI_", "PMPI_"):
                 symbol = f"{prefix}{call.name}{suffix}"
-                lead = [f"mpi_hooks[{len(hooks)}].next", "CALLER", str(bool(suffix)).lower()]
+                lead = [f"peek(mpi_hooks[{len(hooks)}].next)", "CALLER", str(bool(suffix)).lower()]
                 yield f"static int wrap_{symbol}({', '.join(typed) or 'void'}) {{"
                 yield f"    return run_{call.name}({', '.join([*lead, *call.params])});"
                 yield "}"

@@ -5,18 +5,17 @@
  */
 #include <dirent.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "clock.h"
 #include "disk.h"
+#include "text.h"
 
 /* A launcher waits until the rank's pipes are closed, also by us. */
 static void close_inherited(void) {
     DIR *open_files = opendir("/proc/self/fd");
     for (struct dirent *entry; open_files && (entry = readdir(open_files));) {
-        int fd = atoi(entry->d_name);
+        int fd = (int)nth_number(entry->d_name, 0);
         if (fd > STDIN_FILENO && fd != dirfd(open_files)) close(fd);
     }
     if (open_files)
@@ -27,8 +26,21 @@ static void close_inherited(void) {
 
 static uint64_t read_ask(const char *path) {
     char name[PATH_MAX], text[32];
-    snprintf(name, sizeof name, "%s" ASK_SUFFIX, path);
+    text_format(name, sizeof name, "%s" ASK_SUFFIX, path);
     return read_text(name, text, sizeof text) ? nth_number(text, 0) : 0;
+}
+
+/* The C start-up code asks for the newest version of this function, which in glibc 2.34 began to
+ * run a program's constructors itself. This program has none, so the first version will do. */
+#ifdef __x86_64__
+__asm__(".symver first_start_main, __libc_start_main@GLIBC_2.2.5");
+#else
+__asm__(".symver first_start_main, __libc_start_main@GLIBC_2.17");
+#endif
+int first_start_main(word, word, word, word, word, word, word);
+
+int __wrap___libc_start_main(word a, word b, word c, word d, word e, word f, word g) {
+    return first_start_main(a, b, c, d, e, f, g);
 }
 
 int main(int count, char **arguments) {
@@ -44,13 +56,17 @@ int main(int count, char **arguments) {
             if (!receive_all(STDIN_FILENO, data, part)) return 0;
             if (!error) error = disk_write(&file, arguments[1], data, part, request.offset + done);
         }
-        /* On NFS, closing a descriptor is what shows the data to other hosts. */
-        uint64_t asked = request.offset == ASK ? read_ask(arguments[1]) : 0;
-        if (request.offset == ASK)
+        struct write_reply reply = {.error = (uint64_t)error};
+        if (request.offset == ASK) {
+            reply.asked = read_ask(arguments[1]);
+            /* On NFS, closing a descriptor is what shows the data to other hosts. */
             close(dup(file.fd));
-        else if (!request.size)
+        } else if (request.offset == MEASURE || request.offset == MEASURE_AND_LIST) {
+            reply.space = space_measure(arguments[1], request.offset == MEASURE_AND_LIST);
+        } else if (!request.size) {
             owned_close(&file);
-        struct write_reply reply = {(uint64_t)error, clock_ns(CLOCK_PROCESS_CPUTIME_ID), asked};
+        }
+        reply.cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
         send_all(STDIN_FILENO, &reply, sizeof reply);
     }
     return 0;

@@ -110,7 +110,8 @@ def test_exports_nothing_that_a_program_could_mistake_for_mpi_or_libc():
     from vapro.launch.environment import library_path
 
     symbols = run([need("nm", "binutils"), "-D", "--defined-only", "-j", library_path()]).stdout
-    assert set(symbols.split()) == {"vapro_mark_v1", "__asan_default_options"}
+    own = {"vapro_mark_v1", "vapro_inside_loader_v1"}
+    assert set(symbols.split()) == own | {"__asan_default_options", "__gmon_start__"}
     needed = re.findall(r"NEEDED.*\[(\w+)", run(["readelf", "-d", library_path()]).stdout)
     assert set(needed) <= {"libc", "libdl", "libpthread", "ld"}
 

@@ -64,7 +64,12 @@ def _troubles(file: RankFile) -> Iterator[str]:
         yield "the file is cut short or damaged, and was read as far as it goes"
     elif not beat["complete"]:
         yield "the process was killed or is still running, so its last moment may be missing"
-    if beat.get("dropped_rows") and beat["over_budget"]:
+    if beat.get("dropped_rows") and beat.get("short_of_space"):
+        yield (
+            "the disk is nearly full, so parts of the timeline were dropped to leave the job room "
+            "(record on another disk); counts are exact"
+        )
+    elif beat.get("dropped_rows") and beat["over_budget"]:
         yield (
             "near the disk budget, parts of the timeline were dropped (VAPRO_BUDGET_MB raises "
             "it); counts are exact"

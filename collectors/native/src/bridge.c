@@ -3,14 +3,13 @@
  * functions, which use only Python's stable ABI. */
 #include "bridge.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "loader.h"
 #include "notes.h"
-#include "objects.h"
 #include "process.h"
 #include "queue.h"
 #include "recorder.h"
@@ -77,7 +76,7 @@ static uint64_t describe(const uint64_t *a) {
 }
 
 static struct thread *own_thread(void) {
-    if (local.busy || !recording) return NULL;
+    if (is_nested() || !acquire(recording)) return NULL;
     return local.thread ? local.thread : thread_start();
 }
 
@@ -91,7 +90,7 @@ static uint64_t begin(const uint64_t *a) {
     struct thread *t = own_thread();
     if (!t) return 0;
     struct row row = {.site = (uint32_t)a[0], .object = a[1], .peer = a[2], .tag = a[3]};
-    local.busy = true;
+    occupy();
     if (t->fold.row.count) fold_close(t, now());
     call_open(t, &row);
     leave();
@@ -99,7 +98,7 @@ static uint64_t begin(const uint64_t *a) {
 }
 
 static uint64_t cancel(const uint64_t *a) {
-    if (local.thread) local.thread->open_call.site = 0;
+    if (local.thread) poke(local.thread->open_call.site, 0);
     return (void)a, 0;
 }
 
@@ -122,15 +121,15 @@ static uint64_t end(const uint64_t *a) {
 static uint64_t also(const uint64_t *a) {
     struct thread *t = own_thread();
     if (!t || !a[0]) return 0;
-    local.busy = true;
+    occupy();
     emit(t, &(struct row){.start = a[0], .end = a[0], .request = a[1]});
     leave();
     return 0;
 }
 
 static uint64_t rows(const uint64_t *a) {
-    if (local.busy) return 0;
-    local.busy = true;
+    if (is_nested()) return 0;
+    occupy();
     queue_lock();
     table_add_python_rows((char *)a[0], (uint64_t *)a[1], a[2]);
     queue_unlock();
@@ -142,7 +141,7 @@ static uint64_t ticks(const uint64_t *a) { return (void)a, now(); }
 
 static uint64_t join(const uint64_t *a) {
     return a[1] ? process_start((int)a[0], (int)a[1], NULL, NULL)
-                : recording || process_start_plain();
+                : acquire(recording) || process_start_plain();
 }
 
 static uint64_t resign(const uint64_t *a) { return (void)a, process_finish(), 0; }
@@ -169,7 +168,7 @@ INLINE void *call(uint64_t (*target)(const uint64_t *), ssize_t texts, bool alwa
         a[i] = i < texts ? (word)api.as_bytes(given[i]) : api.as_number(given[i]);
     if (api.error()) return NULL;
     int saved = errno;
-    uint64_t result = count >= texts && (always || recording) ? target(a) : 0;
+    uint64_t result = count >= texts && (always || acquire(recording)) ? target(a) : 0;
     errno = saved;
     return api.number(result);
 }
@@ -188,7 +187,8 @@ static void *python_collecting(void *module, void **given, ssize_t count) {
     void *generation;
     if (count == 2 && !api.differs(given[0], "start")) {
         began = time;
-    } else if (count == 2 && recording && began && time - began >= ticks_of_us(LEAST_PAUSE_US) &&
+    } else if (count == 2 && acquire(recording) && began &&
+               time - began >= ticks_of_us(LEAST_PAUSE_US) &&
                (generation = api.item(given[1], "generation"))) {
         int saved = errno;
         uint64_t row[] = {time, ns_of_ticks(time - began), api.as_number(generation)};
@@ -230,10 +230,9 @@ static bool bind_api(void) {
 
 /* The package lies around the library, except in a development build. */
 static const char *package_folder(char *path) {
-    Dl_info own;
     const char *setting = getenv("_VAPRO_PACKAGE");
     if (setting) return setting;
-    if (!dladdr(methods, &own) || !realpath(own.dli_fname, path)) return "";
+    if (!realpath(loader_own_path(), path)) return "";
     *strrchr(path, '/') = 0;
     return path;
 }
@@ -249,13 +248,16 @@ static void start_collector(void) {
     if (!result) warn("torch runs unrecorded: this Python cannot load the collector in %s", folder);
 }
 
-void bridge_watch(const char *symbol) {
-    static bool started;
-    if (started || strcmp(symbol, "PyInit__C") || !process_may_record()) return;
+static bool started;
+
+bool bridge_prepare(const char *symbol) {
+    if (acquire(started) || strcmp(symbol, "PyInit__C") || !process_may_record()) return false;
+    loader_read_objects();
+    return first_definition("THPVariableClass") && bind_api();
+}
+
+void bridge_start(void) {
     int saved = errno;
-    if (first_definition("THPVariableClass") && bind_api() && api.holds_lock() && !api.error()) {
-        started = true;
-        start_collector();
-    }
+    if (api.holds_lock() && !api.error() && !exchange(started, true)) start_collector();
     errno = saved;
 }

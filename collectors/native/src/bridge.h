@@ -3,5 +3,7 @@
 
 #include "common.h"
 
-/* Called for every name that the program looks up in a library. */
-void bridge_watch(const char *symbol);
+/* For work inside the loader, with every name that the program looks up in a library. Says whether
+ * bridge_start should follow. */
+bool bridge_prepare(const char *symbol);
+void bridge_start(void);

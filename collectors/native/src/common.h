@@ -1,4 +1,9 @@
-/* Types and helpers that every part of the collector uses. */
+/* Types and helpers that every part of the collector uses.
+ *
+ * One rule holds throughout. A wrapper takes no lock that the program or the loader can hold, and
+ * is safe in a signal handler. So it never allocates, prints or asks the loader, and the only lock
+ * that it takes is the one in lock.h. tests/collector/test_rule.py follows every call from the
+ * wrappers to check this. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +21,10 @@ typedef void (*function)(void);
 
 #define acquire(x) __atomic_load_n(&(x), __ATOMIC_ACQUIRE)
 #define release(x, value) __atomic_store_n(&(x), value, __ATOMIC_RELEASE)
+#define exchange(x, value) __atomic_exchange_n(&(x), value, __ATOMIC_ACQ_REL)
+/* For a value that one thread writes while another reads it, in no particular order. */
+#define peek(x) __atomic_load_n(&(x), __ATOMIC_RELAXED)
+#define poke(x, value) __atomic_store_n(&(x), value, __ATOMIC_RELAXED)
 
 enum operation {
 #define OPERATION(id, name, role, mode) OP_##id,

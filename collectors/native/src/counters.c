@@ -1,12 +1,13 @@
 #include "counters.h"
 
 #include <linux/perf_event.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "text.h"
 
 struct event {
     char name[32];
@@ -41,7 +42,7 @@ static struct event chosen[MAX_COUNTERS];
 
 static bool read_pmu(const char *folder, const char *name, char *text, size_t size) {
     char path[160];
-    snprintf(path, sizeof path, "/sys/bus/event_source/devices/cpu/%s%.64s", folder, name);
+    text_format(path, sizeof path, "/sys/bus/event_source/devices/cpu/%s%s", folder, name);
     return read_text(path, text, size);
 }
 
@@ -52,18 +53,19 @@ static bool describe_from_kernel(struct event *event) {
     if (!read_pmu("events/", event->name, terms, sizeof terms)) return false;
     for (char *term = strtok_r(terms, ",\n", &rest); term; term = strtok_r(NULL, ",\n", &rest)) {
         char *equals = strchr(term, '=');
-        uint64_t value = equals ? strtoull(equals + 1, NULL, 0) : 1;
+        uint64_t value = equals ? nth_number(equals + 1, 0) : 1;
         if (equals) *equals = 0;
         if (!read_pmu("format/", term, text, sizeof text) || strncmp(text, "config:", 7))
             return false;
-        for (char *range = text + 6; *range == ':' || *range == ',';) {
-            unsigned long bit = strtoul(range + 1, &range, 10);
-            unsigned long last = *range == '-' ? strtoul(range + 1, &range, 10) : bit;
+        for (const char *range = text + 6; *range == ':' || *range == ',';) {
+            range++;
+            uint64_t bit = take_number(&range), last = bit;
+            if (*range == '-') range++, last = take_number(&range);
             for (; bit <= last && bit < 64; value >>= 1) event->config |= (value & 1) << bit++;
         }
     }
     char scale[48];
-    snprintf(scale, sizeof scale, "%s.scale", event->name);
+    text_format(scale, sizeof scale, "%s.scale", event->name);
     if (read_pmu("events/", scale, text, sizeof text) && !strpbrk(text, "e."))
         event->scale = nth_number(text, 0);
     read_pmu("", "type", text, sizeof text);
@@ -74,7 +76,7 @@ static bool describe_from_kernel(struct event *event) {
 /* Fills in the first event of a comma-separated list. */
 static bool describe(struct event *event, const char *list) {
     *event = (struct event){0};
-    snprintf(event->name, sizeof event->name, "%.*s", (int)strcspn(list, ","), list);
+    text_format(event->name, sizeof event->name, "%.*s", (int)strcspn(list, ","), list);
     for (size_t i = 0; i < LENGTH(generic); i++)
         if (!strcmp(generic[i].name, event->name)) return *event = generic[i], true;
     return !strpbrk(event->name, "/\"\\") && describe_from_kernel(event);
@@ -93,14 +95,15 @@ static bool add_event(struct counters *counters, const struct event *event) {
     int leader = counters->count ? counters->files[0].fd : -1;
     long fd = syscall(SYS_perf_event_open, &attributes, 0, -1, leader, PERF_FLAG_FD_CLOEXEC);
     if (!owned_adopt(&counters->files[counters->count], (int)fd)) return false;
-    if (!counters->count++) ioctl(counters->files[0].fd, PERF_EVENT_IOC_ID, &counters->leader_id);
+    if (!counters->count++)
+        syscall(SYS_ioctl, counters->files[0].fd, PERF_EVENT_IOC_ID, &counters->leader_id);
     return true;
 }
 
 /* Event descriptors share one inode with every eventfd and epoll, so only the id tells ours. */
 static bool intact(const struct counters *counters) {
     uint64_t id = 0;
-    return counters->count && !ioctl(counters->files[0].fd, PERF_EVENT_IOC_ID, &id) &&
+    return counters->count && !syscall(SYS_ioctl, counters->files[0].fd, PERF_EVENT_IOC_ID, &id) &&
            id == counters->leader_id;
 }
 
@@ -146,8 +149,8 @@ void counters_open(struct counters *counters, enum level level) {
     }
     /* An event that joins a running group may count nothing until the thread is next switched. */
     if (counters->count < 2) return;
-    ioctl(counters->files[0].fd, PERF_EVENT_IOC_DISABLE, 0);
-    ioctl(counters->files[0].fd, PERF_EVENT_IOC_ENABLE, 0);
+    syscall(SYS_ioctl, counters->files[0].fd, PERF_EVENT_IOC_DISABLE, 0);
+    syscall(SYS_ioctl, counters->files[0].fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
 void counters_read(struct counters *counters, uint64_t *totals) {

@@ -14,7 +14,7 @@ static bool open_file(struct owned_file *file, char *path) {
     int reason = ENOENT;
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
-        if (mkdir(path, 0777) && errno != EEXIST && errno != ENOENT) reason = errno;
+        if (mkdir(path, 0770) && errno != EEXIST && errno != ENOENT) reason = errno;
         *slash = '/';
     }
     if (!owned_open(file, path, O_WRONLY | O_CREAT) && errno == ENOENT) errno = reason;

@@ -1,6 +1,7 @@
 /* Writing the recording's file, and the messages that ask the scribe to do it. */
 #pragma once
 
+#include "space.h"
 #include "system.h"
 
 struct write_request {
@@ -10,9 +11,13 @@ struct write_request {
 /* As an offset, this asks for the number in the file whose name ends in ASK_SUFFIX. */
 #define ASK UINT64_MAX
 #define ASK_SUFFIX ".ask"
+/* As offsets, these ask how much room there is, without and with a listing of the folder. */
+#define MEASURE (UINT64_MAX - 1)
+#define MEASURE_AND_LIST (UINT64_MAX - 2)
 
 struct write_reply {
     uint64_t error, cpu_ns, asked;
+    struct space space;
 };
 
 /* Opens the file if need be, creating its folder. Returns 0 or an errno. */

@@ -1,16 +1,18 @@
 #include "files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
-#include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "lock.h"
 #include "notes.h"
 #include "recorder.h"
+#include "text.h"
 
 #define PATH_BITS 13
 #define NOT_STORAGE UINT32_MAX
@@ -19,7 +21,6 @@
 static uint32_t by_descriptor[1 << 16];
 
 static uint32_t number_of_path(const char *path) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct {
         uint64_t hash;
         uint32_t number;
@@ -27,7 +28,7 @@ static uint32_t number_of_path(const char *path) {
     static size_t count;
     size_t at;
     uint64_t hash;
-    pthread_mutex_lock(&lock);
+    lock_take();
     for (bool overflowed = false;; overflowed = true, path = "(other files)") {
         hash = hash_text(path, strlen(path));
         at = spread(hash, PATH_BITS);
@@ -35,7 +36,8 @@ static uint32_t number_of_path(const char *path) {
         if (slots[at].number || overflowed || count < LENGTH(slots) / 2) break;
     }
     if (!slots[at].number) {
-        NOTE(note, 1024);
+        static char text[1024];
+        struct note note = {text, 0, sizeof text};
         count++;
         slots[at].hash = hash;
         slots[at].number = new_object_number();
@@ -43,8 +45,9 @@ static uint32_t number_of_path(const char *path) {
         note_field(&note, "path", path);
         note_submit(&note);
     }
-    pthread_mutex_unlock(&lock);
-    return slots[at].number;
+    uint32_t number = slots[at].number;
+    lock_drop();
+    return number;
 }
 
 /* Files that the kernel makes up look regular too. */
@@ -53,29 +56,27 @@ static bool is_kernel_file(int fd, const char *path) {
     if (!strncmp(path, "/proc/", 6) || !strncmp(path, "/sys/", 5) || !strncmp(path, "/memfd:", 7))
         return true;
     /* Elsewhere only an odd name is worth a statfs, which asks every server of a Lustre. */
-    return *path != '/' && !fstatfs(fd, &system) &&
+    return *path != '/' && !syscall(SYS_fstatfs, fd, &system) &&
            (system.f_type == PROC_SUPER_MAGIC || system.f_type == ANON_INODE_FS_MAGIC);
 }
 
 static __attribute__((noinline)) uint32_t classify(int fd) {
     struct stat status;
     char link[32], path[1024] = "";
-    if (fstat(fd, &status)) return 0;
+    if (syscall(SYS_fstat, fd, &status)) return 0;
     if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode)) return NOT_STORAGE;
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    if (readlink(link, path, sizeof path - 1) < 0) strcpy(path, "(unnamed)");
+    text_format(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1) < 0)
+        strcpy(path, "(unnamed)");
     return is_kernel_file(fd, path) ? NOT_STORAGE : number_of_path(path);
 }
 
 uint32_t file_number(int fd) {
-    if (fd < 0 || !recording || local.busy) return 0;
     bool cached = (size_t)fd < LENGTH(by_descriptor);
     uint32_t number = cached ? acquire(by_descriptor[fd]) : 0;
     if (!number) {
         int saved = errno;
-        local.busy = true;
         number = classify(fd);
-        local.busy = false;
         if (cached) release(by_descriptor[fd], number);
         errno = saved;
     }
@@ -86,4 +87,4 @@ void file_forget(int fd) {
     if (file_is_known(fd)) release(by_descriptor[fd], 0);
 }
 
-bool file_is_known(int fd) { return (size_t)fd < LENGTH(by_descriptor) && by_descriptor[fd]; }
+bool file_is_known(int fd) { return (size_t)fd < LENGTH(by_descriptor) && peek(by_descriptor[fd]); }

@@ -1,7 +1,8 @@
 #include "groups.h"
 
-#include <pthread.h>
+#include <string.h>
 
+#include "lock.h"
 #include "mpi_abi.h"
 #include "notes.h"
 
@@ -11,7 +12,6 @@
 #define LINEAGE_BITS 10
 
 static struct group groups[1 << GROUP_BITS];
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct group *group_search(word handle) {
     size_t at = spread(handle, GROUP_BITS);
@@ -32,16 +32,17 @@ static struct group *insert(word handle, struct group group, const char *path) {
     struct group *slot = NULL;
     size_t at = spread(handle, GROUP_BITS);
     group.number = new_object_number();
-    pthread_mutex_lock(&lock);
+    lock_take();
     group_free(handle);
     for (int probe = 0; !slot && probe < MAX_PROBES; probe++, at = (at + 1) % LENGTH(groups))
-        if (!groups[at].handle || groups[at].handle == FREED) slot = &groups[at];
+        if (!peek(groups[at].handle) || peek(groups[at].handle) == FREED) slot = &groups[at];
     if (slot) {
-        group.handle = FREED;
-        *slot = group;
+        /* Other threads search by the handle, which comes first and is written last. */
+        size_t rest = sizeof group.handle;
+        memcpy((char *)slot + rest, (char *)&group + rest, sizeof group - rest);
         release(slot->handle, handle);
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop();
     if (!slot) return NULL;
 
     NOTE(note, 1536);
@@ -74,13 +75,13 @@ static uint64_t outline(int (*get_group)(word, word *), word comm, int size) {
 static uint64_t next_of_lineage(uint64_t shape) {
     static struct { uint64_t shape, count; } lineages[1 << LINEAGE_BITS];
     size_t at = spread(shape, LINEAGE_BITS);
-    pthread_mutex_lock(&lock);
+    lock_take();
     for (int probe = 0; probe < MAX_PROBES && lineages[at].count && lineages[at].shape != shape;
          probe++)
         at = (at + 1) % LENGTH(lineages);
     lineages[at].shape = shape;
     uint64_t count = ++lineages[at].count;
-    pthread_mutex_unlock(&lock);
+    lock_drop();
     return count;
 }
 

@@ -22,7 +22,7 @@ void group_copy(word handle, const struct group *parent, uint32_t sequence, cons
 void group_free(word handle);
 
 INLINE struct group *group_find(struct thread *t, word handle) {
-    if (unlikely(!t->last_group || t->last_group->handle != handle))
+    if (unlikely(!t->last_group || peek(t->last_group->handle) != handle))
         t->last_group = group_search(handle);
     return t->last_group;
 }

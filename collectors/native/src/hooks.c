@@ -1,30 +1,44 @@
 #include "hooks.h"
 
-#include <ctype.h>
 #include <dlfcn.h>
-#include <errno.h>
 #include <string.h>
 
 #include "bridge.h"
+#include "loader.h"
+#include "modules.h"
 #include "mpi_abi.h"
+#include "python.h"
+#include "text.h"
 #include "trampolines.h"
 
-#define MAX_OBJECTS 2048
 #define INDEX_BITS 12
+#define PATCHED_BITS 12
 
-function real_dlsym, real_dlopen, fortran_targets[FORTRAN_THUNKS];
+function real_dlsym, fortran_targets[FORTRAN_THUNKS];
 
-static struct hook loader_hooks[] = {
-    {"dlsym", dlsym_trampoline, NULL}, {"dlopen", dlopen_trampoline, NULL}, {NULL, NULL, NULL}};
+static struct hook loader_hooks[] = {{"dlsym", dlsym_trampoline, NULL}, {NULL, NULL, NULL}};
 
-/* All of this changes only inside dl_iterate_phdr, whose lock also keeps the objects mapped. */
-static struct object objects[MAX_OBJECTS];
-static size_t object_count, startup_count, patched_count, thunk_count;
-static unsigned long long loads_seen, unloads_seen;
+/* An object that has been patched. If it is loaded again in the same place, only the value in one
+ * of its slots shows that. */
+struct patched {
+    uint64_t digest;
+    word *slot, value;
+};
+
+static bool enabled;
+
+/* All of this is used only inside loader_run. */
+static struct patched patched[1 << PATCHED_BITS];
+static size_t startup_count, patched_count, thunk_count;
+static uint64_t list_seen;
 static struct hook *by_name[1 << INDEX_BITS];
 static const struct object *mpi_library;
-static bool enabled, io_wanted, io_added, mpi_added;
-static __thread bool library_opened;
+static bool mpi_added;
+
+static void forget_patched(void) {
+    if (patched_count) memset(patched, 0, sizeof patched);
+    patched_count = list_seen = 0;
+}
 
 static struct hook **index_slot(const char *name) {
     size_t at = spread(hash_text(name, strlen(name)), INDEX_BITS);
@@ -34,11 +48,7 @@ static struct hook **index_slot(const char *name) {
 
 static void add_hooks(struct hook *hooks) {
     for (; hooks->name; hooks++) *index_slot(hooks->name) = hooks;
-    patched_count = 0;
-}
-
-static bool starts_with(const char *text, const char *prefix) {
-    return !strncmp(text, prefix, strlen(prefix));
+    forget_patched();
 }
 
 static bool is_mpi_name(const char *name) { return starts_with(name + (*name == 'P'), "MPI_"); }
@@ -46,8 +56,8 @@ static bool is_mpi_name(const char *name) { return starts_with(name + (*name == 
 /* What the loader would bind a name to, or 0 where that depends on scopes that we cannot see. */
 static word certain_target(const char *name) {
     word found = 0;
-    for (size_t i = 0; i < object_count; i++) {
-        word address = object_symbol(&objects[i], name);
+    for (size_t i = 0; i < loaded_count; i++) {
+        word address = object_symbol(&loaded[i], name);
         if (address && found) return 0;
         if (address && i < startup_count) return address;
         if (address) found = address;
@@ -86,7 +96,7 @@ static bool is_fortran_call(const char *name) {
     name += *name == 'p';
     if (!starts_with(name, "mpi_") || strlen(name) >= sizeof c_name) return false;
     strcpy(c_name + 4, name + 4);
-    c_name[4] = (char)toupper((unsigned char)c_name[4]);
+    c_name[4] = c_name[4] >= 'a' ? (char)(c_name[4] - 'a' + 'A') : c_name[4];
     char *end = strstr(c_name, "_f08");
     if (!end) end = c_name + strlen(c_name);
     while (end[-1] == '_') end--;
@@ -105,142 +115,162 @@ static void patch_fortran(const struct object *object, const struct import *impo
     object_overwrite(object, import->slot, first + i * THUNK_SIZE);
 }
 
-static bool applies(const struct hook *hook, const struct object *object, struct import *import) {
-    if (hook == python_hooks) return abi.name && is_python_binding(object);
-    /* The first two cannot call on to another tool's wrapper. Old programs have a getline of their
-     * own, with other arguments. */
-    if (!strcmp(hook->name, "fprintf") || !strcmp(hook->name, "__fprintf_chk") ||
-        !strcmp(hook->name, "getline")) {
-        struct object owner;
-        if (!object_containing(certain_target(hook->name), &owner)) return false;
-        if (!starts_with(owner.soname, "libc.")) return false;
-    }
-    if (!is_mpi_name(hook->name)) return import->kind != IMPORT_DATA;
-    /* With an unknown MPI only its start is watched, to warn. */
-    return !is_inside_mpi(object) && (abi.name || strstr(hook->name, "MPI_Init"));
+static bool comes_from_libc(const char *name) {
+    for (size_t i = 0; i < loaded_count; i++)
+        if (object_symbol(&loaded[i], name)) return starts_with(loaded[i].soname, "libc.");
+    return false;
 }
 
-static void patch_object(const struct object *object) {
-    if ((word)patch_object >= object->low && (word)patch_object < object->high) return;
+static bool applies(const struct hook *hook, const struct object *object, struct import *import) {
+    if (hook == python_hooks) return abi.name && is_python_binding(object);
+    if (hook == loader_hooks) return true;
+    /* With an unknown MPI only its start is watched, to warn. */
+    if (is_mpi_name(hook->name))
+        return !is_inside_mpi(object) && (abi.name || strstr(hook->name, "MPI_Init"));
+    /* The first two cannot call on to another tool's wrapper. Old programs have a getline of their
+     * own, with other arguments. */
+    bool only_libc = !strcmp(hook->name, "fprintf") || !strcmp(hook->name, "__fprintf_chk") ||
+                     !strcmp(hook->name, "getline");
+    if (only_libc && !comes_from_libc(hook->name)) return false;
+    /* An address that the program took must stay equal to the copies that it has made by now. MPI's
+     * and dlsym's are replaced as a library loads, before there are copies. */
+    return import->kind == IMPORT_CALL ||
+           (import->kind == IMPORT_ADDRESS && object_lacks_call_slots(object));
+}
+
+static void patch_import(const struct object *object, struct import *import, struct hook *hook) {
+    if (*import->slot == (word)hook->wrapper || !applies(hook, object, import)) return;
+    if (!hook->next) poke(hook->next, (function)expected_target(hook->name));
+    /* A slot that leads elsewhere is unresolved, another MPI's or another tool's. */
+    if (hook->next && slot_target(object, import) == (word)hook->next)
+        object_overwrite(object, import->slot, (word)hook->wrapper);
+}
+
+/* Returns a slot that was changed, or else one that could have been, or NULL. */
+static word *patch_object(const struct object *object) {
+    if ((word)patch_object >= object->low && (word)patch_object < object->high) return NULL;
+    if (is_python_binding(object)) python_bind();
     bool user_fortran = abi.name && !is_fortran_binding(object);
+    word *changed = NULL, *candidate = NULL;
     struct import import;
     for (size_t cursor = 0; object_next_import(object, &cursor, &import);) {
         if (starts_with(import.name, "_Z")) continue;
         struct hook *hook = *index_slot(import.name);
-        if (!hook) {
-            if (user_fortran && is_fortran_call(import.name)) patch_fortran(object, &import);
-            continue;
-        }
-        if (*import.slot == (word)hook->wrapper || !applies(hook, object, &import)) continue;
-        if (!hook->next) hook->next = (function)expected_target(hook->name);
-        /* A slot that leads elsewhere is unresolved, another MPI's or another tool's. */
-        if (hook->next && slot_target(object, &import) == (word)hook->next)
-            object_overwrite(object, import.slot, (word)hook->wrapper);
+        if (!hook && !(user_fortran && is_fortran_call(import.name))) continue;
+        if (hook)
+            patch_import(object, &import, hook);
+        else
+            patch_fortran(object, &import);
+        candidate = import.slot;
+        bool is_thunk = *candidate - (word)fortran_thunks < FORTRAN_THUNKS * THUNK_SIZE;
+        if (hook ? *candidate == (word)hook->wrapper : is_thunk) changed = candidate;
     }
+    return changed ? changed : candidate;
+}
+
+static void patch_if_new(const struct object *object) {
+    size_t at = spread(object->digest, PATCHED_BITS);
+    while (patched[at].digest && patched[at].digest != object->digest)
+        at = (at + 1) % LENGTH(patched);
+    struct patched *entry = &patched[at];
+    if (entry->digest && (!entry->slot || *entry->slot == entry->value)) return;
+    patched_count += !entry->digest;
+    word *slot = patch_object(object);
+    *entry = (struct patched){object->digest, slot, slot ? *slot : 0};
+    /* The table fills with objects that were unloaded long ago. */
+    if (patched_count > LENGTH(patched) * 3 / 4) forget_patched();
 }
 
 static void find_mpi(void) {
     static word known_base;
     bool any = false;
     mpi_library = NULL;
-    for (size_t i = 0; i < object_count && !mpi_library; i++) {
-        any |= object_symbol(&objects[i], "MPI_Init") != 0;
-        if (abi_is_known(&objects[i])) mpi_library = &objects[i];
+    for (size_t i = 0; i < loaded_count && !mpi_library; i++) {
+        any |= object_symbol(&loaded[i], "MPI_Init") != 0;
+        if (abi_is_known(&loaded[i])) mpi_library = &loaded[i];
     }
     word base = mpi_library ? mpi_library->low : 0;
     if (base != known_base) {
         if (known_base)
-            for (struct hook *hook = mpi_hooks; hook->name; hook++) hook->next = NULL;
-        known_base = base;
+            for (struct hook *hook = mpi_hooks; hook->name; hook++) poke(hook->next, NULL);
         abi_select(mpi_library);
-        patched_count = 0;
+        forget_patched();
+        known_base = base;
     }
     if ((any || mpi_library) && !mpi_added) {
-        mpi_added = true;
         add_hooks(mpi_hooks);
         add_hooks(python_hooks);
+        mpi_added = true;
     }
 }
 
-static int list_object(struct dl_phdr_info *info, size_t size, void *data) {
-    (void)size, (void)data;
-    object_read(&objects[object_count++], info);
-    return object_count == MAX_OBJECTS;
-}
-
-enum { UP_TO_DATE = 1, OUTDATED };
-
-static int check_loads(struct dl_phdr_info *info, size_t size, void *loads) {
-    (void)size;
-    *(unsigned long long *)loads = info->dlpi_adds;
-    bool same = info->dlpi_adds == loads_seen && info->dlpi_subs == unloads_seen;
-    return same && io_wanted == io_added ? UP_TO_DATE : OUTDATED;
-}
-
-static int patch_all(struct dl_phdr_info *info, size_t size, void *loads) {
-    (void)size;
-    if (info->dlpi_adds != *(unsigned long long *)loads) return OUTDATED;
-    if (info->dlpi_subs != unloads_seen) patched_count = 0;
-    loads_seen = info->dlpi_adds;
-    unloads_seen = info->dlpi_subs;
-    object_count = 0;
-    dl_iterate_phdr(list_object, NULL);
+static void refresh(void *unused) {
+    (void)unused;
+    loader_read_objects();
+    modules_update();
     if (!startup_count) {
-        startup_count = object_count;
+        startup_count = loaded_count;
         real_dlsym = loader_hooks[0].next = (function)certain_target("dlsym");
-        real_dlopen = loader_hooks[1].next = (function)certain_target("dlopen");
-        if (real_dlsym && real_dlopen) add_hooks(loader_hooks);
+        if (real_dlsym) add_hooks(loader_hooks);
     }
     find_mpi();
-    if (io_wanted && !io_added) {
-        io_added = true;
-        add_hooks(io_hooks);
-    }
-    while (patched_count < object_count) patch_object(&objects[patched_count++]);
-    return UP_TO_DATE;
+    for (size_t i = 0; i < loaded_count; i++) patch_if_new(&loaded[i]);
+    list_seen = loader_digest();
 }
 
-static void refresh(void) {
-    int saved = errno;
-    unsigned long long loads;
-    while (enabled && dl_iterate_phdr(check_loads, &loads) == OUTDATED) {
-        /* dladdr waits for a dlopen in another thread, whose objects are not yet relocated. */
-        dladdr((void *)(word)refresh, &(Dl_info){0});
-        dl_iterate_phdr(patch_all, &loads);
-    }
-    errno = saved;
+/* The C start-up code of every library calls this, the profiler's entry point, if anything defines
+ * it. That is after relocation and before constructors, in a thread that is inside the loader. */
+EXPORT void __gmon_start__(void);
+EXPORT __attribute__((no_sanitize("address", "thread", "undefined"))) void __gmon_start__(void) {
+    if (acquire(enabled)) loader_run(refresh, NULL);
 }
 
-/* dlopen and dlsym act on their caller's address, so neither can be wrapped. These run before
- * them instead, which is in time: the way into a new library is a dlsym. */
-void before_dlopen(void) { library_opened = true; }
+struct lookup {
+    const char *name;
+    struct hook *hook;
+    bool starts_torch;
+};
 
+static void prepare_lookup(void *data) {
+    struct lookup *lookup = data;
+    /* A library may lack that start-up code, and a program built with -pg has its own entry. */
+    if (loader_digest() != list_seen) refresh(NULL);
+    if (!lookup->name) return;
+    lookup->starts_torch = bridge_prepare(lookup->name);
+    bool is_replaced =
+        is_mpi_name(lookup->name) ? abi.name != NULL : !strcmp(lookup->name, "dlsym");
+    lookup->hook = is_replaced ? *index_slot(lookup->name) : NULL;
+    if (lookup->hook && !lookup->hook->next) {
+        loader_read_objects();
+        poke(lookup->hook->next, (function)first_definition(lookup->name));
+    }
+}
+
+/* dlsym acts on its caller's address, so it cannot be wrapped. This runs before it instead. */
 function before_dlsym(void *handle, const char *name) {
-    refresh();
-    if (enabled && name) bridge_watch(name);
-    if (!enabled || !abi.name || handle == RTLD_DEFAULT || handle == RTLD_NEXT) return NULL;
+    struct lookup lookup = {name, NULL, false};
+    if (acquire(enabled)) loader_run(prepare_lookup, &lookup);
+    if (lookup.starts_torch) bridge_start();
+    if (!lookup.hook || handle == RTLD_NEXT) return NULL;
     /* Julia and ctypes reach MPI through dlsym alone. */
-    struct hook *hook = name && is_mpi_name(name) ? *index_slot(name) : NULL;
-    if (!hook) return NULL;
     function found = ((function(*)(void *, const char *))real_dlsym)(handle, name);
-    if (!hook->next && (word)found == first_definition(name)) hook->next = found;
-    return found && found == hook->next ? hook->wrapper : NULL;
+    return found && found == peek(lookup.hook->next) ? lookup.hook->wrapper : NULL;
 }
 
 void hooks_start(void) {
-    enabled = true;
-    refresh();
+    loader_run(refresh, NULL);
+    release(enabled, true);
 }
 
-void hooks_stop(void) { enabled = false; }
-
-void hooks_add_io(void) {
-    io_wanted = true;
-    refresh();
+void hooks_after_fork(bool stop) {
+    if (loader_reset()) forget_patched();
+    if (stop) release(enabled, false);
 }
 
-void hooks_catch_up(void) {
-    if (!library_opened) return;
-    library_opened = false;
-    refresh();
+static void add_io(void *unused) {
+    add_hooks(io_hooks);
+    add_hooks(jump_hooks);
+    refresh(unused);
 }
+
+void hooks_add_io(void) { loader_run(add_io, NULL); }

@@ -11,14 +11,13 @@ struct hook {
 };
 
 /* Each list ends with a null name. */
-extern struct hook mpi_hooks[], io_hooks[], python_hooks[];
+extern struct hook mpi_hooks[], io_hooks[], jump_hooks[], python_hooks[];
 
 void hooks_start(void);
-void hooks_stop(void);
-/* Adds the IO hooks, which only a process that records needs. */
+/* For a forked child. One whose parent records is hooked no further. */
+void hooks_after_fork(bool stop);
+/* Adds the hooks that only a process that records needs. It waits for the loader, as dlsym does. */
 void hooks_add_io(void);
-/* Covers libraries that this thread opened with no dlsym afterwards. */
-void hooks_catch_up(void);
 
 bool is_fortran_binding(const struct object *object);
 bool is_python_binding(const struct object *object);

@@ -2,12 +2,13 @@
 
 #include <limits.h>
 #include <sched.h>
-#include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "clock.h"
 #include "system.h"
+#include "text.h"
 #include "threads.h"
 
 /* Only the writer comes here. Large enough for /proc/stat on a thousand cores. */
@@ -18,7 +19,7 @@ static uint64_t throttled_in(const char *mount, const char *group, size_t length
     uint64_t total = 0;
     for (;;) {
         char path[PATH_MAX], stat[1024];
-        snprintf(path, sizeof path, "%s%.*s/cpu.stat", mount, (int)length, group);
+        text_format(path, sizeof path, "%s%.*s/cpu.stat", mount, (int)length, group);
         read_text(path, stat, sizeof stat);
         total += number_after(stat, "\nthrottled_time ") +
                  1000 * number_after(stat, "\nthrottled_usec ");
@@ -40,7 +41,7 @@ static uint64_t throttled_ns(void) {
         if (!group) continue;
         group += strlen(controllers[i][0]);
         size_t length = strcspn(group, "\n");
-        snprintf(mount, sizeof mount, "/sys/fs/cgroup%s", controllers[i][1]);
+        text_format(mount, sizeof mount, "/sys/fs/cgroup%s", controllers[i][1]);
         return throttled_in(mount, group, length > 1 ? length : 0);
     }
     return 0;
@@ -54,13 +55,13 @@ static uint64_t steal_ns(int cpu) {
     if (bare_metal) return 0;
     read_text("/proc/stat", text, sizeof text);
     /* Reading this is slow on a large node, and a host that has never lost time never will. */
-    bare_metal = !nth_number(text, 8) && sysconf(_SC_NPROCESSORS_ONLN) > 16;
-    snprintf(label, sizeof label, "\ncpu%d ", cpu);
+    bare_metal = !nth_number(text, 8) && strstr(text, "\ncpu16 ");
+    text_format(label, sizeof label, "\ncpu%d ", cpu);
     const char *line = strstr(text, label);
     uint64_t ticks = line ? nth_number(line + 1, 8) : 0;
     if (cpu == last_cpu && ticks > last) total += ticks - last;
     last = ticks, last_cpu = cpu;
-    return total * (1000000000 / (uint64_t)sysconf(_SC_CLK_TCK));
+    return total * (1000000000 / getauxval(AT_CLKTCK));
 }
 
 static uint64_t pressure_ns(const char *path) {
@@ -76,10 +77,11 @@ static const char *process_status(void) {
 }
 
 #define THREADS_FIELD 17
+#define OWN_THREADS 2
 
 bool host_process_is_over(void) {
     const char *status = process_status();
-    return *status == 'Z' && nth_number(status, THREADS_FIELD) <= 2;
+    return *status == 'Z' && nth_number(status, THREADS_FIELD) <= 1 + OWN_THREADS;
 }
 
 void host_read(uint64_t values[HOST_WIDTH]) {
@@ -93,11 +95,11 @@ void host_read(uint64_t values[HOST_WIDTH]) {
     values[HOST_io_pressure_ns] = pressure_ns("/proc/pressure/io");
     values[HOST_memory_pressure_ns] = pressure_ns("/proc/pressure/memory");
     values[HOST_process_cpu_ns] = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/cpufreq/scaling_cur_freq", cpu);
+    text_format(path, sizeof path, "/sys/devices/system/cpu/cpu%d/cpufreq/scaling_cur_freq", cpu);
     read_text(path, text, 32);
     values[HOST_frequency_khz] = nth_number(text, 0);
     uint64_t threads = nth_number(process_status(), THREADS_FIELD);
-    values[HOST_threads] = threads ? threads - 1 : 0;
+    values[HOST_threads] = threads > OWN_THREADS ? threads - OWN_THREADS : 0;
     bool known = !sched_getaffinity(getpid(), sizeof allowed, allowed);
     values[HOST_allowed_cpus] = known ? (uint64_t)CPU_COUNT_S(sizeof allowed, allowed) : 0;
 }

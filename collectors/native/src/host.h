@@ -9,8 +9,8 @@
     X(throttled_ns)                                                                                \
     X(steal_ns)                                                                                    \
     X(cpu_pressure_ns)                                                                             \
-    X(io_pressure_ns) X(memory_pressure_ns) X(process_cpu_ns) X(frequency_khz) X(threads)          \
-        X(allowed_cpus)
+    X(io_pressure_ns)                                                                              \
+    X(memory_pressure_ns) X(process_cpu_ns) X(frequency_khz) X(threads) X(allowed_cpus)
 
 enum {
 #define X(name) HOST_##name,
@@ -20,5 +20,5 @@ enum {
 };
 
 void host_read(uint64_t values[HOST_WIDTH]);
-/* Whether every thread but the caller has ended. */
+/* Whether every thread but the collector's own has ended. */
 bool host_process_is_over(void);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "descriptors.h"
 #include "files.h"
 #include "hooks.h"
 #include "recorder.h"
@@ -103,10 +104,14 @@ enum {
 #undef X
 };
 
-#define NEXT(symbol) ((libc_call)io_hooks[HOOK_##symbol].next)(a, b, c, d, e, f)
+#define NEXT(symbol) ((libc_call)peek(io_hooks[HOOK_##symbol].next))(a, b, c, d, e, f)
+
+INLINE uint32_t recorded_file(int fd) {
+    return fd < 0 || !acquire(recording) || is_nested() ? 0 : file_number(fd);
+}
 
 static struct thread *io_begin(enum operation op, void *from, int fd, struct row *row) {
-    uint32_t file = file_number(fd);
+    uint32_t file = recorded_file(fd);
     struct thread *t = file ? enter(op) : NULL;
     if (!t) return NULL;
     *row = (struct row){.site = site_number(op, from), .object = file};
@@ -138,6 +143,7 @@ static void io_end(struct thread *t, struct row *row, uint64_t bytes) {
     static word wrap_##symbol(ARGUMENTS) {                                                         \
         struct row row;                                                                            \
         struct thread *t = io_begin(OP_##op, CALLER, (int)(fd), &row);                             \
+        WATCH_UNWINDING();                                                                         \
         word r = NEXT(symbol);                                                                     \
         if (t) io_end(t, &row, (uint64_t)(bytes));                                                 \
         return r;                                                                                  \
@@ -148,7 +154,7 @@ TRANSFERS(X)
 static void opened(enum operation op, void *from, int fd, uint64_t start) {
     uint64_t end = now();
     file_forget(fd);
-    uint32_t file = file_number(fd);
+    uint32_t file = recorded_file(fd);
     struct thread *t = file ? enter(op) : NULL;
     if (!t) return;
     struct row row = {start, end, .site = site_number(op, from), .object = file};
@@ -172,6 +178,8 @@ OPENS(X)
         struct row row;                                                                            \
         int fd = (int)(descriptor);                                                                \
         struct thread *t = file_is_known(fd) ? io_begin(OP_##op, CALLER, fd, &row) : NULL;         \
+        if (acquire(recording)) descriptors_closing(fd);                                           \
+        WATCH_UNWINDING();                                                                         \
         word r = NEXT(symbol);                                                                     \
         file_forget(fd);                                                                           \
         if (t) io_end(t, &row, 0);                                                                 \
@@ -198,6 +206,7 @@ int __vfprintf_chk(FILE *stream, int flag, const char *format, va_list arguments
     struct thread *t = io_begin(OP_fprintf, CALLER, fd_of((word)stream), &row);                    \
     va_list arguments;                                                                             \
     va_start(arguments, format);                                                                   \
+    WATCH_UNWINDING();                                                                             \
     int printed = call;                                                                            \
     va_end(arguments);                                                                             \
     if (t) io_end(t, &row, (uint64_t)MOVED(printed));                                              \

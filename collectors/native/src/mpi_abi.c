@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "loader.h"
+
 struct abi abi;
 
 static const struct abi open_mpi = {.name = "openmpi",

@@ -1,6 +1,5 @@
 /* The MPI wrappers, and the steps that generate.py builds them from. The collector asks MPI about
  * an argument only after the call accepted it, so it never raises an error of its own. */
-#include <pthread.h>
 #include <string.h>
 
 #include "groups.h"
@@ -17,13 +16,13 @@
 
 static bool attached, saw_wildcard;
 
-/* Also reached from the first call of a program whose MPI_Init was not seen. */
+/* Also reached from the first call of a program whose MPI_Init was not seen. A thread that finds
+ * another one here does not wait for it. */
 static __attribute__((noinline)) bool attach(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool attaching;
     int started = 0, ended = 0, rank = 0, size = 0, length = 0;
-    if (!abi.name || !process_may_record()) return false;
-    local.busy = true;
-    pthread_mutex_lock(&lock);
+    if (!abi.name || !process_may_record() || exchange(attaching, true)) return false;
+    occupy();
     if (!attached && !abi.initialized(&started) && started && !abi.finalized(&ended) && !ended &&
         !abi.comm_rank(abi.comm_world, &rank) && !abi.comm_size(abi.comm_world, &size)) {
         static char version[8192 + 1];
@@ -34,28 +33,24 @@ static __attribute__((noinline)) bool attach(void) {
             release(attached, true);
         }
     }
-    pthread_mutex_unlock(&lock);
-    local.busy = false;
-    return attached;
+    release(attaching, false);
+    leave();
+    return acquire(attached);
 }
 
 INLINE struct thread *mpi_enter(enum operation op) {
-    if (unlikely(!attached) && (local.busy || !attach())) return NULL;
+    if (unlikely(!acquire(attached)) && (is_nested() || !attach())) return NULL;
     return enter(op);
 }
 
-static __thread int init_depth;
-
-static uint64_t mpi_init_begin(void) {
-    init_depth++;
-    local.busy = true;
+INLINE uint64_t mpi_init_begin(void) {
+    occupy();
     clock_start();
     return now();
 }
 
 static void mpi_init_end(enum operation op, void *from, uint64_t start, int rc) {
-    if (--init_depth) return;
-    local.busy = false;
+    leave();
     if (!abi.name) process_decline("its MPI library has an ABI that vapro does not know");
     uint64_t end = now();
     struct thread *t = rc ? NULL : mpi_enter(op);
@@ -147,7 +142,7 @@ INLINE int hold_requests(struct thread *t, word requests, int count) {
 
 /* Only a status says whom a wildcard matched. */
 INLINE word want_statuses(struct thread *t, word statuses, int count) {
-    if (!saw_wildcard || statuses != abi.status_ignore || !count || !t->held_capacity)
+    if (!peek(saw_wildcard) || statuses != abi.status_ignore || !count || !t->held_capacity)
         return statuses;
     return (word)((uint32_t *)t->scratch + t->held_capacity);
 }
@@ -161,7 +156,7 @@ INLINE void emit_requests(struct thread *t, struct row *row, int held, int done,
         if (index < 0 || index >= held || !requests[index]) continue;
         struct row part = first ? *row : part_of(row);
         part.request = requests[index];
-        if (saw_wildcard && statuses != abi.status_ignore) read_status(&part, statuses, i);
+        if (peek(saw_wildcard) && statuses != abi.status_ignore) read_status(&part, statuses, i);
         emit(t, &part);
         first = false;
     }

@@ -1,20 +1,19 @@
 #include "notes.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "queue.h"
+#include "text.h"
 
 #define MAX_STRING 900
 
 void note_format(struct note *note, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(note->text + note->used, note->size - note->used, format, arguments);
+    note->used +=
+        text_format_list(note->text + note->used, note->size - note->used, format, arguments);
     va_end(arguments);
-    if (length > 0) note->used += (size_t)length;
-    if (note->used >= note->size) note->used = note->size - 1;
 }
 
 void note_string(struct note *note, const char *text, size_t length) {

@@ -1,9 +1,13 @@
 #include "objects.h"
 
-#include <stdio.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "text.h"
 
 #if defined(__x86_64__)
 enum { CALL_SLOT = R_X86_64_JUMP_SLOT, ADDRESS_SLOT = R_X86_64_GLOB_DAT, DATA_SLOT = R_X86_64_64 };
@@ -15,6 +19,9 @@ enum {
 };
 #endif
 
+/* More addresses than an ordinary small program takes. */
+#define MANY_ADDRESSES 16
+
 static word page_of(word address) { return address & ~(getauxval(AT_PAGESZ) - 1); }
 
 static void read_dynamic(struct object *object, const ElfW(Dyn) * entry) {
@@ -23,6 +30,7 @@ static void read_dynamic(struct object *object, const ElfW(Dyn) * entry) {
         word value = entry->d_un.d_val;
         /* The loader makes these absolute, except where the section is read-only. */
         const void *address = (void *)(value < object->low ? value + object->base : value);
+        object->digest = mix(object->digest, value);
         switch (entry->d_tag) {
         case DT_SYMTAB: object->symbols = address; break;
         case DT_STRTAB: object->strings = address; break;
@@ -45,14 +53,14 @@ static void read_dynamic(struct object *object, const ElfW(Dyn) * entry) {
     if (object->strings) object->soname = object->strings + soname;
 }
 
-void object_read(struct object *object, const struct dl_phdr_info *info) {
-    *object = (struct object){.path = info->dlpi_name ? info->dlpi_name : "",
+void object_read(struct object *object, const struct link_map *map, const ElfW(Phdr) * headers,
+                 size_t header_count) {
+    *object = (struct object){.path = map->l_name ? map->l_name : "",
                               .soname = "",
-                              .base = info->dlpi_addr,
-                              .low = UINTPTR_MAX,
-                              .headers = info->dlpi_phdr,
-                              .header_count = info->dlpi_phnum};
-    const ElfW(Dyn) *dynamic = NULL;
+                              .base = map->l_addr,
+                              .low = header_count ? UINTPTR_MAX : map->l_addr,
+                              .headers = headers,
+                              .header_count = header_count};
     for (size_t i = 0; i < object->header_count; i++) {
         const ElfW(Phdr) *header = &object->headers[i];
         word low = object->base + header->p_vaddr, high = low + header->p_memsz;
@@ -62,11 +70,12 @@ void object_read(struct object *object, const struct dl_phdr_info *info) {
         } else if (header->p_type == PT_GNU_RELRO) {
             object->relro_low = page_of(low);
             object->relro_high = page_of(high);
-        } else if (header->p_type == PT_DYNAMIC) {
-            dynamic = (void *)low;
         }
     }
-    if (dynamic) read_dynamic(object, dynamic);
+    object->digest =
+        mix(mix(hash_text(object->path, strlen(object->path)), object->low), object->high);
+    if (map->l_ld) read_dynamic(object, map->l_ld);
+    object->digest |= 1;
 }
 
 static word defined_at(const struct object *object, uint32_t index, const char *name) {
@@ -126,12 +135,26 @@ bool object_next_import(const struct object *object, size_t *cursor, struct impo
             continue;
         import->name = object->strings + symbol->st_name;
         import->slot = (word *)(object->base + entry->r_offset);
+        import->is_function = ELF64_ST_TYPE(symbol->st_info) == STT_FUNC;
         import->kind = type == CALL_SLOT      ? IMPORT_CALL
                        : type == ADDRESS_SLOT ? IMPORT_ADDRESS
                                               : IMPORT_DATA;
         return true;
     }
     return false;
+}
+
+bool object_lacks_call_slots(const struct object *object) {
+    size_t calls = 0, addresses = 0;
+    struct import import;
+    for (size_t cursor = 0; object_next_import(object, &cursor, &import);) {
+        /* The compiler's start-up code goes its own way. */
+        if (!import.is_function || starts_with(import.name, "__")) continue;
+        calls += import.kind == IMPORT_CALL;
+        addresses += import.kind == IMPORT_ADDRESS;
+    }
+    /* Some call slots may have come in with a static library. */
+    return !calls || addresses > calls + MANY_ADDRESSES;
 }
 
 static bool is_data(const struct object *object, word address) {
@@ -143,13 +166,21 @@ static bool is_data(const struct object *object, word address) {
     return false;
 }
 
+/* Has the kernel add 0 to the slot, which fails where a store would fault. */
+static bool is_read_only(word *slot) {
+    uint32_t nobody = 0;
+    return syscall(SYS_futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, NULL, slot,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) < 0;
+}
+
 void object_overwrite(const struct object *object, word *slot, word value) {
-    void *page = (void *)page_of((word)slot);
-    bool sealed = (word)slot >= object->relro_low && (word)slot < object->relro_high;
     if (!is_data(object, (word)slot)) return;
-    if (sealed && mprotect(page, 1, PROT_READ | PROT_WRITE)) return;
+    /* A page that is still open stays so: the loader or another tool has not finished with it. */
+    word page = page_of((word)slot);
+    bool sealed = page >= object->relro_low && page < object->relro_high && is_read_only(slot);
+    if (sealed && syscall(SYS_mprotect, page, 1, PROT_READ | PROT_WRITE)) return;
     release(*slot, value);
-    if (sealed) mprotect(page, 1, PROT_READ);
+    if (sealed) syscall(SYS_mprotect, page, 1, PROT_READ);
 }
 
 void object_build_id(const struct object *object, char *hex, size_t size) {
@@ -164,38 +195,7 @@ void object_build_id(const struct object *object, char *hex, size_t size) {
             at = (word)id + ((note->n_descsz + 3ul) & ~3ul);
             if (note->n_type != NT_GNU_BUILD_ID || at > end) continue;
             for (size_t k = 0; k < note->n_descsz && 2 * k + 2 < size; k++)
-                snprintf(hex + 2 * k, 3, "%02x", id[k]);
+                text_format(hex + 2 * k, 3, "%02x", id[k]);
         }
     }
-}
-
-struct query {
-    const char *name;
-    word address;
-    struct object *object;
-};
-
-static int holds_address(struct dl_phdr_info *info, size_t size, void *data) {
-    (void)size;
-    struct query *query = data;
-    object_read(query->object, info);
-    return query->address >= query->object->low && query->address < query->object->high;
-}
-
-bool object_containing(word address, struct object *object) {
-    return dl_iterate_phdr(holds_address, &(struct query){NULL, address, object});
-}
-
-static int defines_name(struct dl_phdr_info *info, size_t size, void *data) {
-    (void)size;
-    struct query *query = data;
-    object_read(query->object, info);
-    return (query->address = object_symbol(query->object, query->name)) != 0;
-}
-
-word first_definition(const char *name) {
-    struct object object;
-    struct query query = {name, 0, &object};
-    dl_iterate_phdr(defines_name, &query);
-    return query.address;
 }

@@ -8,6 +8,7 @@
 struct object {
     const char *path, *soname;
     word base, low, high, relro_low, relro_high;
+    uint64_t digest; /* of its name, place and layout; never 0 */
     const ElfW(Phdr) * headers;
     size_t header_count;
     const ElfW(Sym) * symbols;
@@ -23,16 +24,18 @@ struct object {
 struct import {
     const char *name;
     word *slot;
+    bool is_function;
     enum { IMPORT_CALL, IMPORT_ADDRESS, IMPORT_DATA } kind;
 };
 
-void object_read(struct object *object, const struct dl_phdr_info *info);
+/* Without program headers, only its symbols and its name can be used. */
+void object_read(struct object *object, const struct link_map *map, const ElfW(Phdr) * headers,
+                 size_t header_count);
 /* The address of a symbol that this very object defines, or 0. */
 word object_symbol(const struct object *object, const char *name);
 /* Steps through the imports; start with *cursor at 0. */
 bool object_next_import(const struct object *object, size_t *cursor, struct import *import);
+/* Whether it was built to call functions through their addresses, as with -fno-plt. */
+bool object_lacks_call_slots(const struct object *object);
 void object_overwrite(const struct object *object, word *slot, word value);
 void object_build_id(const struct object *object, char *hex, size_t size);
-bool object_containing(word address, struct object *object);
-/* The first definition in load order, which for a global symbol is the one in use. */
-word first_definition(const char *name);

@@ -1,10 +1,8 @@
 #include "output.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -14,21 +12,26 @@
 #include <unistd.h>
 
 #include "disk.h"
+#include "loader.h"
+#include "text.h"
 
 #define SCRIBE "/vapro-scribe"
 #define STACK_BYTES 16384
-#define RAW __attribute__((no_sanitize("address")))
+#define RAW __attribute__((no_sanitize("address", "thread")))
 
 static char path[PATH_MAX], program[PATH_MAX + sizeof SCRIBE];
 static struct owned_file scribe = {.fd = -1}, file = {.fd = -1};
 static uint64_t scribe_cpu_ns;
 static _Alignas(16) char stacks[2][STACK_BYTES];
-static const char *library;
 
-/* Asked early, because the writer must not wait for the loader's lock. */
-__attribute__((constructor)) static void find_library(void) {
-    Dl_info self;
-    if (dladdr(path, &self)) library = self.dli_fname;
+/* The same as clone, which ThreadSanitizer would take for a fork. */
+int __clone(int (*run)(void *), void *stack, int flags, void *argument, ...);
+
+void output_prepare(void) {
+    if (realpath(loader_own_path(), program))
+        strcpy(strrchr(program, '/'), SCRIBE);
+    else
+        *program = 0;
 }
 
 static RAW int become_scribe(void *socket) {
@@ -41,7 +44,7 @@ static RAW int become_scribe(void *socket) {
 /* The scribe is a grandchild, and its parent ends without a signal, so the job's wait() and SIGCHLD
  * never meet either. Sharing memory until the exec keeps RDMA registrations safe, unlike a fork. */
 static RAW int spawn_scribe(void *socket) {
-    return clone(become_scribe, stacks[1] + STACK_BYTES, CLONE_VM | CLONE_VFORK, socket) < 0;
+    return __clone(become_scribe, stacks[1] + STACK_BYTES, CLONE_VM | CLONE_VFORK, socket) < 0;
 }
 
 static bool adopts_orphans(void) {
@@ -52,12 +55,12 @@ static bool adopts_orphans(void) {
 
 void output_start(const char *file_path) {
     int ends[2];
-    snprintf(path, sizeof path, "%s", file_path);
-    if (!library || !realpath(library, program) || adopts_orphans()) return;
-    strcpy(strrchr(program, '/'), SCRIBE);
-    if (access(program, X_OK) || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return;
+    text_format(path, sizeof path, "%s", file_path);
+    if (adopts_orphans() || access(program, X_OK) ||
+        syscall(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+        return;
     owned_adopt(&scribe, ends[0]);
-    int child = clone(spawn_scribe, stacks[0] + STACK_BYTES, CLONE_VM | CLONE_VFORK, &ends[1]);
+    int child = __clone(spawn_scribe, stacks[0] + STACK_BYTES, CLONE_VM | CLONE_VFORK, &ends[1]);
     if (child > 0) syscall(SYS_wait4, child, NULL, __WALL, NULL);
     syscall(SYS_close, ends[1]);
 }
@@ -83,6 +86,12 @@ int output_write(const void *data, size_t size, uint64_t offset) {
 uint64_t output_ask(void) {
     struct write_reply reply;
     return tell_scribe(NULL, 0, ASK, &reply) ? reply.asked : 0;
+}
+
+struct space output_space(bool list_folder) {
+    struct write_reply reply;
+    if (tell_scribe(NULL, 0, list_folder ? MEASURE_AND_LIST : MEASURE, &reply)) return reply.space;
+    return space_measure(path, list_folder);
 }
 
 void output_stop(void) {

@@ -13,7 +13,7 @@ void fold_close(struct thread *t, uint64_t limit) {
         uint64_t end = fold->row.end + (fold->row.count - fold->timed_count) * fold->period;
         if (limit > fold->row.end) fold->row.end = end < limit ? end : limit;
         fold->row.bytes = ns_of_ticks(fold->inside);
-        t->open_call.site = 0;
+        poke(t->open_call.site, 0);
     }
     emit(t, &fold->row);
     *fold = (struct fold){0};
@@ -25,7 +25,7 @@ void poll_failed(struct thread *t, enum operation op, void *from, struct row *ro
     uint64_t duration = row->end - row->start;
     if (fold->polls) {
         uint32_t polls = fold->row.count - fold->timed_count + 1;
-        uint64_t period = (row->end - fold->row.end) / polls;
+        uint64_t period = (row->end - fold->row.end) / (polls ? polls : 1);
         if (period <= duration + ticks_of_us(LOOP_GAP_US) &&
             row->end - fold->row.start < ticks_of_us(MAX_FOLD_US)) {
             fold->timed_count = ++fold->row.count;
@@ -42,7 +42,7 @@ void poll_failed(struct thread *t, enum operation op, void *from, struct row *ro
     }
     if (fold->row.count) fold_close(t, row->start);
     row->site = site_number(op, from);
-    t->open_call = *row;
+    show_open_call(t, row);
     *fold = (struct fold){.row = {row->start, row->end, .site = row->site, .count = 1},
                           .stride = 1,
                           .timed_count = 1,

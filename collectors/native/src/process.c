@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -13,10 +12,14 @@
 #include "budget.h"
 #include "depth.h"
 #include "hooks.h"
+#include "loader.h"
+#include "lock.h"
 #include "metadata.h"
 #include "output.h"
 #include "queue.h"
 #include "recorder.h"
+#include "share.h"
+#include "text.h"
 #include "threads.h"
 #include "writer.h"
 
@@ -34,61 +37,71 @@ static void launcher_rank(int *rank, int *size) {
     for (size_t i = 0; i < LENGTH(launchers); i++) {
         const char *rank_text = getenv(launchers[i][0]), *size_text = getenv(launchers[i][1]);
         if (!rank_text || !size_text) continue;
-        *rank = atoi(rank_text), *size = atoi(size_text);
+        *rank = (int)nth_number(rank_text, 0), *size = (int)nth_number(size_text, 0);
         return;
     }
 }
 
-/* The child of a rank has no writer, and another thread may have held our locks at the fork. */
+/* The child of a rank has no writer. The child of any other process may still become a rank. */
 static void in_forked_child(void) {
+    lock_reset();
+    hooks_after_fork(owner);
     if (!owner) return;
-    recording = allowed = false;
-    hooks_stop();
+    release(recording, false);
+    release(allowed, false);
     output_abandon();
 }
 
-bool process_may_record(void) { return allowed; }
+bool process_may_record(void) { return acquire(allowed); }
 
 void process_decline(const char *reason) {
     int rank, size, saved = errno;
     char path[PATH_MAX];
     struct owned_file file;
     launcher_rank(&rank, &size);
-    if (allowed && !rank) {
+    if (exchange(allowed, false) && !rank) {
         warn("%s runs unrecorded: %s", program_invocation_short_name, reason);
-        snprintf(path, sizeof path, "%s/unrecorded.txt", directory);
+        text_format(path, sizeof path, "%s/unrecorded.txt", directory);
         if (owned_open(&file, path, O_WRONLY | O_CREAT | O_EXCL)) {
             syscall(SYS_write, file.fd, reason, strlen(reason));
             owned_close(&file);
         }
     }
-    allowed = false;
     errno = saved;
 }
 
+static bool prepare(int size) {
+    owner = getpid();
+    lock_watch_forks(in_forked_child);
+    clock_start();
+    counters_choose();
+    depth_start(size);
+    budget_start(writer_header_bytes());
+    if (!queue_start()) return false;
+    metadata_describe_process();
+    writer_prepare();
+    return true;
+}
+
 bool process_start(int rank, int size, const char *abi_name, const char *mpi_version) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     int saved = errno;
-    pthread_mutex_lock(&lock);
-    if (allowed && !owner) {
-        clock_start();
-        counters_choose();
-        depth_start(size);
-        budget_start(writer_header_bytes());
-        bool ready = queue_start() && threads_start();
-        if (ready) metadata_describe_process();
-        if (ready && writer_start(directory, rank)) {
-            owner = getpid();
-            release(recording, true);
-        } else {
-            process_decline("it has no memory or thread to spare");
-        }
+    lock_take();
+    bool first = acquire(allowed) && !owner;
+    if (first) release(recording, prepare(size));
+    if (acquire(recording)) {
+        metadata_describe_rank(rank, size, abi_name, mpi_version);
+        share_set_ranks(size);
     }
-    if (recording) metadata_describe_rank(rank, size, abi_name, mpi_version);
-    pthread_mutex_unlock(&lock);
-    if (recording) hooks_add_io();
+    lock_drop();
+    /* These wait for the loader and the allocator, so no other thread may wait for them. */
+    if (first && acquire(recording) && writer_start(directory, rank)) {
+        hooks_add_io();
+    } else if (first) {
+        release(recording, false);
+        process_decline("it has no memory or thread to spare");
+    }
     errno = saved;
-    return recording;
+    return acquire(recording);
 }
 
 bool process_start_plain(void) {
@@ -102,24 +115,23 @@ __attribute__((constructor)) static void on_load(void) {
     const char *setting = getenv("VAPRO_DIR");
     if (!setting || !*setting || strlen(setting) >= sizeof directory) return;
     strcpy(directory, setting);
-    allowed = true;
-    pthread_atfork(NULL, NULL, in_forked_child);
-    hooks_start();
+    allowed = loader_start() && threads_start();
+    if (allowed) {
+        pthread_atfork(NULL, NULL, in_forked_child);
+        hooks_start();
+    }
     errno = saved;
 }
 
 __attribute__((destructor)) void process_finish(void) {
-    allowed = false;
+    release(allowed, false);
     /* A child of vfork or clone gets here without the fork handler. */
-    if (!recording || getpid() != owner) return;
-    if (!local.busy && local.thread && local.thread->fold.row.count) {
-        local.busy = true;
+    if (!acquire(recording) || getpid() != owner) return;
+    if (!is_nested() && local.thread && local.thread->fold.row.count) {
+        occupy();
         fold_close(local.thread, now());
+        leave();
     }
-    recording = false;
+    release(recording, false);
     writer_finish();
 }
-
-/* A program built with AddressSanitizer otherwise refuses to start under any preload. */
-EXPORT const char *__asan_default_options(void);
-EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

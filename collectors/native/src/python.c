@@ -2,9 +2,9 @@
  * read the frame through Python's public API, on any version, without ever waiting for the lock. */
 #include "python.h"
 
-#include <pthread.h>
-
 #include "hooks.h"
+#include "loader.h"
+#include "lock.h"
 #include "recorder.h"
 
 #define PLACE_BITS 12
@@ -29,7 +29,8 @@ static struct python_place places[1 << PLACE_BITS];
 static size_t place_count;
 static __thread const struct python_place *released_at;
 
-static void bind_api(void) {
+void python_bind(void) {
+    if (usable) return;
     bool complete = true;
 #define BIND(field, name)                                                                          \
     complete &= (api.field = (__typeof__(api.field))first_definition(name)) != NULL
@@ -46,10 +47,10 @@ static void bind_api(void) {
     bool essentials = complete;
     BIND(lock_holder, "PyThreadState_GetUnchecked");
     if (!api.lock_holder) BIND(lock_holder, "_PyThreadState_UncheckedGet");
-    usable = essentials && api.lock_holder;
     /* The instruction's index is cheaper than its line, where there is a call for it. */
     BIND(position, "PyFrame_GetLasti");
     if (!api.position) api.position = api.line;
+    release(usable, essentials && api.lock_holder);
 }
 
 /* The string lives as long as the code object, to which the table keeps a reference. */
@@ -70,45 +71,38 @@ static struct python_place *slot_for(void *code, int position) {
 }
 
 static const struct python_place *current_place(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     void *frame = api.running() && !api.error() ? api.frame() : NULL;
     if (!frame) return NULL;
     void *code = api.code(frame);
     int position = api.position(frame);
     struct python_place *place = slot_for(code, position);
     bool seen = acquire(place->code) == code;
-    if (seen || place_count >= LENGTH(places) * 3 / 4) {
+    if (seen || peek(place_count) >= LENGTH(places) * 3 / 4) {
         api.drop(code);
         return seen ? place : NULL;
     }
     struct python_place fresh = {NULL, position, api.line(frame), text_of(code, "co_filename"),
                                  text_of(code, "co_name")};
-    pthread_mutex_lock(&lock);
+    lock_take();
     if (!(place = slot_for(code, position))->code) {
         *place = fresh;
         release(place->code, code);
-        place_count++;
+        poke(place_count, place_count + 1);
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop();
     return place;
 }
 
-static bool ready(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, bind_api);
-    return usable;
-}
-
 static void *wrap_save_thread(void) {
-    if (recording && ready()) released_at = current_place();
-    return ((void *(*)(void))python_hooks[0].next)();
+    if (acquire(recording) && acquire(usable)) released_at = current_place();
+    return ((void *(*)(void))peek(python_hooks[0].next))();
 }
 
 struct hook python_hooks[] = {{"PyEval_SaveThread", (function)wrap_save_thread, NULL},
                               {NULL, NULL, NULL}};
 
 const struct python_place *python_caller(void) {
-    if (!ready() || !api.running()) return NULL;
+    if (!acquire(usable) || !api.running()) return NULL;
     /* Not PyGILState_Check, which says yes to every thread once a subinterpreter exists. */
     void *holder = api.lock_holder();
     return holder && holder == api.own_state() ? current_place() : released_at;

@@ -9,4 +9,6 @@ struct python_place {
     const char *file, *function;
 };
 
+/* For work inside the loader: finds the interpreter's functions. */
+void python_bind(void);
 const struct python_place *python_caller(void);

@@ -1,9 +1,9 @@
 #include "queue.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #include "budget.h"
+#include "lock.h"
 #include "system.h"
 #include "writer.h"
 
@@ -12,7 +12,6 @@
 #define NOTE_ROOM (512u << 10)
 #define WAKE_BYTES (256u << 10)
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *filling, *writing;
 static size_t used;
 
@@ -22,14 +21,13 @@ bool queue_start(void) {
     return filling;
 }
 
-void queue_lock(void) { pthread_mutex_lock(&lock); }
+void queue_lock(void) { lock_take(); }
 
 void queue_unlock(void) {
     static bool was_due;
     bool due = used >= WAKE_BYTES, wake = due && !was_due;
     was_due = due;
-    pthread_mutex_unlock(&lock);
-    if (wake) writer_wake();
+    lock_drop_then(wake ? writer_wake : NULL);
 }
 
 size_t chunk_seal(struct chunk_header *header, size_t length, enum chunk_kind kind) {
@@ -52,6 +50,22 @@ void queue_commit(size_t size, enum chunk_kind kind) {
     size = chunk_seal((struct chunk_header *)(filling + used), size, kind);
     budget_spend(size);
     used += size;
+}
+
+void queue_shed(uint64_t room, bool (*discard)(const uint8_t *payload)) {
+    if (used <= room) return;
+    size_t kept = 0;
+    for (size_t at = 0, size; at < used; at += size) {
+        const struct chunk_header *header = (struct chunk_header *)(filling + at);
+        size = sizeof *header + (header->length + 7ul) / 8 * 8;
+        /* Once one is gone, no later rows may stay: they would not say what was lost before. */
+        bool fits = kept == at && at + size <= room;
+        if (!fits && header->kind == CHUNK_TABLE && discard((uint8_t *)(header + 1))) continue;
+        memmove(filling + kept, header, size);
+        kept += size;
+    }
+    budget_refund(used - kept);
+    used = kept;
 }
 
 const uint8_t *queue_take(size_t *size) {

@@ -12,11 +12,14 @@ struct chunk_header {
 };
 
 bool queue_start(void);
+/* The collector's lock, with a wake-up for the writer afterwards if one is due. */
 void queue_lock(void);
 void queue_unlock(void);
 /* With the lock held: room for a payload of at most `size` bytes, or NULL. */
 uint8_t *queue_reserve(size_t size, enum chunk_kind kind);
 void queue_commit(size_t size, enum chunk_kind kind);
+/* With the lock held: beyond the first `room` bytes, removes the tables that `discard` accepts. */
+void queue_shed(uint64_t room, bool (*discard)(const uint8_t *payload));
 /* Everything queued so far. It stays valid until the next call. */
 const uint8_t *queue_take(size_t *size);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "clock.h"
+#include "escapes.h"
 #include "samples.h"
 #include "sites.h"
 
@@ -30,13 +31,14 @@ struct thread {
     struct group *last_group;
     struct row open_call; /* read by the writer, for the heartbeat */
     struct fold fold;
+    bool was_interrupted; /* a call was given up (escapes.h), and may yet go on */
 
     void *scratch;
     size_t scratch_size;
     int held_capacity;
     uint64_t status[4];
 
-    uint64_t lost_rows, audits, audited_ticks, upkeep_ticks;
+    uint64_t packed_until, lost_rows, audits, audited_ticks, upkeep_ticks;
     uint64_t counts[OPERATIONS];
     struct sampler sampler;
     struct thread *next;
@@ -44,8 +46,13 @@ struct thread {
 
 struct local {
     struct thread *thread;
-    bool busy; /* inside a recorded call, whose inner calls are not the program's */
+    /* Where on the stack the recorded call in progress is, or 0. Its inner calls, and those of a
+     * signal handler that interrupts it, are not recorded. */
+    word call;
 };
+
+#define NEVER_RECORDED UINTPTR_MAX
+#define STACK_PLACE ((word)__builtin_dwarf_cfa())
 
 extern __thread struct local local;
 extern bool recording;
@@ -58,24 +65,30 @@ uint64_t check_up(struct thread *t, uint64_t time);
 void finish_audit(struct thread *t, uint64_t end);
 uint32_t new_object_number(void);
 
-/* Counts a call and returns the thread, or NULL if the call is to pass unrecorded. */
-INLINE struct thread *enter(enum operation op) {
-    if (unlikely(local.busy || !recording)) return NULL;
-    local.busy = true;
-    /* A signal handler that does IO must find the flag set before anything else changes. */
+INLINE bool is_nested(void) { return unlikely(local.call) && !call_was_left(STACK_PLACE); }
+
+INLINE void occupy(void) {
+    local.call = STACK_PLACE;
+    /* A signal handler that does IO must find this set before anything else changes. */
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    struct thread *t = local.thread;
-    if (unlikely(!t) && !(t = thread_start())) {
-        local.busy = false;
-        return NULL;
-    }
-    t->counts[op]++;
-    return t;
 }
 
 INLINE void leave(void) {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    local.busy = false;
+    local.call = 0;
+}
+
+/* Counts a call and returns the thread, or NULL if the call is to pass unrecorded. */
+INLINE struct thread *enter(enum operation op) {
+    if (unlikely(is_nested() || !acquire(recording))) return NULL;
+    occupy();
+    struct thread *t = local.thread;
+    if (unlikely(!t) && !(t = thread_start())) {
+        leave();
+        return NULL;
+    }
+    poke(t->counts[op], t->counts[op] + 1);
+    return t;
 }
 
 INLINE void emit(struct thread *t, const struct row *row) {
@@ -83,7 +96,7 @@ INLINE void emit(struct thread *t, const struct row *row) {
     uint32_t head = t->head;
     t->ring[head % RING_ROWS] = *row;
     release(t->head, ++head);
-    if (unlikely(head - acquire(t->tail) == RING_ROWS)) thread_drain(t);
+    if (unlikely(head - acquire(t->tail) >= RING_ROWS)) thread_drain(t);
 }
 
 /* A further message or request of the same call. */
@@ -92,14 +105,18 @@ INLINE struct row part_of(const struct row *row) {
         .start = row->end, .end = row->end, .object = row->object, .request = row->request};
 }
 
+INLINE void show_open_call(struct thread *t, const struct row *row) {
+    poke(t->open_call.start, row->start);
+    poke(t->open_call.site, row->site);
+    poke(t->open_call.object, row->object);
+    poke(t->open_call.peer, row->peer);
+    poke(t->open_call.tag, row->tag);
+}
+
 INLINE void call_open(struct thread *t, struct row *row) {
     row->start = now();
     if (unlikely(row->start >= t->next_check)) row->start = check_up(t, row->start);
-    t->open_call.start = row->start;
-    t->open_call.site = row->site;
-    t->open_call.object = row->object;
-    t->open_call.peer = row->peer;
-    t->open_call.tag = row->tag;
+    show_open_call(t, row);
 }
 
 INLINE void call_begin(struct thread *t, enum operation op, void *from, struct row *row) {
@@ -112,7 +129,7 @@ INLINE void call_begin(struct thread *t, enum operation op, void *from, struct r
 }
 
 INLINE void call_end(struct thread *t, const struct row *row) {
-    t->open_call.site = 0;
+    poke(t->open_call.site, 0);
     if (unlikely(t->audit_ticks)) finish_audit(t, row->end);
     if (unlikely(row->end >= t->next_check)) check_up(t, row->end);
     leave();

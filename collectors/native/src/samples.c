@@ -9,6 +9,9 @@
 
 #include "clock.h"
 #include "depth.h"
+#include "descriptors.h"
+#include "lock.h"
+#include "text.h"
 
 #define SAMPLE_US 20000
 #define DEEP_SAMPLE_US 2000
@@ -33,9 +36,16 @@ static uint64_t probe_ns(void) {
     return ns_of_ticks(now() - start);
 }
 
+static void read_runqueue(struct sampler *sampler, uint64_t *totals) {
+    char text[96] = "";
+    if (owned_intact(&sampler->schedstat) &&
+        syscall(SYS_pread64, sampler->schedstat.fd, text, sizeof text - 1, 0L) > 0)
+        totals[SAMPLE_runqueue_ns] = nth_number(text, 1);
+}
+
 static void read_totals(struct sampler *sampler, uint64_t *totals) {
     struct rusage usage = {0};
-    getrusage(RUSAGE_THREAD, &usage);
+    syscall(SYS_getrusage, RUSAGE_THREAD, &usage);
     totals[SAMPLE_system_ns] =
         usage.ru_stime.tv_sec * 1000000000ul + usage.ru_stime.tv_usec * 1000ul;
     totals[SAMPLE_minor_faults] = (uint64_t)usage.ru_minflt;
@@ -45,26 +55,36 @@ static void read_totals(struct sampler *sampler, uint64_t *totals) {
     bool switched =
         totals[SAMPLE_voluntary_switches] != sampler->totals[SAMPLE_voluntary_switches] ||
         totals[SAMPLE_involuntary_switches] != sampler->totals[SAMPLE_involuntary_switches];
-    if (switched && owned_intact(&sampler->schedstat)) {
-        char text[96] = "";
-        if (syscall(SYS_pread64, sampler->schedstat.fd, text, sizeof text - 1, 0) > 0)
-            totals[SAMPLE_runqueue_ns] = nth_number(text, 1);
-    }
+    if (switched) read_runqueue(sampler, totals);
     counters_read(&sampler->counters[CHEAP], totals + SAMPLE_COUNTERS);
     counters_read(&sampler->counters[DEEP], totals + SAMPLE_COUNTERS + cheap_counter_count);
 }
 
 static void set_depth(struct sampler *sampler, bool deep) {
-    sampler->deep = deep;
-    if (deep)
-        counters_open(&sampler->counters[DEEP], DEEP);
-    else
+    lock_take();
+    if (!deep) {
         counters_close(&sampler->counters[DEEP]);
+        sampler->deep = false;
+    } else if (descriptors_may_open()) {
+        counters_open(&sampler->counters[DEEP], DEEP);
+        sampler->deep = true;
+    }
+    lock_drop();
+}
+
+static void open_sources(struct sampler *sampler) {
+    lock_take();
+    if ((sampler->opened = descriptors_may_open())) {
+        owned_open(&sampler->schedstat, "/proc/thread-self/schedstat", O_RDONLY);
+        read_runqueue(sampler, sampler->totals);
+        counters_open(&sampler->counters[CHEAP], CHEAP);
+    }
+    lock_drop();
 }
 
 void sampler_start(struct sampler *sampler) {
-    owned_open(&sampler->schedstat, "/proc/thread-self/schedstat", O_RDONLY);
-    counters_open(&sampler->counters[CHEAP], CHEAP);
+    sampler->schedstat.fd = -1;
+    open_sources(sampler);
 }
 
 void sampler_stop(struct sampler *sampler) {
@@ -73,6 +93,7 @@ void sampler_stop(struct sampler *sampler) {
 }
 
 void sampler_check(struct sampler *sampler, uint64_t time) {
+    if (unlikely(!sampler->opened)) open_sources(sampler);
     uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     uint64_t wall_ns = ns_of_ticks(time - sampler->checked_at);
     bool left_core = wall_ns > cpu_ns - sampler->checked_cpu_ns + OFF_CPU_NS;

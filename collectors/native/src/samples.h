@@ -27,7 +27,7 @@ struct sampler {
     int cpu;
     uint64_t checked_at, checked_cpu_ns, probed_at, left_core_at, lost_rows;
     struct owned_file schedstat;
-    bool deep;
+    bool opened, deep;
     struct counters counters[LEVELS];
     uint64_t totals[SAMPLE_WIDTH];
     uint64_t ring[SAMPLE_ROWS][SAMPLE_WIDTH];

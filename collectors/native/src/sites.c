@@ -1,20 +1,19 @@
 #include "sites.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <pthread.h>
-#include <stdlib.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "hooks.h"
+#include "lock.h"
+#include "modules.h"
 #include "notes.h"
 #include "python.h"
 
 struct site_slot site_slots[1 << SITE_BITS];
 __thread void *fortran_caller;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t site_count, slot_count;
 
 static struct site_slot *slot_for(uint64_t key) {
@@ -35,7 +34,7 @@ static char place_text[2048];
 static struct note place = {place_text, 0, sizeof place_text};
 
 static void begin_definition(void) {
-    pthread_mutex_lock(&lock);
+    lock_take();
     place.text[place.used = 0] = 0;
 }
 
@@ -44,7 +43,7 @@ static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding
     if (slot_count >= MAX_SITES) key = site_key(op, 0), binding = 0, *place.text = 0;
     struct site_slot *slot = slot_for(key);
     if (!slot->key) {
-        slot_count++;
+        poke(slot_count, slot_count + 1);
         slot->number = binding ? binding : ++site_count;
         if (!binding) {
             struct note note = {text, 0, sizeof text};
@@ -53,27 +52,28 @@ static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding
         }
         release(slot->key, key);
     }
-    pthread_mutex_unlock(&lock);
+    lock_drop();
     return slot->number;
 }
 
+static const char *path_of(const struct module *module) {
+    static char program[sizeof module->path];
+    if (*module->path) return module->path;
+    if (!*program) syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
+    return *program ? program : "/proc/self/exe";
+}
+
 static __attribute__((noinline)) uint32_t define_native(enum operation op, void *from) {
-    static char path[PATH_MAX], build_id[65];
     int saved = errno;
-    struct object object;
     uint32_t binding = 0;
-    bool placed = slot_count < MAX_SITES && object_containing((word)from, &object);
     begin_definition();
-    if (placed) {
-        /* The loader's own absolute paths are kept: resolving one would ask a file server. */
-        const char *module = *object.path ? object.path : "/proc/self/exe";
-        if (*object.path != '/' && realpath(module, path)) module = path;
-        object_build_id(&object, build_id, sizeof build_id);
-        note_field(&place, "module", module);
-        note_format(&place, ",\"offset\":%lu,\"build_id\":\"%s\"", (word)from - object.base,
-                    build_id);
-        if (op < OP_open && is_fortran_binding(&object)) binding = SITE_FORTRAN;
-        if (op < OP_open && is_python_binding(&object)) binding = SITE_PYTHON;
+    const struct module *module = module_containing((word)from);
+    if (module) {
+        note_field(&place, "module", path_of(module));
+        note_format(&place, ",\"offset\":%lu,\"build_id\":\"%s\"", (word)from - module->base,
+                    module->build_id);
+        if (op < OP_open && module->binding == FORTRAN_BINDING) binding = SITE_FORTRAN;
+        if (op < OP_open && module->binding == PYTHON_BINDING) binding = SITE_PYTHON;
     }
     uint32_t number = end_definition(op, site_key(op, (word)from), binding);
     errno = saved;
@@ -82,6 +82,8 @@ static __attribute__((noinline)) uint32_t define_native(enum operation op, void 
 
 static uint32_t native_site(enum operation op, void *from) {
     uint32_t number = known(site_key(op, (word)from));
+    /* With the table full, all new sites of an operation are one, and need no lock. */
+    if (!number && peek(slot_count) >= MAX_SITES) number = known(site_key(op, 0));
     return number ? number : define_native(op, from);
 }
 

@@ -1,5 +1,5 @@
 /* The collector's own dealings with the kernel. They bypass libc's entry points, so that other
- * profilers do not count them and thread cancellation never lands in them. */
+ * tools neither count them nor take locks in them, and thread cancellation never lands there. */
 #pragma once
 
 #include <sys/types.h>
@@ -20,8 +20,6 @@ void owned_close(struct owned_file *file);
 
 /* Reads the start of a file as a string; an empty one on failure. */
 size_t read_text(const char *path, char *text, size_t size);
-uint64_t number_after(const char *text, const char *label);
-uint64_t nth_number(const char *text, int skip);
 
 void *allocate(size_t size);
 void deallocate(void *memory, size_t size);

@@ -5,6 +5,7 @@
 #include "budget.h"
 #include "host.h"
 #include "queue.h"
+#include "threads.h"
 
 #define CALL_COLUMNS(X)                                                                            \
     X(site) X(gap) X(duration) X(bytes) X(object) X(peer) X(tag) X(request) X(count)
@@ -87,7 +88,7 @@ static uint8_t *put_column(uint8_t *out, size_t rows) {
     }
     if (header.outliers) {
         size_t count = 0;
-        uint16_t places[RING_ROWS + 1];
+        static uint16_t places[RING_ROWS + 1];
         for (size_t i = 0; i < rows; i++) {
             places[count] = (uint16_t)i;
             count += column[i] >> 8 * header.width != 0;
@@ -150,11 +151,29 @@ static void add_calls(struct thread *t, const struct row *rows, uint32_t count) 
     queue_commit((size_t)(out - payload), CHUNK_TABLE);
 }
 
+/* A call that went on after it was given up overlaps the calls that were recorded meanwhile. */
+static void put_in_order(struct row *rows, uint32_t count, uint64_t free_from) {
+    for (struct row *row = rows; row < rows + count; free_from = row++->end) {
+        if (row->start < free_from) row->start = free_from;
+        if (row->end < row->start) row->end = row->start;
+    }
+}
+
 void table_add_calls(struct thread *t) {
-    for (uint32_t head = acquire(t->head); t->tail != head;) {
+    uint32_t head = acquire(t->head);
+    /* A jump out of a signal handler can leave a ring overfull, or its head set back. */
+    if (head - t->tail > RING_ROWS) {
+        uint32_t excess = (int32_t)(head - t->tail) > 0 ? head - t->tail - RING_ROWS : 0;
+        t->lost_rows += excess;
+        budget_count_rows(excess, false);
+        release(t->tail, excess ? head - RING_ROWS : head);
+    }
+    while (t->tail != head) {
         uint32_t first = t->tail % RING_ROWS, count = head - t->tail;
         if (count > RING_ROWS - first) count = RING_ROWS - first;
+        if (peek(t->was_interrupted)) put_in_order(t->ring + first, count, t->packed_until);
         add_calls(t, t->ring + first, count);
+        t->packed_until = t->ring[first + count - 1].end;
         release(t->tail, t->tail + count);
     }
 }
@@ -162,7 +181,8 @@ void table_add_calls(struct thread *t) {
 void table_add_samples(struct thread *t) {
     struct sampler *sampler = &t->sampler;
     uint32_t head = acquire(sampler->head), count = head - sampler->tail;
-    if (!count) return;
+    if (count > SAMPLE_ROWS) release(sampler->tail, head);
+    if (!count || count > SAMPLE_ROWS) return;
 #define SAMPLE(i) sampler->ring[(sampler->tail + (i)) % SAMPLE_ROWS]
     struct table_header header = {
         TABLE_SAMPLES, (uint16_t)(SAMPLE_COUNTERS + counter_count), t->number, count, 0,
@@ -205,6 +225,18 @@ void table_add_python_rows(const char *name, const uint64_t *values, size_t coun
             add_rows((uint16_t)(FIRST_PYTHON_TABLE + table), values, width, (uint32_t)rows);
         }
     }
+}
+
+bool table_discard(const uint8_t *payload) {
+    struct table_header header;
+    memcpy(&header, payload, sizeof header);
+    if (header.table == TABLE_CLOCK) return false;
+    struct thread *t = threads_find(header.thread);
+    uint64_t lost = (uint64_t)header.rows + header.lost_rows;
+    if (header.table == TABLE_CALLS) budget_drop_kept_rows(header.rows);
+    if (header.table == TABLE_CALLS && t) t->lost_rows += lost;
+    if (header.table == TABLE_SAMPLES && t) t->sampler.lost_rows += lost;
+    return true;
 }
 
 void tables_describe(struct note *note) {

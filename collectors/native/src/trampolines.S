@@ -26,11 +26,6 @@
     .cfi_adjust_cfa_offset -24
 .endm
 
-entry dlopen_trampoline
-    run_first before_dlopen
-    jmp *real_dlopen(%rip)
-    .cfi_endproc
-
 entry dlsym_trampoline
     run_first before_dlsym
     test %rax, %rax
@@ -76,11 +71,6 @@ entry fortran_thunks
     ldr x16, [x16, :lo12:\pointer]
     br x16
 .endm
-
-entry dlopen_trampoline
-    run_first before_dlopen
-    jump_through real_dlopen
-    .cfi_endproc
 
 entry dlsym_trampoline
     run_first before_dlsym

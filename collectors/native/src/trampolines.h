@@ -7,14 +7,12 @@
 #ifndef __ASSEMBLER__
 #include "common.h"
 
-extern function real_dlsym, real_dlopen, fortran_targets[FORTRAN_THUNKS];
+extern function real_dlsym, fortran_targets[FORTRAN_THUNKS];
 
 void dlsym_trampoline(void);
-void dlopen_trampoline(void);
 /* Thunk i notes its return address in fortran_caller and jumps to fortran_targets[i]. */
 void fortran_thunks(void);
 
-void before_dlopen(void);
 /* A result other than NULL is returned in place of dlsym's. */
 function before_dlsym(void *handle, const char *name);
 #endif

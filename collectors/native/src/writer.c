@@ -4,16 +4,21 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "budget.h"
 #include "depth.h"
+#include "descriptors.h"
 #include "host.h"
+#include "loader.h"
 #include "output.h"
 #include "queue.h"
+#include "share.h"
 #include "tables.h"
+#include "text.h"
 #include "threads.h"
 
 #define FORMAT_VERSION 1
@@ -21,6 +26,13 @@
 #define TICK_NS 500000000u
 #define HOST_EVERY_NS 1000000000u
 #define PATIENCE_NS 2000000000u
+
+/* A sanitizer reports on the standard error of the thread at fault. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
 
 static struct {
     char magic[8];
@@ -33,10 +45,21 @@ static int own_rank;
 static uint64_t length;
 static int failure;
 static uint32_t wakes, flushes_wanted, flushes_done;
-static bool finishing, unanswered;
+static bool finishing, unanswered, counts_only;
+static pid_t writer_process;
+static pthread_t writer;
+static uint32_t writer_state;
+
+enum { STARTING, RUNNING, FAILED };
 
 static void append(const void *data, size_t size) {
     if (!failure && size && !(failure = output_write(data, size, length))) length += size;
+}
+
+static void fit_budget(uint64_t share) {
+    queue_lock();
+    queue_shed(budget_fit(share, length ? length : sizeof head), table_discard);
+    queue_unlock();
 }
 
 static void create_file(void) {
@@ -45,10 +68,14 @@ static void create_file(void) {
     for (char *slash; (slash = strchr(host, '/'));) *slash = '_';
     /* Containers reuse both host names and process numbers. */
     uint32_t unique = (uint32_t)(mix(clock_origin.realtime_ns, (uint64_t)getpid()) >> 32);
-    snprintf(path, sizeof path, "%s/rank-%05d.%s.%08x.vapro", folder, own_rank, host, unique);
+    text_format(path, sizeof path, "%s/rank-%05d.%s.%08x.vapro", folder, own_rank, host, unique);
     output_start(path);
+    uint64_t share = share_measure(0);
+    if (share < COUNTS_ONLY_BYTES) failure = ENOSPC;
+    counts_only = share <= COUNTS_ONLY_BYTES;
+    fit_budget(share);
     append(&head, sizeof head);
-    if (failure) warn("rank %d runs unrecorded: %s: %s", own_rank, folder, strerror(failure));
+    if (failure) warn("rank %d runs unrecorded: %s: %s", own_rank, folder, error_text(failure));
 }
 
 /* The two slots are overwritten in turn. So one is always whole, and a full disk takes them. */
@@ -60,11 +87,15 @@ static void write_heartbeat(struct moment moment, bool complete) {
     struct note note = {(char *)(header + 1), 0, SLOT_BYTES - sizeof *header};
     note_format(&note, "{\"beat\":%lu,\"time\":%lu,\"monotonic_ns\":%lu,\"length\":%lu", beats,
                 moment.ticks, moment.monotonic_ns, length);
-    note_format(&note, ",\"complete\":%s,\"dropped_rows\":%lu,\"over_budget\":%s,\"writer_ns\":%lu",
-                complete ? "true" : "false", budget_dropped_rows(),
-                budget_is_tight() ? "true" : "false",
+    note_format(&note, ",\"complete\":%s,\"writer_ns\":%lu", complete ? "true" : "false",
                 clock_ns(CLOCK_THREAD_CPUTIME_ID) + output_cpu_ns());
-    if (failure) note_field(&note, "error", strerror(failure));
+    queue_lock();
+    note_format(&note, ",\"dropped_rows\":%lu,\"over_budget\":%s,\"short_of_space\":%s",
+                budget_dropped_rows(), budget_is_tight() ? "true" : "false",
+                budget_is_short_of_space() ? "true" : "false");
+    bool starved = counts_only && budget_dropped_rows();
+    queue_unlock();
+    if (failure || starved) note_field(&note, "error", error_text(failure ? failure : ENOSPC));
     threads_report(&note);
     note_format(&note, "}");
     output_write(slot, chunk_seal(header, note.used, CHUNK_HEARTBEAT), (word)slot - (word)&head);
@@ -72,6 +103,10 @@ static void write_heartbeat(struct moment moment, bool complete) {
 
 static void write_queue(void) {
     size_t size;
+    queue_lock();
+    bool is_due = !failure && budget_wants_measuring();
+    queue_unlock();
+    if (is_due) fit_budget(share_measure(length));
     const uint8_t *data = queue_take(&size);
     append(data, size);
 }
@@ -93,8 +128,12 @@ static void add_host_row(void) {
 
 static void *run(void *unused) {
     uint64_t last_tick = 0, last_second = 0;
-    local.busy = true;
+    local.call = NEVER_RECORDED;
+    prctl(PR_SET_NAME, "vapro");
+    bool is_private = descriptors_go_private();
     create_file();
+    /* The job's standard error must close when the job closes it. */
+    if (is_private && !SANITIZED) syscall(SYS_close, STDERR_FILENO);
     for (bool last = false; !last;) {
         uint32_t woken = acquire(wakes), wanted = acquire(flushes_wanted);
         struct moment moment = clock_moment();
@@ -122,26 +161,44 @@ static void *run(void *unused) {
         if (asked) wake_waiters(&flushes_done);
         if (!last) wait_for_change(&wakes, woken, TICK_NS - clock_ns(CLOCK_REALTIME) % TICK_NS);
     }
-    /* If this was the last thread, the exit handlers run on it, and must not wait for it. */
-    unanswered = true;
+    release(unanswered, true);
     return unused;
 }
 
-bool writer_start(const char *directory, int rank) {
-    pthread_t thread;
-    sigset_t all, old;
-    snprintf(folder, sizeof folder, "%s", directory);
-    own_rank = rank;
+/* If the job's threads all end without an exit, its exit handlers run on the thread that ends last.
+ * That must be one that has the job's descriptors, which the writer has not. */
+static void *outlive_writer(void *unused) {
+    local.call = NEVER_RECORDED;
+    prctl(PR_SET_NAME, "vapro-exit");
+    while (acquire(writer_state) == STARTING) wait_for_change(&writer_state, STARTING, TICK_NS);
+    if (acquire(writer_state) == RUNNING) thread_calls.join(writer, NULL);
+    return unused;
+}
+
+void writer_prepare(void) {
+    writer_process = getpid();
     add_moment(clock_origin);
+}
+
+bool writer_start(const char *directory, int rank) {
+    pthread_t last;
+    pthread_attr_t detached;
+    sigset_t all, old;
+    text_format(folder, sizeof folder, "%s", directory);
+    own_rank = rank;
+    output_prepare();
+    pthread_attr_init(&detached);
+    pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
     /* The job's signals must go to the job's threads. */
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    int error = pthread_create(&thread, NULL, run, NULL);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    if (error) return false;
-    pthread_setname_np(thread, "vapro");
-    pthread_detach(thread);
-    return true;
+    sigprocmask(SIG_SETMASK, &all, &old);
+    bool running = !thread_calls.create(&last, &detached, outlive_writer, NULL) &&
+                   !thread_calls.create(&writer, NULL, run, NULL);
+    release(writer_state, running ? RUNNING : FAILED);
+    wake_waiters(&writer_state);
+    sigprocmask(SIG_SETMASK, &old, NULL);
+    pthread_attr_destroy(&detached);
+    return running;
 }
 
 size_t writer_header_bytes(void) { return sizeof head; }
@@ -152,14 +209,15 @@ void writer_wake(void) {
 }
 
 void writer_flush(void) {
+    if (getpid() != writer_process) return;
     int saved = errno;
     uint32_t wanted = __atomic_add_fetch(&flushes_wanted, 1, __ATOMIC_ACQ_REL), done;
     uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
     writer_wake();
-    while (!unanswered && (int32_t)((done = acquire(flushes_done)) - wanted) < 0) {
+    while (!acquire(unanswered) && (int32_t)((done = acquire(flushes_done)) - wanted) < 0) {
         uint64_t time = clock_ns(CLOCK_MONOTONIC);
         if (time >= deadline)
-            unanswered = true;
+            release(unanswered, true);
         else
             wait_for_change(&flushes_done, done, deadline - time);
     }

@@ -3,6 +3,8 @@
 
 #include "common.h"
 
+/* Called before anything is recorded. The writer itself may start later. */
+void writer_prepare(void);
 bool writer_start(const char *directory, int rank);
 size_t writer_header_bytes(void);
 void writer_wake(void);

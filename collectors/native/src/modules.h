@@ -1,0 +1,17 @@
+/* A copy of what a site needs to know about each loaded object, so that wrappers need not ask the
+ * loader. */
+#pragma once
+
+#include "common.h"
+
+struct module {
+    word base, low, high;
+    uint64_t digest; /* 0 in a free entry */
+    enum { NO_BINDING, FORTRAN_BINDING, PYTHON_BINDING } binding;
+    char build_id[65], path[900];
+};
+
+/* For work inside the loader: brings the copy up to date with `loaded`. */
+void modules_update(void);
+/* With the collector's lock held. */
+const struct module *module_containing(word address);
