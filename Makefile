@@ -4,7 +4,8 @@ BENCHMARK ?= overhead
 PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 SANITIZED = $(VENV)/bin/pytest tests/collector $(PYTEST_ARGS) \
 	--sanitized=$(CURDIR)/build/sanitized/libvapro.so
-TEST_NEEDS = $(addprefix $(VENV)/,installed test-tools torch) build/mpi/mpich build/mpi/openmpi
+TEST_NEEDS = $(addprefix $(VENV)/,installed test-tools torch) build/mpi/mpich build/mpi/openmpi \
+	build/glibc/2.17 build/glibc/2.28
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
 
@@ -32,10 +33,14 @@ lint: $(VENV)/lint-tools
 sanitized-build:
 	cmake -S . -B build/sanitized -DVAPRO_SANITIZE=ON
 	cmake --build build/sanitized --parallel 2
+	cmake -S . -B build/thread-sanitized -DVAPRO_SANITIZE_THREADS=ON
+	cmake --build build/thread-sanitized --parallel 2
 
 sanitize: $(TEST_NEEDS) sanitized-build
 	$(SANITIZED) -m 'not alone' -n 3
 	$(SANITIZED) -m alone -k 'not loses_at_most_a_second or term'
+	$(VENV)/bin/pytest tests/collector/test_stress.py -n 2 $(PYTEST_ARGS) \
+		--sanitized=$(CURDIR)/build/thread-sanitized/libvapro.so
 
 # On a machine with one or more NVIDIA cards.
 gpu-check: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch
@@ -66,3 +71,8 @@ $(VENV)/torch: | $(VENV)/bin/python
 # Open MPI 5 and MPICH 5, apart from each other and from the system's. Tests skip without them.
 build/mpi/%: | $(VENV)/bin/python
 	-$(PIP) --prefix $@ --ignore-installed --no-warn-script-location '$*>=5,<6'
+
+# Old versions of the C library, under which the collector must work. Tests skip without them.
+build/glibc/%:
+	-micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+		sysroot_linux-$(subst x86_64,64,$(shell uname -m))=$*

@@ -214,7 +214,10 @@ class Recorder:
     def __init__(self, folder, sanitized):
         self.folder, self.sanitized = folder, bool(sanitized)
         self.library = os.path.abspath(sanitized) if sanitized else library_path()
-        self.runtime = [run(["cc", "-print-file-name=libasan.so"]).stdout.strip()] * self.sanitized
+        self.sanitizer, self.runtime = None, []
+        if sanitized:
+            self.sanitizer = "tsan" if b"libtsan" in Path(sanitized).read_bytes() else "asan"
+            self.runtime = [run(["cc", f"-print-file-name=lib{self.sanitizer}.so"]).stdout.strip()]
 
     def prefix(self, before=(), after=(), **settings):
         preload = ":".join(map(str, [*self.runtime, *before, self.library, *after]))
