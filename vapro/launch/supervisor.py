@@ -94,24 +94,26 @@ def _is_overtaken(number: int) -> bool:
     return number in STOPS and signal.SIGCONT in pending
 
 
-def _relay(received: signal.struct_siginfo, job: int, witness: _Witness) -> None:
+def _relay(received: signal.struct_siginfo, job: int, witness: _Witness) -> bool:
+    """Returns whether the signal had reached the job already."""
     number = received.si_signo
-    if received.si_pid == os.getpid():  # our own write raised it
-        return
+    if number == signal.SIGCHLD or received.si_pid == os.getpid():  # our own write can raise one
+        return False
     if received.si_code == SI_QUEUE:  # `si_status` lies where the sender's value does
         ctypes.CDLL(None).sigqueue(job, number, ctypes.c_long(received.si_status))
-        return
+        return False
     has_arrived = witness.also_got(number) and os.getpgid(job) == os.getpgrp()
     if number == signal.SIGCONT and _is_stopped(job):
         has_arrived = False
     if not has_arrived and not _is_overtaken(number):
         with contextlib.suppress(PermissionError):  # the job has become another user
             os.kill(job, number)
+    return has_arrived
 
 
 def stop_self(number: int) -> None:
     """Stop until we are continued. A shell takes its terminal back only when its child stops."""
-    if not _is_overtaken(number):
+    if signal.SIGCONT not in signal.sigpending():
         os.kill(os.getpid(), number)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
@@ -129,12 +131,13 @@ def _relay_until_the_end(job: int, witness: _Witness) -> int:
             stop_self(stop_order)
             stop_order = None
         received = signal.sigwaitinfo(HELD)
+        went_to_the_group = _relay(received, job, witness)
         if received.si_signo in STOPS:
-            stop_order = received.si_signo
+            # A shell shows which signal stopped us. But while we let that one through, a second
+            # that is sent to us alone would miss the job.
+            stop_order = received.si_signo if went_to_the_group else signal.SIGSTOP
         elif received.si_signo == signal.SIGCONT:
             stop_order = None
-        if received.si_signo != signal.SIGCHLD:
-            _relay(received, job, witness)
 
 
 def supervise(command: list[str], environment: dict[str, str]) -> int:
