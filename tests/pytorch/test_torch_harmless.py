@@ -6,13 +6,37 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import PROGRAMS, need_module, recorded, run, torchrun
+from harness import PROGRAMS, RECORD, need_module, recorded, run, torch_ranks, torchrun
 
 LOOP = """
 import sys, torch
 model = torch.nn.Linear(2, 2)
 for _ in range(8):
     model(torch.ones(2)).sum().backward()
+"""
+
+# A finder that asks all the others, as monitoring agents' do, and that changes torch as it loads.
+OTHER_TORCH = """
+import sys
+
+class Finder:
+    def find_spec(self, name, path, target=None):
+        others = (each.find_spec(name, path) for each in sys.meta_path if each is not self)
+        spec = next(filter(None, others), None) if name.startswith("torch.") else None
+        if name == "torch.cuda.streams":
+            spec.loader.exec_module = with_more_parameters(spec.loader.exec_module)
+        return spec
+
+def with_more_parameters(execute):
+    def exec_module(module):
+        execute(module)
+        module.Event.record = module.Event.wait = lambda self, stream=None, *, flags=0: flags
+    return exec_module
+
+sys.meta_path.insert(0, Finder())
+import torch
+del torch.compiler.is_dynamo_compiling
+print(torch.cuda.Event.record(None, flags=1), torch.cuda.Event.wait(None, flags=2))
 """
 
 
@@ -27,8 +51,8 @@ def phases_in(folder, launch=None):
 
 
 def test_results_and_compilation_are_identical():
-    bare = run(torchrun("exact.py")).stdout
-    done, report = recorded(torchrun("exact.py"))
+    bare = run(torch_ranks("exact.py")).stdout
+    done, report = recorded(torch_ranks("exact.py"))
     assert done.stdout == bare and len(bare.splitlines()) == 16
     assert bare.endswith("RuntimeError RuntimeError SystemExit\n")
     assert not any("not fully recorded" in each for each in report["warnings"])
@@ -73,6 +97,18 @@ def test_a_torch_with_other_internals_warns_once():
     assert phases_in("run") == {"forward Linear", "backward"}
 
 
+def test_no_failure_of_the_collector_reaches_the_job():
+    done = run([*RECORD, sys.executable, PROGRAMS / "pytorch/sabotage.py"])
+    assert done.stdout.startswith("tried "), done.stdout
+    assert int(done.stdout.split()[1]) > 50 and "Traceback" not in done.stderr
+
+
+def test_a_torch_with_other_functions_and_another_import_hook():
+    Path("other.py").write_text(OTHER_TORCH + LOOP + "print('done')")
+    assert run([*RECORD, sys.executable, "other.py"]).stdout == "1 2\ndone\n"
+    assert phases_in("run") == {"forward Linear", "backward"}
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_workers_belong_to_their_rank_once(method):
     Path("item").write_bytes(bytes(1000))
@@ -93,7 +129,7 @@ def test_workers_belong_to_their_rank_once(method):
 def test_a_job_that_only_imported_is_not_called_normal():
     script = "import torch.distributed as d; d.init_process_group('gloo'); import torch._dynamo"
     Path("imports.py").write_text(script)
-    assert recorded(torchrun(Path("imports.py").absolute()))[1]["verdict"] == "insufficient_data"
+    assert recorded(torch_ranks(Path("imports.py").absolute()))[1]["verdict"] == "insufficient_data"
 
 
 def test_elastic_restarts_are_kept_apart():

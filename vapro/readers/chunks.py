@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vapro_analysis.model.columns import Array
-
 from ..errors import InputError
+
+if TYPE_CHECKING:
+    from vapro_analysis.model.columns import Array
 
 MAGIC = b"\x89VAPRO\r\n"
 VERSION = 1
@@ -56,6 +57,11 @@ class RankFile:
     calls: int = 0  # the rows of calls in it
     marked_as_lost: int = 0
     has_own_mpi: bool = False  # it started an MPI in which it is the only rank
+
+    @property
+    def ignores_mpi(self) -> bool:
+        """Whether it is a rank of torch's, in a job that its own MPI knows nothing of."""
+        return self.has_own_mpi and int(self.facts["world_size"]) > 1
 
     def has(self, name: str) -> bool:
         return any(

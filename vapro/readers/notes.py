@@ -36,6 +36,12 @@ def kind_of(operation: list[str]) -> Kind:
     return KINDS.get(role, Kind.BLOCKING if mode == "blocking" else Kind.LOCAL)
 
 
+def _without_bound(operation: list[str]) -> list[str]:
+    """For a job whose run MPI_Init and MPI_Finalize do not begin and end."""
+    name, role, _ = operation
+    return [name, "other", "local"] if role in ("init", "finalize") else operation
+
+
 def group_of(note: dict[str, Any]) -> tuple[int, int, int, int]:
     """Identity, size, own rank, and the offset of a peer's rank."""
     side = note.get("side")
@@ -148,6 +154,8 @@ class FileNotes:
 
     def __init__(self, file: RankFile, catalogue: Catalogue) -> None:
         operations = file.facts["operations"]
+        if file.ignores_mpi:
+            operations = [_without_bound(operation) for operation in operations]
         sites = [SiteNote(), SiteNote()]
         self.site_places = {0: SAME_CALL}
         for number, note in file.sites.items():
