@@ -1,8 +1,8 @@
-"""Unmodified torchrun jobs, with a fault on rank 1 from step 30 to step 59."""
+"""Unmodified torch jobs, with a fault on rank 1 from step 30 to step 59."""
 
 import pytest
 
-from harness import need_module, recorded, top_finding, torch_ranks, torchrun
+from harness import need_module, recorded, top_finding, torch_ranks
 
 pytestmark = pytest.mark.alone
 
@@ -64,7 +64,7 @@ def test_inference_without_an_optimizer():
 
 def test_a_hugging_face_trainer():
     need_module("transformers")
-    report = recorded(torchrun("trainer.py", "slow"))[1]
+    report = recorded(torch_ranks("trainer.py", "slow"))[1]
     finding = top_finding(report)
     assert (finding["cause"], finding["ranks"]) == ("data_loading", [1])
     assert (finding["start_step"], finding["end_step"]) == pytest.approx((20, 39), abs=2)

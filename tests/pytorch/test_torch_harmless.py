@@ -98,7 +98,7 @@ def test_a_torch_with_other_internals_warns_once():
 
 
 def test_no_failure_of_the_collector_reaches_the_job():
-    done = run([*RECORD, sys.executable, PROGRAMS / "pytorch/sabotage.py"])
+    done = run([*RECORD, *torch_ranks("sabotage.py", ranks=1)])
     assert done.stdout.startswith("tried "), done.stdout
     assert int(done.stdout.split()[1]) > 50 and "Traceback" not in done.stderr
 

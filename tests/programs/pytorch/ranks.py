@@ -12,6 +12,8 @@ with socket.socket() as reserved:  # rank 0 can bind this port too, and no other
     address, port = reserved.getsockname()
     common = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
     common |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    paths = os.path.join(os.path.dirname(__file__), "startup"), os.environ.get("PYTHONPATH")
+    common["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     ranks = [
         subprocess.Popen(command, env=os.environ | common | {"RANK": rank, "LOCAL_RANK": rank})
         for rank in map(str, range(int(count)))
