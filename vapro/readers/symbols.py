@@ -122,7 +122,9 @@ class Namer:
             self._names.update(zip(map(_key, new), found, strict=True))
 
     def describe(self, operation: str, note: dict[str, Any]) -> Site:
-        from vapro_analysis.model.job import Site  # it loads pandas, which `save_names` does without
+        from vapro_analysis.model.job import (
+            Site,
+        )  # it loads pandas, which `save_names` does without
 
         if "section" in note:
             return Site(operation, str(note["section"]))

@@ -20,6 +20,7 @@ from .periods import period_of_trains
 from .program import PHASE_SHARE, SURROUNDINGS, regular_phases, warm_up_bins
 from .series import Packing, Series
 from .spikes import FEW_RANKS, SPIKE_SIGMAS
+from .steady import steady_heights
 
 # The shared level is this quantile of the ranks', so it rises only when most of them do.
 SHARED_QUANTILE = 0.25
@@ -70,11 +71,8 @@ class _Search:
 
     def take_steady(self, is_slower: Array) -> None:
         """Ranks that are slow from start to end. Their baselines are their peers', so 0 is normal."""
-        rows = np.flatnonzero(is_slower)
         parts = []
-        for row, height in zip(rows, row_quantile(self.level[rows], 0.5), strict=True):
-            if height < self.limits.lasting:
-                continue
+        for row, height in steady_heights(self.level, is_slower, self.limits).items():
             votes = np.nan_to_num(np.clip(self.level[row] - height / 2, -height, height))
             column = np.arange(*best_run(votes))
             if len(column) < MIN_LASTING_BINS:

@@ -13,6 +13,7 @@ from ..model.fault import Fault, overlap, shared_bins
 from ..model.job import IO
 from ..model.ledger import Ledger
 from .grouping import SAME_WINDOW
+from .spikes import FEW_RANKS
 
 # This share of a side effect's window lies within its cause's.
 DURING_ITS_CAUSE = 0.7
@@ -36,6 +37,10 @@ def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
             return on_culprits or effect.channel is Channel.TRANSFER
         # One fault is not equally strong on all its ranks, or at all times.
         as_wide = 2 * len(effect.ranks) >= len(cause.ranks)
+        if len(cause.ranks) > FEW_RANKS:
+            # Among many ranks, a few that stand out have a fault of their own.
+            is_alike = effect.kind == cause.kind or (coincides and is_small)
+            return on_culprits and as_wide and is_alike
         return on_culprits and (as_wide or (coincides and is_small))
     if effect.channel is Channel.TRANSFER:
         # Whether page faults strike a call or the computation beside it can change with time.
