@@ -93,7 +93,7 @@ def record(folder: Path, prepare: jobs.Prepare, fault: str | None, culprit: int)
                 time.sleep(0.05)
             if fault and process.poll() is None:
                 injection |= disturb(process, fault, culprit)
-        if process.returncode:
+        if process.returncode not in (0, job.status):
             print(f"{folder.name} failed:\n{Path('log').read_text()[-2000:]}", flush=True)
         elif fault and "start_unix" not in injection:
             print(f"{folder.name} ended before its fault could begin", flush=True)

@@ -40,6 +40,7 @@ class Job:
     # A file that appears when start-up is over.
     started_file: str = "running"
     only_rank_0_writes: bool = False
+    status: int = 0  # with which it ends when all went well
 
 
 Prepare = Callable[[str | None], Job]
@@ -66,7 +67,8 @@ def quantum_espresso(fault: str | None) -> Job:
     script = applications.SILICON.replace("nstep = 12", f"nstep = 999, max_seconds = {SECONDS}")
     Path("in.si").write_text(script)
     command = [*mpirun_saving_the_log(fault), "pw.x", "-nk", "1", "-in", "in.si"]
-    return Job(command, started_file="pid.0", only_rank_0_writes=True)
+    # pw.x ends with 2 when its time is up.
+    return Job(command, started_file="pid.0", only_rank_0_writes=True, status=2)
 
 
 def openfoam(fault: str | None) -> Job:

@@ -60,3 +60,22 @@ def test_runs_that_cannot_be_compared_get_a_reason():
     ):
         with pytest.raises(vapro.InputError, match=words):
             vapro.compare(table, other)
+
+
+def test_a_slow_run_that_was_cut_short_is_compared_step_for_step():
+    slow = Simulation(seed=1, steps=12, faults=(Fault(ranks=None, window=(0, 1), factor=12),))
+    report = vapro.compare(Simulation().table(), slow.table())
+    assert slow.wall_s() < Simulation().wall_s() and report.verdict == "variance"
+    difference = report.to_dict()["difference"]
+    assert difference["by_category"]["compute"] == pytest.approx(slow.true_loss(), rel=0.1)
+    assert difference["work"] == pytest.approx(12 / 200, rel=0.1)
+    assert "step for step" in repr(report)
+
+
+def test_the_gate_passes_a_faster_run_though_it_has_a_finding():
+    Simulation(compute_s=0.06).table().to_csv("old", index=False)
+    Simulation(seed=1, faults=(Fault(factor=1.5),)).table().to_csv("new", index=False)
+    for gate in (["--check"], ["--fail-on", "notice"]):
+        done = run([*VAPRO, "compare", "old", "new", *gate, "--json", "-"])
+        assert json.loads(done.stdout)["findings"]
+    run([*VAPRO, "compare", "new", "old", "--check"], status=1)

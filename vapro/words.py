@@ -99,7 +99,8 @@ def headline(job: Job, finding: Finding) -> str:
         )
         return f"{title(job, finding)}{lasted}."
     if finding.kind == "waste":
-        return f"{title(job, finding)}: {cause(finding)} all through the run. Cost {duration(finding.lost_s or 0)}."
+        cost = duration(finding.lost_s or 0)
+        return f"{title(job, finding)}: {cause(finding)} all through the run. Cost {cost}."
     return (
         f"{title(job, finding)}: {factor(finding.slowdown or 1)}x slower {window(finding)}, "
         f"{cause(finding)}. Cost {duration(finding.lost_s or 0)}."

@@ -13,7 +13,8 @@ from .model.job import Job
 from .model.result import Result, Views
 from .passes import ManyWindows, OneWindow, Passes, Spread, one_by_one
 from .settings import MIN_REPEATS, Settings
-from .verdict import Assessment
+from .triage import Triage
+from .verdict import find_losses
 from .views.maps import speed_maps
 from .views.tables import make_tables, time_spent
 from .workloads.reference import Reference
@@ -49,8 +50,8 @@ def judge(
     job: Job, passes: Passes, settings: Settings, reference: Reference | None = None
 ) -> Analysis:
     knowledge, account = passes.knowledge, passes.fill_ledger()
-    assessment = Assessment(job, account, settings, reference.probe_s if reference else np.nan)
-    losses = assessment.price(*assessment.sort(knowledge.is_slower), passes.examine)
+    triage = Triage(job, account, settings, reference.probe_s if reference else np.nan)
+    losses = find_losses(triage, knowledge.is_slower, passes.examine)
 
     start_unix = None if job.epoch is None else job.epoch + knowledge.origin
     result = Result(start_unix, account.wall_s, account.coverage, losses.findings, losses.noise)

@@ -26,7 +26,8 @@ from .model.result import Result
 from .model.window import WindowSource
 from .pipeline import judge
 from .settings import Settings
-from .verdict import Assessment, Task
+from .triage import Triage
+from .verdict import Task, find_losses
 from .views.details import WindowDetails, examine
 from .waiting.observation import observe
 from .workloads.continuing import Learner
@@ -168,8 +169,8 @@ class RunningJob:
         if whole.width == 1:
             return result
         passes = _HistoryPasses(recent, kept, totals)
-        assessment = Assessment(job, passes.account, settings, np.nan)
-        losses = assessment.price(*assessment.sort(passes.knowledge.is_slower), passes.examine)
+        triage = Triage(job, passes.account, settings, np.nan)
+        losses = find_losses(triage, passes.knowledge.is_slower, passes.examine)
         # The narrow bins know better, except of what began before them or fills most of them.
         start, end = np.median(recent.ledger.start[:, 0]), np.median(recent.ledger.end[:, -1])
         old = [each for each in result.findings if each.start_s < (2 * start + end) / 3]

@@ -4,8 +4,8 @@ import numpy as np
 
 import vapro_collectors
 from harness import need_module, run, tallies, torch_ranks
-from vapro_analysis.waiting.matching import match_collectives, match_messages
 from vapro_analysis.model.timeline import Timeline
+from vapro_analysis.waiting.matching import match_collectives, match_messages
 
 
 def test_every_call_completes_its_record(recorder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _since(ticks: float, pieces: list[Piece]) -> Array:
 def _needed_calls(file: RankFile, ticks: float, pieces: list[Piece]) -> Array:
     needed, index = _since(ticks, pieces), np.arange(len(pieces))
     # A hang must outlast the longest waits so far. Each chunk is taken to last until the next.
-    for piece, following in zip(pieces, pieces[1:], strict=False):
+    for piece, following in pairwise(pieces):
         piece.until = piece.until or following.origin
     length = np.array([piece.until - piece.origin for piece in pieces])
     longest = np.argsort(-length)[:LONG_WAITS]

@@ -5,7 +5,10 @@ from __future__ import annotations
 from ..model.channels import Channel
 from .evidence import Diagnosis, Evidence
 
-ADVICE = "Look at what this code waits for: a lock, another thread, a sleep, a stop signal or a mapped file."
+ADVICE = (
+    "Look at what this code waits for: a lock, another thread, a sleep, a stop signal or a mapped "
+    "file."
+)
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:

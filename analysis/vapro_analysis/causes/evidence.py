@@ -123,7 +123,7 @@ class Evidence:
         return float(self.total(name) - max(rates, default=0) * self.expected[self.inside].sum())
 
     def around(self, name: str, margin_s: float = 1.0) -> float:
-        """The culprits' total through the fault's whole window. For what is read only now and then."""
+        """The culprits' total through the fault's window. For what is read only now and then."""
         first, stop = self.fault.window
         start, end = self.ledger.start[:, first, None], self.ledger.end[:, stop - 1, None]
         near = (self.ledger.end > start - margin_s) & (self.ledger.start < end + margin_s)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from ..model.channels import Channel
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 
-ADVICE = "The hypervisor gave {cores} to another guest. Use dedicated instances, or move to another host."
+ADVICE = (
+    "The hypervisor gave {cores} to another guest. Use dedicated instances, or move to another "
+    "host."
+)
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:

@@ -46,7 +46,7 @@ def _from_disk(evidence: Evidence) -> Diagnosis | None:
 
 
 def _kernel_s(evidence: Evidence) -> float:
-    """The extra time in the kernel that extra faults account for, and that is in no other channel."""
+    """The extra kernel time that extra faults account for, and that is in no other channel."""
     faults, excess = evidence.extra("minor_faults"), evidence.ledger.excess
     # A program that always faults has some to spare by chance.
     if faults < max(evidence.total("minor_faults") / 2, 1):
@@ -60,7 +60,8 @@ def _kernel_s(evidence: Evidence) -> float:
 
 def _in_kernel(evidence: Evidence, kernel_s: float) -> str:
     share = min(kernel_s / evidence.excess, 1)
-    return f"{evidence.extra('minor_faults'):,.0f} more page faults, and {share:.0%} of the excess in the kernel"
+    faults = evidence.extra("minor_faults")
+    return f"{faults:,.0f} more page faults, and {share:.0%} of the excess in the kernel"
 
 
 def _on_the_cpu(evidence: Evidence) -> Diagnosis | None:

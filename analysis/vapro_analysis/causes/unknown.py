@@ -22,7 +22,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         lines = ["the GPU had no work queued, so it waited for its host"]
     elif kernel_share >= 2 * CAUSE_SHARE:
         lines = [
-            f"{kernel_share:.0%} of the excess was in the kernel, and `perf record` would show where"
+            f"{kernel_share:.0%} of the excess was in the kernel; `perf record` would show where"
         ]
     elif counts and (counted := counts.lines()):
         lines = counted

@@ -36,6 +36,6 @@ def windows_to_replay(of_each: list[Array], of_all: Array) -> list[int]:
 
 
 def scaled_up(gains: dict[int, float], rough: Array) -> float:
-    """The exact gains of some windows, and for the rest their rough costs in the same proportion."""
+    """The exact gains of some windows, and the rough costs of the rest in the same proportion."""
     exact, replayed = sum(gains.values()), float(rough[list(gains)].sum())
     return exact + (float(rough.sum()) - replayed) * (exact / replayed if replayed > 0 else 1)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ..model.channels import Channel
 from ..model.columns import Array, each_group, group_sum, weighted_median
 from ..model.fault import Fault, overlap
+from .series import Series
 
 # How far two windows overlap if they are one fault's. On the CPU no cause links them yet.
 SAME_WINDOW = 0.5
@@ -52,13 +54,15 @@ def group_lasting(parts: list[Fault]) -> list[Fault]:
     return _grouped([part for part in parts if part.cells.total > 0], _same_stretch)
 
 
-def _same_spikes(seed: Fault, part: Fault) -> bool:
+def _same_spikes(series: Series, seed: Fault, part: Fault) -> bool:
     if overlap(seed.window, part.window) < SAME_WINDOW:
         return False
     if seed.channel is not Channel.RUNNING or np.isin(part.cells.bin, seed.cells.bin).mean() > 0.8:
         return True
-    sizes = [np.median(each.cells.seconds) for each in (seed, part)]
-    return bool(max(sizes) < SAME_SPIKE * min(sizes))
+    # An interruption adds a fixed time, and a slow core a fixed share.
+    seconds = [np.median(each.cells.seconds) for each in (seed, part)]
+    shares = [np.median(series.sizes(each.cells)) for each in (seed, part)]
+    return any(max(sizes) < SAME_SPIKE * min(sizes) for sizes in (seconds, shares))
 
 
 def _without_strays(part: Fault) -> list[Fault]:
@@ -69,13 +73,14 @@ def _without_strays(part: Fault) -> list[Fault]:
     return _split(part, seconds >= weighted_median(seconds, weights) / 3)
 
 
-def group_spikes(spikes: Fault) -> list[Fault]:
-    """Of ranks that each have more than chance allows."""
-    parts = []
-    for _, rows in each_group(spikes.cells.rank):
-        parts += _without_strays(replace(spikes, cells=spikes.cells.take(rows)))
+def group_spikes(of_few: Fault, of_any: Fault, series: Series) -> list[Fault]:
+    """The spikes of ranks that each have more than chance allows, and those of the other ranks."""
+    parts = main_culprits(of_any)
+    for _, rows in each_group(of_few.cells.rank):
+        parts += _without_strays(replace(of_few, cells=of_few.cells.take(rows)))
     strays = [part for part in parts if part.is_noise]
-    return _grouped([part for part in parts if not part.is_noise], _same_spikes) + strays
+    faults = [part for part in parts if not part.is_noise]
+    return _grouped(faults, partial(_same_spikes, series)) + strays
 
 
 def _split(fault: Fault, is_kept: Array) -> list[Fault]:

@@ -71,7 +71,7 @@ def without_spikes(series: Array, sigma: Array) -> Array:
 def _best_windows(
     values: Array, is_free: Array, noise: Noise, least: float, least_rest: Array
 ) -> tuple[Array, Array, Array]:
-    """For each row, the window that most clearly exceeds the other free bins, and by how many sigmas."""
+    """For each row, the window that most clearly tops the other free bins, and its sigmas."""
     rows, width = values.shape
     total, count = np.zeros((2, rows, width + 1))
     np.cumsum(np.where(is_free, values, 0), axis=1, out=total[:, 1:])

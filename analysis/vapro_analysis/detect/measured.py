@@ -52,7 +52,7 @@ def _without_warm_up(seconds: Array, busy: Array) -> Array:
 
 
 def _episodes(rise: Array) -> list[Array]:
-    """The bins of one rank's lasting episodes. `rise` is NaN where the rank had no time of its own."""
+    """The bins of one rank's lasting episodes. `rise` is NaN where the rank only waited."""
     known = np.flatnonzero(~np.isnan(rise))
     goes_on = np.append(running_median(rise[known], 5) > STILL_SLOW_SHARE, False)
     episodes, earliest = [], 0

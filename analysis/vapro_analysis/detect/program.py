@@ -1,4 +1,4 @@
-"""Tells what is the program's own in the series that all ranks share: warm-up, and regular phases."""
+"""Finds the program's own part of the series that all ranks share: warm-up, and regular phases."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ REGULAR_SHARE = 0.8
 SURROUNDINGS = 9
 MAX_PATTERNS = 3
 UNJUDGED_BINS = 3
-# One series cannot show that its spikes are shared, so only a phase with this share is the program's.
+# One series cannot show that its spikes are shared. Only a phase with this share is the program's.
 PHASE_SHARE = 0.2
 
 

@@ -1,4 +1,4 @@
-"""One inferred channel of the ledger, as a level for each cell: the logarithm of time over expected."""
+"""One inferred channel of the ledger, as levels: each cell's logarithm of time over expected."""
 
 from __future__ import annotations
 
@@ -46,6 +46,11 @@ class Series:
         seconds = self.expected[row, column] * np.exp(top) * -np.expm1(-rise)
         known = ~np.isnan(seconds)
         return Cells(self.ranks[row[known]], self.bins[column[known]], seconds[known])
+
+    def sizes(self, cells: Cells) -> Array:
+        """Each cell's seconds, as a share of its expected time."""
+        row, column = np.searchsorted(self.ranks, cells.rank), np.searchsorted(self.bins, cells.bin)
+        return np.asarray(cells.seconds / self.expected[row, column])
 
 
 class Packing:

@@ -39,7 +39,8 @@ def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
         as_wide = 2 * len(effect.ranks) >= len(cause.ranks)
         if len(cause.ranks) > FEW_RANKS:
             # Among many ranks, a few that stand out have a fault of their own.
-            is_alike = effect.kind == cause.kind or (coincides and is_small)
+            is_ripple = effect.is_intermittent and coincides and is_small
+            is_alike = effect.kind == cause.kind or is_ripple
             return on_culprits and as_wide and is_alike
         return on_culprits and (as_wide or (coincides and is_small))
     if effect.channel is Channel.TRANSFER:

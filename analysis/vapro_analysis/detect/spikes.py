@@ -1,7 +1,8 @@
 """The test for spikes: are the highest values a fault, or the tail that all timings have?
 
 A tail thins out evenly, and falls on all ranks alike. So spikes are a fault if they favour a rank,
-or stand apart from the values below them, or crowd at one height. Heights are in standard deviations.
+or stand apart from the values below them, or crowd at one height.
+Heights are in standard deviations.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def _peaks(height: Array, is_spike: Array) -> tuple[Array, Array, Array]:
 
 
 def _favoured_bar(own: Array, everyone: Array, share: float, alarm: float) -> float | None:
-    """The height from which a rank has more than its share of all spikes. Both arrays are sorted."""
+    """The height from which a rank has more than its share of spikes. Both arrays are sorted."""
     count = np.arange(len(own), 0, -1)
     total = len(everyone) - np.searchsorted(everyone, own)
     chance = bdtrc(count - 1, total, share)
@@ -84,7 +85,7 @@ def _is_periodic(bins: Array, rows: int) -> bool:
 def find_spikes(height: Array, least: Array, alarm: float) -> tuple[Array, Array]:
     """The spikes of ranks that stand out, and those that are a fault wherever they fall.
 
-    `height` is by rank and bin, and NaN where nothing is tested. `least` is each rank's least height.
+    `height` is by rank and bin, and NaN where nothing is tested. `least` is by rank.
     """
     is_spike = height >= np.maximum(least, SPIKE_SIGMAS)[:, None]
     own, anywhere = np.zeros((2, *height.shape), bool)

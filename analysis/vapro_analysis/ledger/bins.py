@@ -96,7 +96,7 @@ class Bins:
 
 
 def _step_marks(timeline: Timeline) -> Array | None:
-    """For each thread and step, the piece at which the step begins. -1 for a thread without steps."""
+    """For each thread and step, the piece that begins the step. -1 for a thread without steps."""
     step = timeline.events.step
     busiest = int(np.argmax(np.diff(timeline.thread_bounds) * timeline.active))
     own = step[timeline.thread_bounds[busiest] : timeline.thread_bounds[busiest + 1]]

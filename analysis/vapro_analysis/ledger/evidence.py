@@ -7,7 +7,7 @@ A sample's column keeps its name, such as `minor_faults`. The other names say th
     declared_s       the expected time of code whose work is declared; `shaped_s` for tensor shapes
     host.NAME        how much a running total of the host, cgroup or process grew
     LOG.NAME         a column of one of the rank's logs, with their number as LOG.rows
-    computing.NAME   a counter in the samples of pure computation, with their `expected` and `excess`
+    computing.NAME   a counter in samples of pure computation, with their `expected` and `excess`
     deep.NAME        the same in the samples with the counters that a watcher asked for
 """
 

@@ -287,7 +287,7 @@ class Timeline:
         return self.on_axis(self.piece_thread, self.piece_end)
 
     def pieces_meeting(self, thread: Array, start: Array, end: Array) -> tuple[Array, Array]:
-        """The first piece of each thread that meets its stretch of time, and the one past the last."""
+        """Each thread's first piece that meets its stretch of time, and the one past the last."""
         last = piece_of(self.last_events)[thread]
         first = np.searchsorted(self.end_on_axis, self.on_axis(thread, start), "right")
         stop = np.minimum(np.searchsorted(self.end_on_axis, self.on_axis(thread, end)), last) + 1

@@ -108,7 +108,7 @@ def _spread(
 
 
 def _confidence(priced: Priced, job: Job) -> str:
-    """Only a measurement or a cause's own evidence can make a slight or unexplained loss certain."""
+    """Only a measurement or a cause's own evidence makes a slight or unexplained loss certain."""
     fault, diagnosis = priced.fault, priced.diagnosis
     is_slight = fault.channel is Channel.RUNNING and priced.details.slowdown < 1 + WOBBLE
     # What all ranks do at once, or the only one does, may be the program's own.

@@ -40,7 +40,7 @@ class SpikeRuns(Table):
         return ordered.take(run_starts(ordered.bin))
 
     def period(self, bin_s: float) -> tuple[float | None, float | None]:
-        """In seconds and in steps. Spikes may keep time with steps of any length, or with the clock."""
+        """In seconds and in steps. Spikes may keep time with the steps, or with the clock."""
         worst = self.take(self.rank == np.argmax(group_sum(self.rank, self.seconds)))
         for spikes in (self.moments(), worst):
             if len(spikes) < 2 or not np.ptp(spikes.start):

@@ -73,7 +73,7 @@ def find_roles(timeline: Timeline, waiting: Waiting) -> Roles:
 def has_own_task(roles: Roles, level: Array, effect: float) -> Array:
     """The ranks that are slower because their pipeline stage has more to do.
 
-    `level` is how much longer than its peers each rank computes, and `effect` the least that counts.
+    `level` is how much longer than its peers each rank computes. Below `effect` it is nothing.
     """
     stage, last = roles.stage, int(roles.stage.max())
     if not last:

@@ -1,0 +1,108 @@
+"""Sorts a ledger's faults into those that are worth a close look, and noise."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from .causes import diagnose
+from .causes.evidence import Diagnosis, Evidence
+from .detect.search import find_faults, narrowed
+from .detect.side_effects import with_side_effects
+from .ledger.summing import Account
+from .model.channels import Channel
+from .model.columns import Array
+from .model.fault import Cells, Fault
+from .model.job import Job
+from .settings import Settings
+
+# Each takes a replay, and a reader acts on the first few.
+MAX_FINDINGS = 20
+# Any system takes this much of a core from a process now and then. In a short run that is much.
+MIN_LOST_CORE_S = 0.1
+# Noise that costs more of the run than this is a finding.
+MAX_NOISE = 0.05
+
+
+def _by_channel(noise: list[Fault]) -> list[Fault]:
+    """One fault for each channel's spikes, and one for the rest of its noise."""
+    parts: dict[tuple[str, Channel], list[Cells]] = defaultdict(list)
+    for fault in noise:
+        parts["jitter" if fault.is_intermittent else "degradation", fault.channel].append(
+            fault.cells
+        )
+    return [Fault(*key, Cells.join(cells), is_noise=True) for key, cells in parts.items()]
+
+
+class Triage:
+    """`other_probe_s` is the test loop's time in a compared run, or NaN."""
+
+    def __init__(
+        self, job: Job, account: Account, settings: Settings, other_probe_s: float
+    ) -> None:
+        self.job, self.account, self.settings, self.ledger = job, account, settings, account.ledger
+        self.other_probe_s = other_probe_s
+        self.run_s = settings.selection.seconds(account.wall_s)
+        self.diagnoses: dict[Fault, Diagnosis] = {}
+
+    def diagnosis(self, fault: Fault) -> Diagnosis:
+        if fault not in self.diagnoses:
+            self.diagnoses[fault] = diagnose(
+                Evidence(fault, self.ledger, self.job, self.other_probe_s)
+            )
+        return self.diagnoses[fault]
+
+    def least_cost(self, fault: Fault) -> float:
+        if fault.is_pattern:  # one series cannot show that its spikes are the program's
+            return 0.0
+        least = (MAX_NOISE / 2 if fault.is_noise else self.settings.min_cost) * self.run_s
+        return (
+            max(least, MIN_LOST_CORE_S)
+            if fault.channel in (Channel.QUEUED, Channel.STOLEN)
+            else least
+        )
+
+    def _may_matter(self, fault: Fault) -> bool:
+        """No fault costs the job more than all its ranks lost."""
+        unrecorded = self.account.wall_s * self.ledger.ranks / max(self.account.recorded_s, 1e-9)
+        seconds = sum(part.cells.total for part in fault.with_side_effects())
+        return seconds * max(unrecorded, 1) * 2 >= self.least_cost(fault)
+
+    def _is_the_programs(self, fault: Fault) -> bool:
+        if fault.is_scatter:
+            return self.diagnosis(fault).kind != "imbalance"
+        is_asked = fault.is_shared or fault.is_background or self._may_matter(fault)
+        return is_asked and self.diagnosis(fault).is_program
+
+    def sort(self, is_slower: Array) -> tuple[list[Fault], list[Fault]]:
+        """The faults that are worth a close look, the largest first, and the rest of the loss."""
+        faults, noise = [], []
+        for fault in find_faults(self.ledger, is_slower, self.settings):
+            if not self._is_the_programs(fault):
+                (noise if fault.is_noise else faults).append(fault)
+        faults = self._with_paging_calls(with_side_effects(faults, self.ledger))
+        faults = narrowed(faults, self.ledger, self.job, self.settings.selection)
+        noise = narrowed(noise, self.ledger, self.job, self.settings.selection)
+        close = [fault for fault in faults if self._may_matter(fault)][:MAX_FINDINGS]
+        noise += [
+            part for fault in faults if fault not in close for part in fault.with_side_effects()
+        ]
+        rest = _by_channel(noise)
+        close += [each for each in rest if self._may_matter(each)]
+        return close, [each for each in rest if each not in close]
+
+    def _with_paging_calls(self, faults: list[Fault]) -> list[Fault]:
+        """A sample spans a call and the computation beside it, so paging shows in both."""
+        paging = [
+            each for each in faults if each.channel is Channel.PAGING and each.kind != "waste"
+        ]
+        for calls in [each for each in faults if each.channel is Channel.TRANSFER and paging]:
+            culprits = self.diagnosis(calls).ranks
+            for own in [each for each in paging if each in faults and calls in faults]:
+                meets = own.window[0] < calls.window[1] and calls.window[0] < own.window[1]
+                if culprits is not None and meets and np.isin(own.ranks, culprits).any():
+                    cause, effect = (own, calls) if own.per_rank > calls.per_rank else (calls, own)
+                    cause.side_effects += effect.with_side_effects()
+                    faults.remove(effect)
+        return faults
