@@ -9,7 +9,7 @@ import numpy as np
 from .causes import diagnose
 from .causes.evidence import Diagnosis, Evidence
 from .detect.search import find_faults, narrowed
-from .detect.side_effects import with_side_effects
+from .detect.side_effects import with_side_effects, without_side_effects
 from .ledger.summing import Account
 from .model.channels import Channel
 from .model.columns import Array
@@ -82,6 +82,7 @@ class Triage:
             if not self._is_the_programs(fault):
                 (noise if fault.is_noise else faults).append(fault)
         faults = self._with_paging_calls(with_side_effects(faults, self.ledger))
+        noise = without_side_effects(_by_channel(noise), faults[:MAX_FINDINGS], self.ledger)
         faults = narrowed(faults, self.ledger, self.job, self.settings.selection)
         noise = narrowed(noise, self.ledger, self.job, self.settings.selection)
         close = [fault for fault in faults if self._may_matter(fault)][:MAX_FINDINGS]

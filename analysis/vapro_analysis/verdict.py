@@ -44,6 +44,12 @@ def _in_window(fault: Fault, place: Place, windows_a_bin: int) -> Fault:
     return replace(fault, cells=cells, side_effects=effects)
 
 
+def _weight(priced: Priced) -> float:
+    """A sum of scattered delays gives way to one fault that cost at least half as much."""
+    is_sum = priced.fault.is_noise or priced.fault.is_scatter
+    return priced.lost_s / 2 if is_sum else priced.lost_s
+
+
 class _Pricing:
     def __init__(self, triage: Triage) -> None:
         self.triage, self.account, self.ledger = triage, triage.account, triage.ledger
@@ -160,9 +166,8 @@ class _Pricing:
             shares, noise = [*shares, noise_s], {}
 
         losses = Losses(noise=noise)
-        for each, share in sorted(
-            zip(found, shares, strict=True), key=lambda pair: -pair[0].lost_s
-        ):
+        pairs = zip(found, shares, strict=True)
+        for each, share in sorted(pairs, key=lambda pair: -_weight(pair[0])):
             losses.findings.append(
                 finding := replace(
                     describe(each, self.ledger, self.triage.job), share_s=float(share)

@@ -20,6 +20,11 @@ GROWING_IO = (
     "This code moves more data at each repeat. Check whether it reads or writes again what it "
     "already has, and handle only what is new."
 )
+ONE_FRAGMENT = (
+    "Check what this code does on these ranks at this time that it does not do otherwise."
+)
+# Code with less than this share of a rank's computation leaves enough of the rest as a control.
+SHORT_SHARE = 0.1
 # Equal work has differed this much between ranks, by where their arrays happened to lie.
 LAYOUT_EFFECT = 0.25
 # Work that is dealt out anew at each step makes some rank late in at least this share of the bins.
@@ -98,8 +103,20 @@ def _on_a_steady_core(evidence: Evidence) -> Diagnosis | None:
     is_dealt = len(np.unique(fault.cells.bin)) >= DEALT_SHARE * evidence.expected.any(axis=0).sum()
     if is_dealt and not fault.is_noise and 2 * len(fault.ranks) > evidence.ledger.ranks:
         line = f"in each slow step some ranks took {longer} as the others, on steady cores"
-        return _imbalance(confidence, [line])
+        return _imbalance("low", [line])
     return None
+
+
+def _in_one_fragment(evidence: Evidence) -> Diagnosis | None:
+    """A slower machine slows all code. Here the rank's other code is the control."""
+    if evidence.fault.is_intermittent or evidence.fault.is_noise or evidence.has_equal_work:
+        return None
+    overrun_s, baseline_s = evidence.extra("overrun_s"), evidence.total("overrun_of_s")
+    is_little_code = 0 < baseline_s < SHORT_SHARE * evidence.expected[evidence.inside].sum()
+    if overrun_s < 3 * CAUSE_SHARE * evidence.excess or not is_little_code:
+        return None
+    line = "the excess is in short code that took several times as long, and not in the rest"
+    return Diagnosis("more_work", "medium", [line], ONE_FRAGMENT)
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:
@@ -111,4 +128,4 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     if (counts := Counts.of(evidence)) and counts.has("instructions"):
         return _counted(evidence, counts)
-    return _on_a_steady_core(evidence)
+    return _in_one_fragment(evidence) or _on_a_steady_core(evidence)

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..model.channels import Channel
 from ..model.columns import Array
 from ..model.fault import Fault
 from ..model.job import Job
 from ..model.ledger import Ledger
 from ..settings import Selection, Settings
+from .fragments import with_slow_fragments
 from .growth import find_growing_io
 from .inferred import find_inferred
 from .measured import find_measured
@@ -27,9 +29,9 @@ def find_faults(ledger: Ledger, is_slower: Array, settings: Settings) -> list[Fa
         if channel.is_measured:
             faults += find_measured(ledger, channel)
         elif series := Series.of(ledger, channel):
-            faults += find_inferred(
-                series, is_slower[channel.category], ledger.ranks == 1, settings
-            )
+            found = find_inferred(series, is_slower[channel.category], ledger.ranks == 1, settings)
+            is_computing = channel is Channel.RUNNING
+            faults += with_slow_fragments(found, ledger, settings) if is_computing else found
     return faults
 
 

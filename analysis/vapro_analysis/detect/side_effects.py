@@ -6,9 +6,12 @@ exposes transfers that used to overlap, and a slow link shows at both of its end
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..model.channels import Channel
+from ..model.columns import Array, ratio
 from ..model.fault import Fault, overlap, shared_bins
 from ..model.job import IO
 from ..model.ledger import Ledger
@@ -17,6 +20,8 @@ from .spikes import FEW_RANKS
 
 # This share of a side effect's window lies within its cause's.
 DURING_ITS_CAUSE = 0.7
+# Noise is a fault's own if it is this many times as dense in the fault's cells as in its controls.
+ABOVE_CONTROLS = 1.5
 
 
 def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
@@ -53,7 +58,50 @@ def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
         effect.channel in (Channel.RUNNING, Channel.STOLEN)
         and cause.channel is not Channel.TRANSFER
     )
+    if cause.channel is Channel.PAGING:  # fresh pages are cold, and the kernel's time is sampled
+        is_small = effect.per_rank < cause.per_rank
     return follows and cause.channel.category != IO and is_small and coincides and on_culprits
+
+
+def _claim_noise(cause: Fault, noise: Fault, ledger: Ledger) -> Fault:
+    """Returns what is left of the noise."""
+    inside = np.zeros((ledger.ranks, ledger.bins), bool)
+    inside[cause.cells.rank, cause.cells.bin] = True
+    seconds, expected = noise.cells.dense(*inside.shape), ledger.expected_for(noise.channel)
+
+    def rate(where: Array) -> float:
+        return float(ratio(seconds[where].sum(), expected[where].sum()))
+
+    elsewhere, peers = inside.any(axis=1)[:, None] & ~inside, inside.any(axis=0) & ~inside
+    own, usual = rate(inside), max(rate(elsewhere), rate(peers))
+    if own <= ABOVE_CONTROLS * usual or not elsewhere.any():
+        return noise
+    share = min(1 - usual / own, cause.cells.total / seconds[inside].sum())
+    cells = noise.cells
+    is_inside = inside[cells.rank, cells.bin]
+    claimed = replace(cells, seconds=cells.seconds * share).take(is_inside)
+    cause.side_effects.append(Fault(cause.kind, noise.channel, claimed))
+    return replace(noise, cells=replace(cells, seconds=cells.seconds * (1 - share * is_inside)))
+
+
+def without_side_effects(noise: list[Fault], faults: list[Fault], ledger: Ledger) -> list[Fault]:
+    """Gives each lasting measured fault the noise that is far denser in its cells than elsewhere.
+
+    Knowing where to look needs less evidence. Returns the rest of the noise.
+    """
+    causes = [
+        fault
+        for fault in faults
+        if fault.channel in (Channel.QUEUED, Channel.PAGING)
+        and fault.kind == "degradation"
+        and not fault.is_background
+    ]
+    rest = []
+    for part in noise:
+        for cause in causes if part.channel is Channel.RUNNING else ():
+            part = _claim_noise(cause, part, ledger)
+        rest.append(part)
+    return rest
 
 
 def with_side_effects(faults: list[Fault], ledger: Ledger) -> list[Fault]:

@@ -12,10 +12,11 @@ from scipy.special import bdtrc
 
 from ..model.columns import Array, each_group, run_starts
 from .periods import period_of
+from .tails import gap_bar, outlier_bar
 
 SPIKE_SIGMAS = 5.0
-# So many values below a gap show how heavy the tail is.
-TAIL_VALUES = 40
+# The ways in which spikes can be a fault share the chance of a false alarm equally.
+WAYS = 4
 # One cause's spikes are equal to within this factor, or this many standard deviations.
 EQUAL_FACTOR, EQUAL_SIGMAS = 1.25, 5.0
 # A tail puts less than this share of two neighbouring bands of heights in the upper one.
@@ -38,31 +39,6 @@ def _favoured_bar(own: Array, everyone: Array, share: float, alarm: float) -> fl
     chance = bdtrc(count - 1, total, share)
     best = int(np.argmin(chance))
     return float(own[best]) if chance[best] * np.log2(2 * len(own)) < alarm else None
-
-
-def _gap_bar(worst_of_bins: Array, least: float, alarm: float) -> float | None:
-    """The lowest height above a gap that the tail below it would not leave.
-
-    In a power-law tail, the k-th gap between logarithms times k is exponential, with the same mean
-    for all k. A lighter tail has smaller gaps at its top, so the test is then on the safe side.
-    """
-    ordered = np.sort(worst_of_bins)[::-1]
-    ordered = ordered[ordered > 0]
-    candidates = int(np.sum(ordered >= least))
-    # Noise of one standard deviation lies under any series, however steady its values are.
-    ordered = np.maximum(np.append(ordered, 0), 1)[: candidates + TAIL_VALUES + 1]
-    spacing = -np.diff(np.log(ordered)) * np.arange(1, len(ordered))
-    total = np.append(0, np.cumsum(spacing))
-    above = np.arange(1, candidates + 1)
-    tail = np.clip(len(worst_of_bins) - above - 1, 0, TAIL_VALUES)
-    tail_total = total[np.minimum(above + tail, len(spacing))] - total[above]
-    chance = (1 + spacing[:candidates] / np.maximum(tail_total, 0.1 * tail + 1e-9)) ** -tail.astype(
-        float
-    )
-    passed = (
-        np.flatnonzero(chance * above * np.log(np.e * candidates) < alarm) if candidates else []
-    )
-    return float(ordered[passed[-1]]) if len(passed) else None
 
 
 def _crowd_bar(peaks: Array, everything: Array, alarm: float) -> float | None:
@@ -97,7 +73,7 @@ def find_spikes(height: Array, least: Array, alarm: float) -> tuple[Array, Array
     for number, rows in each_group(row) if spiky_rows > 1 else ():
         share, bar = tested[number] / tested.sum(), None
         if len(rows) > 1:
-            bar = _favoured_bar(np.sort(peak[rows]), everyone, share, alarm / 3 / spiky_rows)
+            bar = _favoured_bar(np.sort(peak[rows]), everyone, share, alarm / WAYS / spiky_rows)
         if bar is None and _is_periodic(column[rows], spiky_rows):
             bar = float(np.median(peak[rows])) / 2
         if bar is not None:
@@ -107,11 +83,13 @@ def find_spikes(height: Array, least: Array, alarm: float) -> tuple[Array, Array
     is_spike &= ~np.isnan(rest)
     if is_spike.any():
         worst = np.fmax.reduce(rest, axis=0)
+        worst, lowest = np.sort(worst[~np.isnan(worst)])[::-1], float(rest[is_spike].min())
         peak = _peaks(rest, is_spike)[2]
         others = rest[(rest > SPIKE_SIGMAS / 2) & ~is_spike]
         bars = (
-            _gap_bar(worst[~np.isnan(worst)], float(rest[is_spike].min()), alarm / 3),
-            _crowd_bar(peak, np.append(peak, others), alarm / 3),
+            gap_bar(worst, lowest, alarm / WAYS),
+            outlier_bar(worst, rest, lowest, alarm / WAYS),
+            _crowd_bar(peak, np.append(peak, others), alarm / WAYS),
         )
         anywhere = is_spike & (rest >= min((bar for bar in bars if bar), default=np.inf))
     return own, anywhere

@@ -5,6 +5,8 @@ A sample's column keeps its name, such as `minor_faults`. The other names say th
     probes, probe_s  the number of test loops, and their time
     file_bytes       what file calls moved, and `file_s` their time
     declared_s       the expected time of code whose work is declared; `shaped_s` for tensor shapes
+    overrun_s        the excess of computations that took several times their baseline
+    overrun_of_s     their baselines
     host.NAME        how much a running total of the host, cgroup or process grew
     LOG.NAME         a column of one of the rank's logs, with their number as LOG.rows
     computing.NAME   a counter in samples of pure computation, with their `expected` and `excess`
@@ -33,6 +35,8 @@ KERNEL_COUNTS = {
 RUNNING_TOTALS = ("throttled_s", "steal_s", "process_cpu_s")
 # A test loop that took this many times the usual was interrupted, and says no more than that.
 PROBE_CAP = 2.5
+# A slow core or slow memory makes code take up to about twice as long, and seldom this many times.
+OVERRUN_FACTOR = 4
 # NVML's reasons for throttling a GPU are bits.
 THROTTLE_BITS = 8
 
@@ -130,8 +134,21 @@ def _from_events(pieces: Pieces, bins: Bins) -> Sums:
     return sums
 
 
+def _overruns(pieces: Pieces, bins: Bins) -> Sums:
+    if Channel.RUNNING not in pieces.excess:
+        return {}
+    excess = pieces.excess[Channel.RUNNING]
+    overran = excess > (OVERRUN_FACTOR - 1) * np.abs(pieces.expected)
+    if not overran.any():
+        return {}
+    return {
+        "overrun_s": bins.sum(excess * overran),
+        "overrun_of_s": bins.sum(pieces.expected * overran),
+    }
+
+
 def sum_evidence(pieces: Pieces, bins: Bins) -> Sums:
-    observation, sums = pieces.observation, _from_events(pieces, bins)
+    observation, sums = pieces.observation, _from_events(pieces, bins) | _overruns(pieces, bins)
     if observation.samples:
         sums |= _from_samples(pieces, bins)
     if observation.gauges:

@@ -19,7 +19,10 @@ Log = dict[str, Array]
 
 @dataclass
 class Readings:
-    """One rank's measurements beside its events. The fields are as in `Rank`."""
+    """One rank's measurements beside its events. The fields are as in `Rank`.
+
+    The gauges are running totals, so they begin with the last reading before the window.
+    """
 
     samples: Log = field(default_factory=dict)
     gauges: Log = field(default_factory=dict)

@@ -19,6 +19,8 @@ USUAL_MINOR_FAULT_S = 5e-6
 SLOWEST_MINOR_FAULT_S = 5e-5
 # Beyond this variance inflation, a regression cannot tell faults from the mere passing of time.
 MAX_INFLATION = 10
+# Faults that explain this share of a thread's kernel time are priced anew from so many samples.
+MOSTLY_FAULTS, PRICED_SAMPLES = 0.7, 16
 
 
 @dataclass
@@ -97,6 +99,17 @@ def _fault_prices(samples: Table, threads: int) -> Array:
     return np.asarray(price * matters * (np.bincount(thread, minlength=threads) >= MIN_REPEATS))
 
 
+def _prices_in_time(samples: Table, usual: Array) -> Array:
+    """For each sample. Where faults are all that the kernel does, its time shows what they cost."""
+    thread = samples["thread"]
+    faults, kernel = (np.nan_to_num(samples[name]) for name in ("minor_faults", "system_s"))
+    explains = usual * group_sum(thread, faults, len(usual))
+    is_all = explains >= MOSTLY_FAULTS * group_sum(thread, kernel, len(usual))
+    block = np.cumsum(run_starts(thread) | (np.arange(len(thread)) % PRICED_SAMPLES == 0)) - 1
+    local = ratio(group_sum(block, kernel), group_sum(block, faults))[block]
+    return np.where(is_all[thread], np.minimum(local, 2 * usual[thread]), usual[thread])
+
+
 def find_tracks(timeline: Timeline, samples: Table, pauses: Table) -> Tracks:
     """A sample follows at once on any absence, so each absence is placed just before its sample."""
     tracks = {}
@@ -122,7 +135,7 @@ def find_tracks(timeline: Timeline, samples: Table, pauses: Table) -> Tracks:
         }
         tracks |= {each: Track.of(timeline, thread, time, off, lost[each]) for each in lost}
     if "minor_faults" in samples and "system_s" in samples:
-        price = _fault_prices(samples, timeline.threads)[thread] * on_host
+        price = _prices_in_time(samples, _fault_prices(samples, timeline.threads)) * on_host
         paging = np.minimum(price * np.nan_to_num(samples["minor_faults"]), elapsed)
         tracks[Channel.PAGING] = Track.of(timeline, thread, time, elapsed, paging)
     return _with_time(tracks)

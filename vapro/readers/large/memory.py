@@ -100,10 +100,12 @@ def _split(values: Array, windows: int) -> list[Array]:
     return np.split(order, np.searchsorted(values[order], np.arange(1, windows)))
 
 
-def _split_log(log: Log, cuts: Array) -> list[Log]:
+def _split_log(log: Log, cuts: Array, *, has_totals: bool = False) -> list[Log]:
     if not log:
         return [{}] * (len(cuts) + 1)
     parts = _split(np.searchsorted(cuts, log["time"]), len(cuts) + 1)
+    if has_totals:
+        parts = [np.union1d(rows, (rows[:1] - 1).clip(min=0)) for rows in parts]
     return [take(log, rows) if len(rows) else {} for rows in parts]
 
 
@@ -113,7 +115,7 @@ def _add_rank(rank: Rank, cuts: Array, builders: list[WindowBuilder]) -> None:
     lane = np.cumsum(opens) * len(builders)
     window = np.maximum.accumulate(lane + np.searchsorted(cuts, events.end)) - lane
     is_cut = np.append(run_starts(window)[1:] & ~opens[1:], False)
-    samples, gauges = _split_log(rank.samples, cuts), _split_log(rank.gauges, cuts)
+    samples, gauges = _split_log(rank.samples, cuts), _split_log(rank.gauges, cuts, has_totals=True)
     logs = {name: _split_log(log, cuts) for name, log in rank.logs.items()}
     parts = zip(
         _split(window, len(builders)), _split(window[links.post], len(builders)), strict=True

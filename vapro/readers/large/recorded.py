@@ -196,7 +196,8 @@ def _logs(batch: Batch, name: str) -> list[Log] | None:
         log["thread"] = threads[log["thread"]]
     else:
         log = as_log(name, rows)
-        log = take(log, log["ticks"] > batch.after[log["rank"]])
+        if name != "host":  # whose running totals need the reading before the window
+            log = take(log, log["ticks"] > batch.after[log["rank"]])
     edges = batch.bounds(log.pop("rank")).tolist()
     logs = [take(log, slice(low, high)) for low, high in pairwise(edges)]
     for counter in log.keys() & deep_counters(batch.layout) if name == "samples" else ():
