@@ -53,11 +53,14 @@ class Log:
         for index, name in enumerate(("name", "kind")):
             codes, values = pd.factorize(np.array([row[index] for row in self.rows], object))
             table[name] = pd.Series(values[np.repeat(codes, sizes)], dtype=object)
-        for name in sorted({name for _, _, columns in self.rows for name in columns}):
-            parts = zip(self.rows, sizes, strict=True)
-            table[name] = np.concatenate(
-                [np.broadcast_to(row[2].get(name, np.nan), size) for row, size in parts]
-            )
+        names = sorted({name for _, _, columns in self.rows for name in columns})
+        table |= {name: np.full(sum(sizes), np.nan) for name in names}
+        for (_, _, columns), size, stop in zip(self.rows, sizes, np.cumsum(sizes), strict=True):
+            for name, values in columns.items():
+                table[name][stop - size : stop] = values
+        for name in ("rank", "step"):
+            if not np.isnan(table[name]).any():
+                table[name] = table[name].astype(int)
         return pd.DataFrame(table)
 
 

@@ -3,6 +3,7 @@
 import gc
 import pickle
 from collections import Counter, defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,9 @@ class Both:
                 if not len(true.get("time", ())):
                     assert not any(map(len, logs))
                     continue
+                if name == "gauges":  # each window begins with the reading before it
+                    assert all(a.time.iloc[-1] == b.time.iloc[0] for a, b in pairwise(logs))
+                    logs[1:] = [each[1:] for each in logs[1:]]
                 log = pd.concat(logs)
                 log = log.sort_values("thread", kind="stable") if "thread" in log else log
                 assert_close(log, pd.DataFrame(true))
