@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,9 +25,23 @@ def mix(*columns: Array) -> Array:
     return key
 
 
+def _combined(columns: tuple[Array, ...]) -> Array:
+    """Equal only for equal rows. Counting in small numbers is exact, and quicker than a hash."""
+    if not len(columns[0]) or any(column.dtype.kind not in "iub" for column in columns):
+        return mix(*columns)
+    spans = [int(column.max()) - int(column.min()) + 1 for column in columns]
+    if math.prod(spans) >= 1 << 62:
+        return mix(*columns)
+    key = columns[0].astype(np.int64)
+    for column, span in zip(columns[1:], spans[1:], strict=True):
+        key *= span
+        key += column.astype(np.int64, copy=False)
+    return key
+
+
 def label(*columns: Array) -> Array:
     """Number the distinct rows from 0, in order of first appearance."""
-    keys = columns[0] if len(columns) == 1 else mix(*columns)
+    keys = columns[0] if len(columns) == 1 else _combined(columns)
     # A table that starts small stays in the cache while there are few distinct rows.
     return np.asarray(pd.factorize(keys, size_hint=1024)[0])
 
@@ -85,13 +100,15 @@ def group_quantile(groups: Array, values: Array, share: float, size: int) -> Arr
     counts = np.bincount(groups, minlength=size)
     position = np.cumsum(counts) - counts + (share * (counts - 1)).astype(np.int64)
     result = np.full(size, np.nan)
-    result[counts > 0] = values[np.lexsort((values, groups))[position[counts > 0]]]
+    order = np.argsort(values)
+    order = order[group_order(groups[order])]
+    result[counts > 0] = values[order[position[counts > 0]]]
     return result
 
 
 def group_argmax(groups: Array, values: Array, size: int) -> Array:
     """The row of each group's largest value; -1 for an empty group."""
-    largest = np.full(size, -np.inf)
+    largest, values = np.full(size, -np.inf), values.astype(float, copy=False)
     np.maximum.at(largest, groups, values)
     rows = np.flatnonzero(values == largest[groups])
     result = np.full(size, -1)
@@ -125,6 +142,13 @@ def covered(start: Array, end: Array, times: Array) -> Array:
     knots = np.maximum.accumulate(np.column_stack([start[order], end[order]]).ravel())
     total = np.cumsum(np.diff(knots, prepend=knots[0]) * (np.arange(len(knots)) % 2))
     return np.asarray(np.interp(times, knots, total))
+
+
+def median(values: Array) -> float:
+    """As numpy's, which takes several times as long on a small array."""
+    middle = (len(values) - 1) // 2, len(values) // 2
+    ordered = np.partition(values, middle)
+    return float(ordered[middle[0]] + ordered[middle[1]]) / 2
 
 
 def weighted_median(values: Array, weights: Array) -> float:

@@ -70,6 +70,11 @@ class Site:
         return bool(self.location and not self.function)
 
     @property
+    def takes_what_is_ready(self) -> bool:
+        """Whether timing, and not the program, decides which requests the call completes."""
+        return self.operation.lower().endswith(("waitsome", "waitany", "testsome", "testany"))
+
+    @property
     def with_line(self) -> str:
         return f"{self.name} ({self.location})" if self.function and self.location else self.name
 

@@ -4,36 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from ..model.columns import Array, each_group, group_argmax, label, ratio, running_median
+from ..model.columns import Array, each_group, group_argmax, label, median, ratio, running_median
 from ..model.job import Kind, Pattern
 from ..model.timeline import Timeline
 from .matching import Collectives, Messages
+from .offsets import UNCHANGED, Offset, Pairs
 
 # Clocks that nothing corrects drift by a tenth of this.
 MAX_DRIFT = 1e-3
 # A drift that adds up to less than this share of a transfer changes no verdict.
 LEAST_DRIFT = 0.15
-
-
-@dataclass
-class Offset:
-    """What to add to a clock's readings, interpolated between knots."""
-
-    time: Array
-    shift: Array
-
-    def apply(self, time: Array) -> Array:
-        return np.asarray(time + np.interp(time, self.time, self.shift))
-
-    def inverse(self) -> Offset:
-        return Offset(np.maximum.accumulate(self.time + self.shift), -self.shift)
-
-    def then(self, other: Offset) -> Offset:
-        knots = np.union1d(self.time, self.inverse().apply(other.time))
-        return Offset(knots, other.apply(self.apply(knots)) - knots)
 
 
 @dataclass
@@ -52,28 +36,24 @@ class Alignment:
         return np.concatenate(moved) - self.origin
 
 
-UNCHANGED = Offset(np.zeros(1), np.zeros(1))
-Pairs = dict[tuple[int, int], Offset]
-
-
 def _line(time: Array, shift: Array) -> Offset:
     """A robust offset and drift, from the medians of the first and last thirds."""
     third = len(time) // 3
     if third < 3 or time[-third] <= time[third - 1]:
-        return Offset(time[:1], np.median(shift, keepdims=True))
-    rise = np.median(shift[-third:]) - np.median(shift[:third])
-    slope = rise / (np.median(time[-third:]) - np.median(time[:third]))
+        return Offset(time[:1], np.array([median(shift)]))
+    rise = median(shift[-third:]) - median(shift[:third])
+    slope = rise / (median(time[-third:]) - median(time[:third]))
     ends = time[[0, -1]]
-    return Offset(ends, np.median(shift - slope * (time - ends[0])) + slope * (ends - ends[0]))
+    return Offset(ends, median(shift - slope * (time - ends[0])) + slope * (ends - ends[0]))
 
 
 def _is_causal(
     offset: Offset, start: Array, end: Array, their_start: Array, their_end: Array
 ) -> bool:
     """Whether neither member of a collective leaves before the other has come."""
-    return bool(
-        np.mean((offset.apply(end) < their_start) | (offset.apply(start) > their_end)) <= 0.01
-    )
+    if offset is not UNCHANGED:
+        start, end = offset.apply(start), offset.apply(end)
+    return bool(np.count_nonzero((end < their_start) | (start > their_end)) <= 0.01 * len(end))
 
 
 def _from_collectives(
@@ -87,32 +67,31 @@ def _from_collectives(
     if blocking.any():
         usable = blocking
     link, instance = link[usable], collectives.instance[usable]
-    own = clock[links.post[link]]
-    leader = link[group_argmax(instance, -own, collectives.count)[instance]]
-    apart = own != clock[links.post[leader]]
-    length = events.end[links.done[link]] - events.start[links.post[link]]
-    briefest = length[group_argmax(instance, -length, collectives.count)[instance]][apart]
-    link, leader = link[apart], leader[apart]
+    post = links.post[link]
+    own, start, end = clock[post], events.start[post], events.end[links.done[link]]
+    leader = group_argmax(instance, -own, collectives.count)[instance]
+    briefest = np.full(collectives.count, np.inf)
+    np.minimum.at(briefest, instance, end - start)
+    apart = np.flatnonzero(own != own[leader])
     pairs: Pairs = {}
     errors, on_device = [], timeline.on_device.any()
-    for _, rows in each_group(label(clock[links.post[link]], clock[links.post[leader]])):
-        rows = rows[np.argsort(events.end[links.done[link[rows]]])]
-        mine, theirs = link[rows], leader[rows]
-        time, their_end = events.end[links.done[mine]], events.end[links.done[theirs]]
+    for _, rows in each_group(label((own * (clock.max() + 1) + own[leader])[apart])):
+        mine = apart[rows][np.argsort(end[apart[rows]], kind="stable")]
+        theirs = leader[mine]
+        time, their_end = end[mine], end[theirs]
         offset = _line(time, their_end - time)
-        calls = events.start[links.post[mine]], time, events.start[links.post[theirs]], their_end
+        calls = start[mine], time, start[theirs], their_end
+        is_slight = np.abs(offset.shift).max() < median(briefest[instance[mine]]) / 2
         # Members do not leave at quite the same moment, so agreeing clocks are left alone.
-        if np.abs(offset.shift).max() < np.median(briefest[rows]) / 2 and _is_causal(
-            UNCHANGED, *calls
-        ):
+        if is_slight and _is_causal(UNCHANGED, *calls):
             offset = UNCHANGED
         # A slow link also shifts the ends, so the line stands unless it breaks causality. On a
         # GPU, a side stream may begin before the call that is recorded on the main one.
         elif not on_device and not _is_causal(offset, *calls):
             offset = Offset(time, running_median(their_end - time, 5))
-        errors.append(np.median(np.abs(offset.apply(time) - their_end)))
-        pairs[int(clock[links.post[mine[0]]]), int(clock[links.post[theirs[0]]])] = offset
-    return pairs, 4 * float(np.median(errors)) if errors else 0.0
+        errors.append(median(np.abs(offset.apply(time) - their_end)))
+        pairs[int(own[mine[0]]), int(own[theirs[0]])] = offset
+    return pairs, 4 * median(np.array(errors)) if errors else 0.0
 
 
 @dataclass
@@ -129,6 +108,11 @@ class Delays:
         return self.time[rows], np.where(rows < 0, np.inf, self.delay[rows])
 
 
+@cache
+def _distant_pairs(count: int) -> tuple[Array, ...]:
+    return np.triu_indices(count, max(count // 3, 1))
+
+
 def _drift(ways: list[Delays]) -> float:
     """The drift under which the quickest messages always take equally long, one way or the other.
 
@@ -140,7 +124,7 @@ def _drift(ways: list[Delays]) -> float:
     slopes = [np.zeros(1)]
     for sign, (when, delay) in zip((1, -1), points, strict=False):
         when, delay = when[np.isfinite(delay)], delay[np.isfinite(delay)]
-        first, second = np.triu_indices(len(when), max(len(when) // 3, 1))
+        first, second = _distant_pairs(len(when))
         slopes.append(sign * ratio(delay[second] - delay[first], when[second] - when[first]))
     slope = np.concatenate(slopes)
     slope = slope[np.abs(slope) <= MAX_DRIFT]
@@ -200,7 +184,7 @@ def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pair
         # A send that blocks ends when the receiver takes it, however late that is.
         rows = rows[np.argsort(events.end[sent[rows]])]
         time, done = events.end[sent[rows]], received[rows]
-        wait = float(np.quantile(events.end[done] - events.start[done], 0.1))
+        wait = float(np.sort(events.end[done] - events.start[done])[len(done) // 10])
         pair = int(clock[sent[rows[0]]]), int(clock[done[0]])
         ways[pair] = Delays(time, events.end[done] - time, wait)
     return {
@@ -269,7 +253,7 @@ def align(
             first = events.take(np.flatnonzero(clock == 0))
             _close_loops(known, pairs, fixed, np.array([first.start.min(), first.end.max()]))
     offsets = [known[int(clock)] for clock in rank_clock]
-    for thread, rank in enumerate(timeline.thread_rank):
+    for thread, rank in enumerate(timeline.thread_rank.tolist()):
         if offsets[rank] is not UNCHANGED:
             rows = slice(timeline.thread_bounds[thread], timeline.thread_bounds[thread + 1])
             times = np.column_stack([events.start[rows], events.end[rows]]).ravel()

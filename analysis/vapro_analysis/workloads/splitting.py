@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from ..model.columns import Array, bucket, each_group, group_sum, label, mix, ratio
+from ..model.columns import Array, bucket, each_group, group_sum, label, mix, one_of_each, ratio
 from ..model.job import COMPUTE, Kind
 from ..model.timeline import event_of, interleave, is_event, of_events
 from ..settings import MIN_REPEATS
@@ -84,6 +84,8 @@ class _Splitter:
         self.work = self._declared(timeline.events.work)
         self.shape = self._declared(timeline.events.shape)
         self.surroundings = Surroundings(observation, rules.site_ids)
+        # A slow link changes what these calls complete, and would become a workload of its own.
+        self.is_whole = np.array([site.takes_what_is_ready for site in timeline.job.sites])
 
     def _declared(self, column: Array) -> Array:
         if self.timeline.kinds.isdisjoint((Kind.WORK, Kind.MARK)) or not column.any():
@@ -118,6 +120,8 @@ class _Splitter:
             self.work = np.where(is_counted[states.index], counted[self.piece], self.work)
 
         moves = ~np.isin(np.arange(len(Kind)), (Kind.POLL, Kind.WORK, Kind.MARK))[events.kind]
+        if self.is_whole.any():
+            moves &= ~self.is_whole[events.site]
         amount = interleave(0, size_class(self.observation.waiting.size) * moves)[self.piece]
         if self.work.any():
             has_work = group_sum(states.index, self.work, len(states)) > 0
@@ -132,6 +136,11 @@ class _Splitter:
                 amount[rows], declared[rows] = -1, False
             amount[declared] = bucket(self.work[declared], WORK_STEP)
         return states.split("amount", amount)
+
+    def may_split(self, groups: Groups) -> Array:
+        example = self.piece[one_of_each(groups.index)]
+        is_whole = self.is_whole[self.timeline.events.site[event_of(example)]]
+        return np.asarray(~(is_whole & (is_event(example) > 0)))
 
     def _learn_size_fit(self, key: int, rows: Array) -> None:
         rows = rows[self.time[rows] > 0]
@@ -226,7 +235,7 @@ def find_workloads(observation: Observation, rules: Rules) -> Workloads:
     if to_learn.any():
         rules.seen_groups.update(groups.key[to_learn].tolist())
         totals = group_sum(groups.index, ratio(splitter.time, splitter.scale), len(groups))
-        to_learn &= totals > MIN_STATE_SHARE * totals.sum()
+        to_learn &= (totals > MIN_STATE_SHARE * totals.sum()) & splitter.may_split(groups)
     splitter.fit_sizes(groups, to_learn)
     if to_learn.any() and len(
         rows := np.flatnonzero(to_learn[groups.index] & (splitter.scale > 0))
