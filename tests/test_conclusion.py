@@ -61,7 +61,8 @@ def test_the_report_stays_within_a_memory_cgroup(mpi, recorder, megabytes):
         pytest.skip("needs permission to make a cgroup with a memory limit")
     with contextlib.closing(limit):
         done = run([*limit.prefix, *VAPRO, *RUN, *job], status=STATUS)
-        assert done.stderr.endswith(LATER) and limit.kills == 0
+        assert limit.kills == 0
+        assert done.stderr.endswith(LATER if megabytes < 100 else (LATER, "report.html\n"))
 
 
 def test_the_tightest_cgroup_of_version_2_counts(tmp_path):

@@ -49,10 +49,11 @@ def test_a_competitor_is_named_while_the_job_runs(mpi):
 def test_the_command_gets_a_finding_that_nobody_reads():
     reading, writing = os.pipe()
     os.close(reading)
-    command = [*VAPRO, "watch", KEPT, "--json", "-", "--on-finding", "cat > hook.json"]
+    command = [*VAPRO, "watch", KEPT, "--json", "-", "--on-finding", "cat >> hook.json"]
     with open(writing, "w") as closed:
         watched = run(command, stdout=closed, status=None)
-    assert json.loads(Path("hook.json").read_text())["cause"] == "blocked"
+    findings = map(json.loads, Path("hook.json").read_text().splitlines())
+    assert "blocked" in [finding["cause"] for finding in findings]
     assert "Traceback" not in watched.stderr
 
 

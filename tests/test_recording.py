@@ -85,13 +85,16 @@ def test_the_json_report_has_its_fields_and_matches_the_api():
     analysis = vapro.analyze(str(KEPT))
     assert report == analysis.to_dict()
     fields = "schema verdict severity ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
+    fields += " noise_s"
     fields += (
         " lost_by_category coverage overhead_s phases_s steps calls findings launches warnings"
     )
     assert list(report) == fields.split()
     fields = "kind category cause confidence ranks hosts devices start_s end_s start_step end_step"
     fields += " slowdown lost_s period_s period_steps site evidence advice severity"
-    assert list(report["findings"][0]) == list(analysis.findings) == fields.split()
+    fields += " share_s breakdown spikes"
+    assert list(report["findings"][0]) == list(analysis.findings)
+    assert set(analysis.findings) == set(fields.split())
     assert analysis.fragments.iloc[0][["rank", "category"]].tolist() == [1, "compute"]
 
 

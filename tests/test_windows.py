@@ -128,7 +128,7 @@ class Both:
             shares.append(len(found) / len(true) if true else 1)
         return shares
 
-    def check_readings(self):
+    def check_readings(self, gauges_overlap=True):
         for index, rank in enumerate(self.whole.ranks):
             parts = [window.readings[index] for window in self.windows]
             found = [{"samples": p.samples, "gauges": p.gauges, **p.logs} for p in parts]
@@ -137,7 +137,7 @@ class Both:
                 if not len(true.get("time", ())):
                     assert not any(map(len, logs))
                     continue
-                if name == "gauges":  # each window begins with the reading before it
+                if name == "gauges" and gauges_overlap:
                     assert all(a.time.iloc[-1] == b.time.iloc[0] for a, b in pairwise(logs))
                     logs[1:] = [each[1:] for each in logs[1:]]
                 log = pd.concat(logs)
@@ -235,7 +235,7 @@ def check_table(table):
     table.to_parquet("events", row_group_size=700)
     both = Both.of("events")
     both.check_events()
-    both.check_readings()
+    both.check_readings(gauges_overlap=False)  # each row has a reading
     both.check_job()
     assert max(len(window.events) for window in both.windows) < 1.7 * WINDOW
     return both.check_links(is_recording=False)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vapro_analysis.model.channels import Channel
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
@@ -51,6 +52,11 @@ def step_summary(job: Job) -> dict[str, float] | None:
         return None
     spread = {"median_s": np.median(times), "min_s": times.min(), "max_s": times.max()}
     return {"count": len(times)} | {name: float(value) for name, value in spread.items()}
+
+
+def breakdown(finding: Finding) -> dict[str, float]:
+    """Its seconds of excess, under the channels' names in words."""
+    return {Channel[name.upper()].value: seconds for name, seconds in finding.breakdown.items()}
 
 
 def signed(seconds: float) -> str:

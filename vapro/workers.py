@@ -44,6 +44,7 @@ class _Workers:
 
 
 _chosen: ContextVar[_Workers | None] = ContextVar("workers", default=None)
+_most_processes = ContextVar("processes", default=MAX_PROCESSES)
 _inherited: tuple[Callable[[Any], Any], Sequence[Any]]
 
 
@@ -62,6 +63,11 @@ def using(executor: Executor | None, workers: int | None = None) -> Iterator[Non
         yield
     finally:
         _chosen.reset(token)
+
+
+def limit_processes(count: int) -> None:
+    """From here on, the default pool has no more. With under two, the work runs inline."""
+    _most_processes.set(min(count, MAX_PROCESSES))
 
 
 def may_be_remote() -> bool:
@@ -113,7 +119,7 @@ def _outcomes(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Ite
         _keep_freed_memory()
     # Only Linux has affinities, and elsewhere forking is unsafe.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    processes = min(cores, MAX_PROCESSES, len(items))
+    processes = min(cores, _most_processes.get(), len(items))
     if len(items) > 1 and (workers := _chosen.get()):
         yield from _in_order(workers, function, items)
     elif processes < 2 or multiprocessing.current_process().daemon:

@@ -16,6 +16,7 @@ from .verdict import Task
 from .views.arrivals import last_to_arrive
 from .views.details import WindowDetails, examine, examine_window
 from .waiting.observation import Observation, observe
+from .waiting.offsets import Estimates, joined
 from .workloads.learning import Knowledge, learn
 from .workloads.reference import Reference
 
@@ -77,8 +78,12 @@ class ManyWindows:
     def _observations(self, job: Job) -> Iterator[Observation]:
         # The last window may be a scrap, so it is left out where there are enough.
         count = len(self._sources)
+        clocks: Estimates = {}
         for number in np.unique(np.arange(LEARNED_WINDOWS) * count // LEARNED_WINDOWS).tolist():
-            yield observe(job, self._sources[number].read())
+            observation = observe(job, self._sources[number].read(), None, clocks)
+            clocks = joined(clocks, observation.clocks)
+            yield observation
+            del observation  # one window in memory at a time
 
     def fill_ledger(self) -> Account:
         account = Account(self._windows_a_bin)

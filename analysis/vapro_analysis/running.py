@@ -127,7 +127,8 @@ class RunningJob:
     def _judge(self, job: Job, source: WindowSource) -> tuple[_Entered, Summary]:
         knowledge: Knowledge | None = self._learner.knowledge
         job = without_events(job)
-        observation = observe(job, source.read(), knowledge.origin if knowledge else None)
+        origin, clocks = (knowledge.origin, knowledge.clocks) if knowledge else (None, None)
+        observation = observe(job, source.read(), origin, clocks)
         knowledge = knowledge or learn([observation], self._settings)
         count = round((source.span[1] - source.span[0]) / NARROW_BIN_S)
         own = WindowJudge(job, knowledge, self._settings, int(np.clip(count, 1, MAX_BINS // 4)))

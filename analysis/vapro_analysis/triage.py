@@ -77,7 +77,7 @@ class Triage:
 
     def sort(self, is_slower: Array) -> tuple[list[Fault], list[Fault]]:
         """The faults that are worth a close look, the largest first, and the rest of the loss."""
-        faults, noise = [], []
+        faults, noise = list[Fault](), list[Fault]()
         for fault in find_faults(self.ledger, is_slower, self.settings):
             if not self._is_the_programs(fault):
                 (noise if fault.is_noise else faults).append(fault)

@@ -55,7 +55,7 @@ class _Pricing:
         self.triage, self.account, self.ledger = triage, triage.account, triage.ledger
 
     def _all_spikes(
-        self, fault: Fault, seen: dict[int, SpikeRuns | None], best: int
+        self, fault: Fault, seen: dict[int, SpikeRuns | None], best: int, bin_s: float
     ) -> SpikeRuns | None:
         """Those of the windows that were replayed, and the ledger's for the other windows."""
         if seen[best] is None:
@@ -71,10 +71,10 @@ class _Pricing:
             parts.append(
                 SpikeRuns.of(cells, self.ledger.start[where], self.ledger.end[where], step)
             )
-        # Each part counts its own bins.
-        return SpikeRuns.join(
-            [replace(each, bin=each.bin + (n << 32)) for n, each in enumerate(parts)]
-        )
+        spikes = SpikeRuns.join(parts)
+        if len(self.account.places) > 1:  # each window numbers its own bins
+            spikes.bin = np.round(spikes.start / bin_s).astype(np.int64)
+        return spikes
 
     def _priced(
         self, index: int, fault: Fault, rough: Array, windows: dict[int, WindowDetails]
@@ -89,7 +89,7 @@ class _Pricing:
         alone = scaled_up({number: each.gain_alone for number, each in seen.items()}, rough)
         is_hidden = not fault.is_noise and lost < self.triage.least_cost(fault) <= alone
         spikes = self._all_spikes(
-            fault, {number: each.spikes for number, each in seen.items()}, best
+            fault, {number: each.spikes for number, each in seen.items()}, best, seen[best].bin_s
         )
         cost = min(alone if is_hidden else lost, self.account.wall_s)
         return Priced(
@@ -150,8 +150,9 @@ class _Pricing:
         noise = {name: float(scale * weight) for name, weight in weights.items()}
 
         noise_s = sum(noise.values())
-        if unowned and noise_s > max(MAX_NOISE, self.triage.settings.min_cost) * self.triage.run_s:
-            largest = max(unowned, key=lambda each: each.lost_s)
+        largest = max(unowned, key=lambda each: each.lost_s, default=None)
+        most = max(MAX_NOISE, self.triage.settings.min_cost) * self.triage.run_s
+        if largest and noise_s > max(most, self.triage.least_cost(largest.fault)):
             diagnosis = replace(
                 largest.diagnosis, evidence=[*largest.diagnosis.evidence, ONLY_TOGETHER]
             )

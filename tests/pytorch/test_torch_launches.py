@@ -23,7 +23,7 @@ def test_a_job_that_imports_mpi4py(mpis, how):
     }
     command = commands.get(how, torch_ranks("with_mpi4py.py", how))
     _, report = recorded(command, mpi.mpi4py_environment)
-    assert (len(report["launches"]), report["ranks"], report["warnings"]) == (1, 2, [])
+    assert (len(report["launches"]), report["ranks"], report["missing_ranks"]) == (1, 2, [])
     assert report["calls"]["MPI_Barrier"] == 2
     assert report["calls"].get("all_reduce") == (None if how == "ungrouped" else 20)
     names = set(vapro.load("run").events.name)

@@ -75,9 +75,12 @@ def _conclude(job: EndedJob, report: bool) -> None:
 
     if report:
         from ..report import analyze
-    stay_within_cgroups()
+        from ..workers import limit_processes
+    workers = stay_within_cgroups()
     save_names(job.folder)
     if report:
+        if workers is not None:
+            limit_processes(workers)
         found = analyze(job.folder)
         try:
             found._save(job.folder)

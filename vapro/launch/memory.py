@@ -6,6 +6,7 @@ Past that the kernel kills it, and Slurm, systemd or Kubernetes then fail or end
 from __future__ import annotations
 
 import contextlib
+import os
 import resource
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,8 @@ HIERARCHIES = {
 UNLIMITED_BYTES = 1 << 60
 # The rest is for page tables and for the code that is running.
 USABLE_SHARE = 0.9
+# Enough for a process that judges the largest windows.
+PROCESS_BYTES = 3 << 30
 
 
 def _rooms(root: Path) -> Iterator[int]:
@@ -51,13 +54,19 @@ def free_bytes(root: Path = Path("/")) -> int | None:
     return None
 
 
-def stay_within_cgroups() -> None:
-    """From here on, an allocation that does not fit fails with a MemoryError."""
-    free = free_bytes()
-    if free is not None:
-        status = Path("/proc/self/status").read_bytes()
-        mapped = 1024 * int(status.partition(b"VmData:")[2].split()[0])
-        limit = mapped + int(USABLE_SHARE * max(free, 0))
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        if soft == resource.RLIM_INFINITY or limit < soft:
-            resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+def stay_within_cgroups() -> int | None:
+    """From here on, an allocation that does not fit fails with a MemoryError.
+
+    Each process has a limit of its own, so this returns how many workers fit. None means any.
+    """
+    if (free := free_bytes()) is None:
+        return None
+    workers = min(free // PROCESS_BYTES - 1, len(os.sched_getaffinity(0)))
+    workers = workers if workers > 1 else 0
+    status = Path("/proc/self/status").read_bytes()
+    mapped = 1024 * int(status.partition(b"VmData:")[2].split()[0])
+    limit = mapped + int(USABLE_SHARE * max(free, 0) / (1 + workers))
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or limit < soft:
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+    return workers

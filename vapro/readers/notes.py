@@ -39,7 +39,7 @@ def kind_of(operation: list[str]) -> Kind:
 def _without_bound(operation: list[str]) -> list[str]:
     """For a job whose run MPI_Init and MPI_Finalize do not begin and end."""
     name, role, mode = operation
-    return [name, "other", mode] if role in ("init", "finalize") else operation
+    return [name, "ignored", mode] if role in ("init", "finalize") else operation
 
 
 def group_of(note: dict[str, Any]) -> tuple[int, int, int, int]:

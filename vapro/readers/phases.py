@@ -84,6 +84,8 @@ class Phases:
 
         A batch is then one piece of IO, whether it came from files, workers or a network.
         """
+        if (is_ignored := self.notes.sites_with(("ignored",))).any():
+            rows = take(rows, ~is_ignored[rows["site"]])
         begins, ends = self.edges(rows, "begin", *SPANS), self.edges(rows, "end", *SPANS)
         marks = np.flatnonzero(begins | ends)
         first, last = marks[:-1], marks[1:]

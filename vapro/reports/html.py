@@ -140,7 +140,7 @@ def _facts(job: Job, result: Result, comparison: Comparison | None) -> dict[str,
 
 def page(job: Job, result: Result, comparison: Comparison | None = None) -> str:
     findings = result.findings
-    found = [result.views and result.views.repeats_of(each) for each in findings]
+    found = [result.views.repeats_of(each) if result.views else None for each in findings]
     data = {
         "maps": _maps(job, result),
         "findings": [

@@ -20,7 +20,7 @@ Episode = tuple[int, int]  # its first bin, and the one after its last
 
 
 def _dense_stretches(is_slow: Array) -> list[Episode]:
-    votes, found = np.where(is_slow, 1.0, -NORMAL_WEIGHT), []
+    votes, found = np.where(is_slow, 1.0, -NORMAL_WEIGHT), list[Episode]()
     while len(found) < MAX_EPISODES:
         first, stop = best_run(votes)
         if votes[first:stop].sum() < MIN_LASTING_BINS:

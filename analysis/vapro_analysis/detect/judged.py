@@ -11,7 +11,7 @@ from ..model.noise import far_lag, normal_level, scatter, whole_scatter
 from ..settings import MIN_BINS, MIN_SCATTER
 from .drift import find_drift
 from .episodes import lasting_episodes
-from .lasting import Noise, fit_noise, scan
+from .lasting import Noise, fit_noise_around_changes, scan
 from .series import Packing
 from .spikes import SPIKE_SIGMAS, find_spikes
 
@@ -116,7 +116,10 @@ def judge(series: Array, limits: Limits, control: Array, is_spike_tested: Array)
     """
     packing = Packing(~np.isnan(series))
     packed = packing.pack(series)
-    noise, sigma = fit_noise(packed), spike_sigma(packed, limits.alike)
+    noise, sigma = (
+        fit_noise_around_changes(packed, limits.lasting),
+        spike_sigma(packed, limits.alike),
+    )
     is_slow, floor = scan(packed, noise, limits.lasting, limits.alarm, from_zero=limits.from_zero)
     if not limits.from_zero:
         is_slow = _confirmed(is_slow, packing.pack(control), packed, floor)

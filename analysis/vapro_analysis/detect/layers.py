@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..model.channels import Channel
@@ -54,14 +56,14 @@ class Layers:
         shared[known] = level
         return shared
 
-    def claim(self, kind: str, row: Array, column: Array, rise: Array, **traits: bool) -> Fault:
+    def claim(self, kind: str, row: Array, column: Array, rise: Array, **traits: Any) -> Fault:
         """A fault with that much of the cells' level, from the top."""
         cells = self.series.cells(row, column, self.level[row, column], rise)
         self.is_claimed[row, column] = True
         return Fault(kind, self.channel, cells, **traits)
 
     def take_shared(
-        self, kind: str, rows: Array, columns: Array, rise: Array, **traits: bool
+        self, kind: str, rows: Array, columns: Array, rise: Array, **traits: Any
     ) -> None:
         """Adds a fault that raises those rows equally. It lies under each rank's own excess."""
         row, column = np.repeat(rows, len(columns)), np.tile(columns, len(rows))

@@ -73,7 +73,7 @@ def _take_spikes(layers: Layers, own: Array, found: Judged) -> None:
         return layers.claim("jitter", row, column, rise, is_noise=is_noise)
 
     # A rank that stands out keeps all of its spikes.
-    stands_out = found.own_spikes.any(axis=1)[:, None]
+    stands_out = found.own_spikes.any(axis=1, keepdims=True)
     of_few = claim(found.own_spikes | found.other_spikes & stands_out)
     of_any = claim(found.other_spikes & ~stands_out)
     layers.faults += group_spikes(of_few, of_any, layers.series)

@@ -18,6 +18,8 @@ KEEP_TRAIN = 0.55
 MIN_TRAIN_SPIKES = 12
 MAX_TRAINS = 4
 TRAIN_CHANCE = 2e-4
+# A longer period is the true one if this much more of the spikes keep it.
+BETTER_KEPT = 0.15
 
 
 def period_of_trains(times: Array, resolution: float) -> float | None:
@@ -25,7 +27,10 @@ def period_of_trains(times: Array, resolution: float) -> float | None:
     if len(times) < MIN_TRAIN_SPIKES:
         return None
     rate = len(times) / np.ptp(times)
-    for trains in range(1, MAX_TRAINS + 1):
+    best, kept = None, 0.0
+    for trains in range(1, min(2 * MAX_TRAINS, len(times) // 2) + 1):
+        if trains > MAX_TRAINS and best is None:
+            break
         gaps = np.sort(times[trains:] - times[:-trains])
         # The commonest gap, since stray spikes make shorter ones.
         near = np.searchsorted(gaps, gaps * (1 + 2 * TRAIN_TOLERANCE), "right")
@@ -35,9 +40,10 @@ def period_of_trains(times: Array, resolution: float) -> float | None:
         due = times[times + guess < times[-1] + tolerance] + guess
         found = times[np.searchsorted(times, due - tolerance).clip(max=len(times) - 1)]
         close, chance = np.abs(found - due) <= tolerance, -np.expm1(-2 * tolerance * rate)
-        if close.mean() >= KEEP_TRAIN and bdtrc(close.sum() - 2, len(due), chance) < TRAIN_CHANCE:
-            return guess + float((found - due)[close].mean())
-    return None
+        is_better = close.mean() >= max(KEEP_TRAIN, kept + BETTER_KEPT)
+        if is_better and bdtrc(close.sum() - 2, len(due), chance) < TRAIN_CHANCE:
+            best, kept = guess + float((found - due)[close].mean()), float(close.mean())
+    return best
 
 
 def period_of(times: Array, resolution: float = 0.0) -> float | None:

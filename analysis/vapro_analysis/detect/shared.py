@@ -25,7 +25,10 @@ def _take_periodic_spikes(layers: Layers, shared: Array) -> None:
     height = shared - running_median(shared, SURROUNDINGS)
     sigma = max(float(scatter(shared[None])[0]), MIN_SCATTER)
     for sigmas in (SPIKE_SIGMAS, NORMAL_WIDTH):
-        is_spike = (height > max(layers.limits.spike or 0, sigmas * sigma)) & ~layers.is_warm
+        is_spike = height > max(layers.limits.spike or 0, sigmas * sigma)
+        # Warm-up is uneven, so only a spike as high as the later ones counts there.
+        later = height[is_spike & ~layers.is_warm]
+        is_spike &= ~layers.is_warm | (height >= (np.median(later) if len(later) else np.inf))
         starts = runs(is_spike)[0].astype(float)
         if is_spike.mean() < PHASE_SHARE and period_of_trains(starts, 0.5):
             columns = np.flatnonzero(is_spike)

@@ -72,7 +72,7 @@ def _claim_noise(cause: Fault, noise: Fault, ledger: Ledger) -> Fault:
     def rate(where: Array) -> float:
         return float(ratio(seconds[where].sum(), expected[where].sum()))
 
-    elsewhere, peers = inside.any(axis=1)[:, None] & ~inside, inside.any(axis=0) & ~inside
+    elsewhere, peers = inside.any(axis=1, keepdims=True) & ~inside, inside.any(axis=0) & ~inside
     own, usual = rate(inside), max(rate(elsewhere), rate(peers))
     if own <= ABOVE_CONTROLS * usual or not elsewhere.any():
         return noise

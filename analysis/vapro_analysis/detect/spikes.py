@@ -69,7 +69,7 @@ def find_spikes(height: Array, least: Array, alarm: float) -> tuple[Array, Array
         return own, anywhere
     row, column, peak = _peaks(height, is_spike)
     tested = np.sum(~np.isnan(height), axis=1)
-    everyone, spiky_rows = np.sort(peak), np.count_nonzero(tested)
+    everyone, spiky_rows = np.sort(peak), int(np.count_nonzero(tested))
     for number, rows in each_group(row) if spiky_rows > 1 else ():
         share, bar = tested[number] / tested.sum(), None
         if len(rows) > 1:

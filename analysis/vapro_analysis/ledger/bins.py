@@ -138,7 +138,9 @@ def _time_at(timeline: Timeline, piece: Array) -> Array:
     """When each thread began these pieces of its own. One past its last piece is its end."""
     last = gap_before(timeline.thread_bounds[1:, None]) - 1
     inside = np.minimum(piece, last)
-    return np.where(piece > last, timeline.piece_end[inside], timeline.piece_start[inside])
+    return np.asarray(
+        np.where(piece > last, timeline.piece_end[inside], timeline.piece_start[inside])
+    )
 
 
 def _at_times(timeline: Timeline, thread: Array, time: Array) -> Array:

@@ -24,11 +24,11 @@ class History:
     width: int = 1  # narrow bins in each of its own
 
     def bin_of(self, narrow: Array) -> Array:
-        return (narrow - self.first) // self.width
+        return np.asarray((narrow - self.first) // self.width)
 
     def filled(self, bins: Array) -> Array:
         """How many narrow bins each holds. The last may not be full yet."""
-        return np.minimum(self.stop - self.first - bins * self.width, self.width)
+        return np.asarray(np.minimum(self.stop - self.first - bins * self.width, self.width))
 
     def extended(self, part: Ledger) -> History:
         stop = self.stop + part.bins

@@ -58,7 +58,7 @@ class WindowJudge:
     bins: int  # for each window
 
     def observe(self, source: WindowSource) -> Observation:
-        return observe(self.job, source.read(), self.knowledge.origin)
+        return observe(self.job, source.read(), self.knowledge.origin, self.knowledge.clocks)
 
     def judge(self, observation: Observation, is_first: bool) -> tuple[Pieces, Bins]:
         pieces = judge_pieces(observation, self.knowledge, is_first)

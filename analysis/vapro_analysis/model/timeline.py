@@ -32,7 +32,8 @@ def gap_before(event: Index) -> Index:
 
 
 def piece_of(event: Index) -> Index:
-    return 2 * event + 1
+    piece: Index = 2 * event + 1
+    return piece
 
 
 def event_of(piece: Index) -> Index:

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..model.columns import Array, each_group, group_argmax, label, median, ratio, running_median
-from ..model.job import Kind, Pattern
+from ..model.columns import Array, each_group, group_argmax, label, median, running_median
+from ..model.job import Pattern
 from ..model.timeline import Timeline
 from .matching import Collectives, Messages
-from .offsets import UNCHANGED, Offset, Pairs
-
-# Clocks that nothing corrects drift by a tenth of this.
-MAX_DRIFT = 1e-3
-# A drift that adds up to less than this share of a transfer changes no verdict.
-LEAST_DRIFT = 0.15
+from .message_clocks import from_messages
+from .offsets import UNCHANGED, Estimates, Offset, Pairs
 
 
 @dataclass
@@ -26,6 +21,7 @@ class Alignment:
     origin: float  # the job's first event, on the first rank's clock
     error: float  # how far apart simultaneous readings may still be
     rough: bool  # some clocks are known only from messages, to within about a transfer
+    estimates: Estimates  # of those clocks
 
     def convert_all(self, ranks: list[int], times: list[Array]) -> Array:
         """Each rank's times on the aligned clock, joined."""
@@ -33,7 +29,7 @@ class Alignment:
             time if self.offsets[rank] is UNCHANGED else self.offsets[rank].apply(time)
             for rank, time in zip(ranks, times, strict=True)
         ]
-        return np.concatenate(moved) - self.origin
+        return np.asarray(np.concatenate(moved) - self.origin)
 
 
 def _line(time: Array, shift: Array) -> Offset:
@@ -94,106 +90,6 @@ def _from_collectives(
     return pairs, 4 * median(np.array(errors)) if errors else 0.0
 
 
-@dataclass
-class Delays:
-    """The messages that went one way between two clocks, in order of time."""
-
-    time: Array  # of sending
-    delay: Array  # from then to their receipt, on the other clock
-    wait: float  # how long the receiver waits when it hardly has to
-
-    def quickest(self, edges: Array) -> tuple[Array, Array]:
-        """The time and delay of each stretch's quickest message; infinite if it has none."""
-        rows = group_argmax(np.searchsorted(edges[1:-1], self.time), -self.delay, len(edges) - 1)
-        return self.time[rows], np.where(rows < 0, np.inf, self.delay[rows])
-
-
-@cache
-def _distant_pairs(count: int) -> tuple[Array, ...]:
-    return np.triu_indices(count, max(count // 3, 1))
-
-
-def _drift(ways: list[Delays]) -> float:
-    """The drift under which the quickest messages always take equally long, one way or the other.
-
-    While one side is late, only the messages that it sends are quick.
-    """
-    time = ways[0].time
-    edges = np.linspace(time[0], time[-1], 2 + min(len(time) // 8, 24))
-    points = [way.quickest(edges) for way in ways]
-    slopes = [np.zeros(1)]
-    for sign, (when, delay) in zip((1, -1), points, strict=False):
-        when, delay = when[np.isfinite(delay)], delay[np.isfinite(delay)]
-        first, second = _distant_pairs(len(when))
-        slopes.append(sign * ratio(delay[second] - delay[first], when[second] - when[first]))
-    slope = np.concatenate(slopes)
-    slope = slope[np.abs(slope) <= MAX_DRIFT]
-    spare = np.full((len(slope), len(edges) - 1), np.inf)
-    for sign, (when, delay) in zip((1, -1), points, strict=False):
-        left = delay - sign * slope[:, None] * (when - time[0])
-        spare = np.minimum(spare, left - left.min(axis=1, keepdims=True))
-    score = np.where(np.isfinite(spare), spare, 0).sum(axis=1)
-    return float(slope[np.argmin(score)]) if score.min() < score[0] / 2 else 0.0
-
-
-def _jumping(out: Delays, back: Delays) -> Offset:
-    """For a clock that was set meanwhile: move only when a message would arrive before it left."""
-    time = np.append(out.time, back.time + back.delay)
-    order = np.argsort(time)
-    bound, is_upper = np.append(out.delay, -back.delay)[order], order < len(out.time)
-    shift, current = np.empty(len(time)), bound[0]
-    for index, (limit, upper) in enumerate(zip(bound.tolist(), is_upper.tolist(), strict=True)):
-        shift[index] = current = min(current, limit) if upper else max(current, limit)
-    return Offset(time[order], shift)
-
-
-def _between(out: Delays, back: Delays | None) -> Offset:
-    """The quickest messages take as long one way as the other."""
-    ends = out.time[[0, -1]]
-    if back is None:
-        slope = _drift([out])
-        least = np.min(out.delay - slope * (out.time - ends[0]))
-        return Offset(ends, least + slope * (ends - ends[0]))
-    received = back.time + back.delay
-    slope = _drift([out, replace(back, time=received)])
-    # Noise and late partners suggest slight drifts too, which would add up from host to host.
-    slope *= abs(slope) * np.ptp(ends) > LEAST_DRIFT * min(out.wait, back.wait)
-    upper = np.min(out.delay - slope * (out.time - ends[0]))
-    lower = np.max(-back.delay - slope * (received - ends[0]))
-    if lower - upper > np.ptp(ends) / len(out.time):
-        return _jumping(out, back)
-    if not slope and lower <= 0 <= upper:
-        return UNCHANGED
-    middle = np.clip((upper + lower + out.wait - back.wait) / 2, min(lower, upper), upper)
-    return Offset(ends, middle + slope * (ends - ends[0]))
-
-
-def _from_messages(timeline: Timeline, messages: Messages, clock: Array) -> Pairs:
-    events, links = timeline.events, timeline.links
-    sent, received = links.post[messages.send], links.done[messages.recv]
-    usable = (received >= 0) & (clock[sent] != clock[received])
-    if timeline.is_recounted:  # the order of messages is known only up to a thread's first hole
-        holes = np.flatnonzero(events.kind == Kind.HOLE)
-        first_hole = np.full(timeline.threads, 0 if timeline.follows_hole else len(events))
-        np.minimum.at(first_hole, timeline.thread[holes], holes)
-        usable &= sent < first_hole[timeline.thread[sent]]
-        usable &= received < first_hole[timeline.thread[received]]
-    sent, received = sent[usable], received[usable]
-    ways = {}
-    for _, rows in each_group(label(clock[sent], clock[received])):
-        # A send that blocks ends when the receiver takes it, however late that is.
-        rows = rows[np.argsort(events.end[sent[rows]])]
-        time, done = events.end[sent[rows]], received[rows]
-        wait = float(np.sort(events.end[done] - events.start[done])[len(done) // 10])
-        pair = int(clock[sent[rows[0]]]), int(clock[done[0]])
-        ways[pair] = Delays(time, events.end[done] - time, wait)
-    return {
-        pair: _between(out, ways.get(pair[::-1]))
-        for pair, out in ways.items()
-        if pair[0] < pair[1] or pair[::-1] not in ways
-    }
-
-
 def _spread(known: dict[int, Offset], pairs: Pairs) -> None:
     neighbours: dict[int, list[tuple[int, Offset]]] = defaultdict(list)
     for (source, target), offset in pairs.items():
@@ -230,18 +126,24 @@ def _close_loops(known: dict[int, Offset], pairs: Pairs, fixed: set[int], span: 
 
 
 def align(
-    timeline: Timeline, collectives: Collectives, messages: Messages, origin: float | None
+    timeline: Timeline,
+    collectives: Collectives,
+    messages: Messages,
+    origin: float | None,
+    others: Estimates,
 ) -> Alignment:
     """Rewrite the timeline's times as seconds since `origin`, by default its first event."""
     events = timeline.events
     rank_clock = label(np.array([rank.clock for rank in timeline.job.ranks], object))
     known, error, rough = {0: UNCHANGED}, 0.0, False
+    estimates: Estimates = {}
     if clocks := int(rank_clock.max()):
         clock = rank_clock[timeline.thread_rank][timeline.thread]
         pairs, error = _from_collectives(timeline, collectives, clock)
         _spread(known, pairs)
         if len(known) <= clocks:
-            pairs = _from_messages(timeline, messages, clock) | pairs
+            by_messages, estimates = from_messages(timeline, messages, clock, others)
+            pairs = by_messages | pairs
             rough = any(offset.shift.any() for offset in pairs.values())
         fixed = set(known)
         for island in range(clocks + 1):
@@ -263,4 +165,4 @@ def align(
         # Totals count from the job's start, which comes before the first call that was timed.
         origin = float(events.start.min()) if timeline.job.totals is None else 0.0
     events.start, events.end = events.start - origin, events.end - origin
-    return Alignment(offsets, origin, error, rough)
+    return Alignment(offsets, origin, error, rough, estimates)

@@ -15,6 +15,7 @@ from .calls import Waiting, split_waiting
 from .clocks import Alignment, align
 from .matching import Collectives, Messages, match_collectives, match_messages
 from .off_cpu import Tracks, find_tracks
+from .offsets import Estimates
 from .readings import Table, gather_gauges, gather_logs, gather_samples
 from .stalls import find_stalls
 
@@ -24,6 +25,7 @@ class Observation:
     timeline: Timeline
     waiting: Waiting
     origin: float  # the job's first event, on the first rank's clock
+    clocks: Estimates
     samples: Table
     gauges: Table
     logs: dict[str, Table]
@@ -39,19 +41,30 @@ class Observation:
 
 
 def aligned(
-    job: Job, window: Window | None = None, origin: float | None = None
+    job: Job,
+    window: Window | None = None,
+    origin: float | None = None,
+    clocks: Estimates | None = None,
 ) -> tuple[Timeline, Collectives, Messages, Alignment]:
-    """Times become seconds since `origin`, by default the window's first event."""
+    """Times become seconds since `origin`, by default the window's first event.
+
+    `clocks` is what other windows have shown of them.
+    """
     timeline = Timeline.of(job, window)
     collectives, messages = match_collectives(timeline), match_messages(timeline)
-    alignment = align(timeline, collectives, messages, origin)
+    alignment = align(timeline, collectives, messages, origin, clocks or {})
     if timeline.is_recounted:
         messages = match_messages(timeline, by_time=True)
     return timeline, collectives, messages, alignment
 
 
-def observe(job: Job, window: Window | None = None, origin: float | None = None) -> Observation:
-    timeline, collectives, messages, alignment = aligned(job, window, origin)
+def observe(
+    job: Job,
+    window: Window | None = None,
+    origin: float | None = None,
+    clocks: Estimates | None = None,
+) -> Observation:
+    timeline, collectives, messages, alignment = aligned(job, window, origin, clocks)
     samples, logs = gather_samples(timeline, alignment), gather_logs(timeline, alignment)
     tracks = find_tracks(timeline, samples, logs.get("pauses", {}))
     waiting = split_waiting(timeline, messages, collectives, alignment)
@@ -84,6 +97,7 @@ def observe(job: Job, window: Window | None = None, origin: float | None = None)
         timeline,
         waiting,
         alignment.origin,
+        alignment.estimates,
         samples,
         gather_gauges(timeline, alignment),
         logs,

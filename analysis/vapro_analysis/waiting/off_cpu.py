@@ -72,7 +72,7 @@ def _queued(samples: Table, off: Array) -> Array:
         involuntary = samples["involuntary_switches"]
         guess = off * ratio(involuntary, involuntary + samples.get("voluntary_switches", 0))
         known = np.where(np.isnan(known), guess, known)
-    return np.nan_to_num(known)
+    return np.asarray(np.nan_to_num(known))
 
 
 def _fault_prices(samples: Table, threads: int) -> Array:

@@ -26,7 +26,9 @@ SIZE_SPANS = ((-1, 0), (0, 1), (-8, 0), (0, 8))
 
 def size_class(size: Array) -> Array:
     """Equal for transfers of about as many bytes, and from 1 up."""
-    return 1 + bucket(size + LATENCY_BYTES, SIZE_STEP) - bucket(np.array(LATENCY_BYTES), SIZE_STEP)
+    return np.asarray(
+        1 + bucket(size + LATENCY_BYTES, SIZE_STEP) - bucket(np.array(LATENCY_BYTES), SIZE_STEP)
+    )
 
 
 @dataclass

@@ -12,6 +12,7 @@ from ..model.columns import Array, look_up
 from ..model.job import CATEGORIES
 from ..settings import Settings
 from ..waiting.observation import Observation
+from ..waiting.offsets import Estimates, joined
 from .baselines import Baselines, combine, find_baselines, repeated
 from .normal import Pairs, measure_normals
 from .reference import Reference, lower_baselines, match_sites
@@ -24,6 +25,7 @@ class Knowledge:
     """All that a worker needs to judge any window of the job."""
 
     origin: float  # the job's first event, on the first rank's clock
+    clocks: Estimates
     rules: Rules
     baselines: Baselines | None
     # By category and rank: slower from start to end than its peers, or than in the other run.
@@ -45,7 +47,9 @@ def learn(
 ) -> Knowledge:
     """The first observation is of the job's first window."""
     rules, origin, measured = None, 0.0, []
+    clocks: Estimates = {}
     for observation in observations:
+        clocks = joined(clocks, observation.clocks)
         if rules is None:
             rules, origin = _first_rules(observation, reference), observation.origin
         workloads = find_workloads(observation, rules)
@@ -56,12 +60,12 @@ def learn(
     assert rules
     ranks = len(rules.roles.number)
     if not measured:
-        return Knowledge(origin, rules, None, np.zeros((len(CATEGORIES), ranks), bool))
+        return Knowledge(origin, clocks, rules, None, np.zeros((len(CATEGORIES), ranks), bool))
     baselines, is_slower = find_baselines(combine(measured), rules.roles, settings)
     if reference is None or not len(baselines):
-        return Knowledge(origin, rules, baselines or None, is_slower)
+        return Knowledge(origin, clocks, rules, baselines or None, is_slower)
     baselines, is_lowered, matched = lower_baselines(baselines, reference, ranks, settings)
-    return Knowledge(origin, rules, baselines, is_slower | is_lowered, matched)
+    return Knowledge(origin, clocks, rules, baselines, is_slower | is_lowered, matched)
 
 
 def baselines_of_pairs(
