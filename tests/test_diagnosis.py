@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vapro
-from simulator import Fault, Simulation
+from simulator import Fault, Log, Simulation
 
 HERTZ, BASELINE_S = 3e9, 0.03
 
@@ -142,6 +142,30 @@ def test_a_slow_network_beside_a_paging_rank_is_its_own_finding():
 def test_more_instructions_are_more_work():
     finding = finding_with(lambda n, x: {"instructions": (n + x) * HERTZ})
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])
+
+
+def test_a_short_fragment_that_stays_slow_is_found_amid_the_noise_of_long_ones():
+    rng, log = np.random.default_rng(0), Log(2)
+    for step in range(210):
+        prepare = 1e-4 * rng.lognormal(0, 0.1, 2)
+        prepare[1] += 0.003 * (70 <= step < 140)
+        log.add(step, "prepare", "compute", log.now + prepare)
+        log.add(step, "solve", "compute", log.now + 0.04 * rng.lognormal(0, 0.08, 2))
+        log.add(step, "allreduce", "communication", log.now.max() + 1e-3)
+    (finding,) = vapro.analyze(log.table()).to_dict()["findings"]
+    assert (finding["ranks"], finding["site"], finding["cause"]) == ([1], "prepare", "more_work")
+
+
+def test_a_slow_link_that_changes_what_a_wait_completes_is_no_new_workload():
+    log = Log(2)
+    for step in range(200):
+        is_slow = 80 <= step < 140
+        log.add(step, "solve", "compute", log.now + 0.03)
+        took, size = (0.02, 1e5) if is_slow else (0.001, 4e5)
+        log.add(step, "MPI_Iallreduce", "communication", log.now + 1e-6, request=1, work=size)
+        log.add(step, "MPI_Waitsome", "communication", log.now + took, request=1)
+    (finding,) = vapro.analyze(log.table()).to_dict()["findings"]
+    assert (finding["cause"], finding["start_step"]) == ("network", 80)
 
 
 def test_counts_get_their_price_and_collinear_ones_none():

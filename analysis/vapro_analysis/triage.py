@@ -8,6 +8,7 @@ import numpy as np
 
 from .causes import diagnose
 from .causes.evidence import Diagnosis, Evidence
+from .detect.grouping import main_culprits
 from .detect.search import find_faults, narrowed
 from .detect.side_effects import with_side_effects, without_side_effects
 from .ledger.summing import Account
@@ -89,7 +90,7 @@ class Triage:
         noise += [
             part for fault in faults if fault not in close for part in fault.with_side_effects()
         ]
-        rest = _by_channel(noise)
+        rest = [part for each in _by_channel(noise) for part in main_culprits(each)]
         close += [each for each in rest if self._may_matter(each)]
         return close, [each for each in rest if each not in close]
 

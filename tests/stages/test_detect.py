@@ -73,6 +73,18 @@ def test_steady_waiting_for_input_is_waste():
     assert named(faults_in({Channel.INPUT: np.full((8, 50), 0.5)})) == [("waste", EVERYONE)]
 
 
+def test_a_slow_loader_with_several_workers_is_a_lasting_fault():
+    waits = np.zeros((8, 100))
+    waits[1, 30:60:4] = 3
+    assert named(faults_in({Channel.INPUT: waits})) == [("degradation", [1])]
+
+
+def test_one_stall_in_light_noise_is_a_fault():
+    excess = noise(8, 120)
+    excess[2, 71] += 3
+    assert named(faults_in({Channel.RUNNING: excess})) == [("jitter", [2])]
+
+
 def test_a_baseline_that_was_high_by_chance_is_no_fault():
     excess = noise(8, 150, sigma=0.05, correlation=0.9)
     excess[2] += 0.04 - np.median(excess[2])

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ..model.channels import Channel
-from ..model.columns import Array, ratio
+from ..model.columns import Array, ratio, weighted_median
 from ..model.fault import Fault
 from ..model.job import Job, Rank
 from ..model.ledger import Ledger
@@ -116,6 +116,13 @@ class Evidence:
         return float(
             ratio(np.array(self.total(name, where)), np.array(self.total(per, where)), np.nan)
         )
+
+    def median(self, name: str, per: str, where: Array | None = None) -> float:
+        """The same for a typical cell, which readings at a fault's edges do not move."""
+        if not self.has(name) or not self.total(per, where):
+            return np.nan
+        sums, where = self.ledger.evidence, self.inside if where is None else where
+        return weighted_median(ratio(sums[name], sums[per])[where], sums[per][where])
 
     def extra(self, name: str) -> float:
         """How much more was counted in the fault's cells than any control accounts for."""

@@ -28,8 +28,8 @@ def _signs(evidence: Evidence) -> list[str]:
         return []
 
     def now_and_usual(name: str) -> tuple[float, float]:
-        usual = evidence.mean(f"gpu.{name}", "gpu.rows", evidence.elsewhere)
-        return evidence.mean(f"gpu.{name}", "gpu.rows"), float(np.nan_to_num(usual))
+        usual = evidence.median(f"gpu.{name}", "gpu.rows", evidence.elsewhere)
+        return evidence.median(f"gpu.{name}", "gpu.rows"), float(np.nan_to_num(usual))
 
     signs = []
     clock, usual_clock = now_and_usual("clock_mhz")
@@ -42,7 +42,7 @@ def _signs(evidence: Evidence) -> list[str]:
         if np.subtract(*now_and_usual(f"throttled.{bit}")) >= CAUSE_SHARE
     }
     if reasons:
-        temperature = evidence.mean("gpu.temperature_c", "gpu.rows")
+        temperature = evidence.median("gpu.temperature_c", "gpu.rows")
         signs.append(f"it was throttled by {' and '.join(sorted(reasons))}, at {temperature:.0f} C")
     if retries := int(evidence.total("gpu.allocator_retries")):
         signs.append(f"its allocator ran out of memory and retried {retries:,} times")

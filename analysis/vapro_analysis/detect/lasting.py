@@ -22,8 +22,8 @@ KNOWN_LEVEL_WEIGHT = 3
 MAX_CORRELATION = 0.95
 # No real timing averages out to better than this in one bin.
 LEAST_SIGMA = 0.003
-# In a series of up to so many bins, a change this clear is left out when the noise is fitted.
-SHORT_SERIES, LIKELY_SIGMAS = 128, 2.5
+# Among so few values, a change of so many sigmas is left out when the noise is fitted.
+FEW_VALUES, LIKELY_SIGMAS = 400, 2.0
 
 
 @dataclass
@@ -97,11 +97,7 @@ def _best_windows(
     return first, stop, best
 
 
-def fit_noise_around_changes(series: Array, least: float) -> Noise:
-    """In a short series, the edges of a large change would pass for noise that wanders."""
-    noise = fit_noise(series)
-    if series.shape[1] > SHORT_SERIES:
-        return noise
+def _without_clearest_rise(series: Array, noise: Noise, least: float) -> Array:
     is_known, column = ~np.isnan(series), np.arange(series.shape[1])
     least_rest = np.full(len(series), MIN_LASTING_BINS)
     first, stop, sigmas = _best_windows(series, is_known, noise, least, least_rest)
@@ -111,7 +107,16 @@ def fit_noise_around_changes(series: Array, least: float) -> Noise:
         is_outside = is_known[row] & ~np.isin(column, bins)
         if len(bins) >= MIN_LASTING_BINS and is_outside.any():
             level[row, bins] -= np.median(series[row, bins]) - np.median(series[row, is_outside])
-    return fit_noise(level) if np.any(sigmas > LIKELY_SIGMAS) else noise
+    return level
+
+
+def fit_noise_around_changes(series: Array, least: float) -> Noise:
+    """In a few short series, the edges of a large change would pass for noise that wanders."""
+    noise = fit_noise(series)
+    if series.size > FEW_VALUES:
+        return noise
+    level = _without_clearest_rise(series, noise, least)
+    return fit_noise(-_without_clearest_rise(-level, noise, least))
 
 
 def _exact_edges(values: Array, is_free: Array, first: int, stop: int, sigma: float) -> Array:

@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..model.channels import Channel
-from ..model.columns import Array, group_sum, ratio, row_quantile, running_median
+from ..model.columns import Array, group_sum, ratio, row_quantile, running_median, runs
 from ..model.fault import Cells, Fault
 from ..model.ledger import Ledger
 from ..model.noise import whole_scatter
 from .drift import find_drift
 from .episodes import lasting_episodes
 from .grouping import group_lasting, main_culprits
+from .lasting import MIN_LASTING_BINS
 from .program import warm_up_bins
 
 # The program itself causes these, so a steady part is waste, and the first bins are warm-up.
@@ -29,6 +30,8 @@ PARTS_OF_THE_RUN = 8
 ABOVE_FLOOR, SPIKE_ABOVE_FLOOR = 2, 4
 # Threads that communicate or load data for a rank take up to this much of a core that they share.
 HELPER_LOAD = 0.25
+# Waits for input that are up to so many steps apart are one slow loader.
+MOST_WORKERS = 8
 
 
 def _steady_share(seconds: Array, busy: Array) -> Array:
@@ -51,12 +54,23 @@ def _without_warm_up(seconds: Array, busy: Array) -> Array:
     return seconds
 
 
-def _episodes(rise: Array) -> list[Array]:
+def _joined(is_slow: Array) -> Array:
+    """A loader's workers deliver together, so a slow loader holds up only every few steps."""
+    slow, joined = np.flatnonzero(is_slow), is_slow.copy()
+    is_near = np.diff(slow) <= MOST_WORKERS
+    for first, stop in zip(*runs(is_near), strict=True):
+        if stop - first >= MIN_LASTING_BINS:
+            joined[slow[first] : slow[stop]] = True
+    return joined
+
+
+def _episodes(channel: Channel, rise: Array) -> list[Array]:
     """The bins of one rank's lasting episodes. `rise` is NaN where the rank only waited."""
     known = np.flatnonzero(~np.isnan(rise))
     goes_on = np.append(running_median(rise[known], 5) > STILL_SLOW_SHARE, False)
     episodes, earliest = [], 0
-    for first, stop in lasting_episodes(rise[known] > SLOW_SHARE):
+    is_slow = rise[known] > SLOW_SHARE
+    for first, stop in lasting_episodes(_joined(is_slow) if channel is Channel.INPUT else is_slow):
         while first > earliest and goes_on[first - 1]:
             first -= 1
         while goes_on[stop]:
@@ -90,7 +104,7 @@ def _lasting(
     """Takes the episodes out of `seconds` and `rise`. `floor` is the steady part's seconds."""
     parts = []
     for rank in np.flatnonzero((rise > SLOW_SHARE).any(axis=1)).tolist():
-        episodes = _episodes(rise[rank])
+        episodes = _episodes(channel, rise[rank])
         # What grows all through the run has no steady part.
         drifts = bool(episodes) and channel in OF_THE_PROGRAM and _drifts(share[rank])
         for bins in [np.flatnonzero(~np.isnan(rise[rank]))] if drifts else episodes:

@@ -42,7 +42,7 @@ def match_sites(theirs: list[Site], own: list[Site]) -> Array:
     for side, sites in enumerate((theirs, own)):
         for site in sites:
             alike[site.operation, site.name][side].append(site)
-    moved: dict[int, int] = {}
+    moved: dict[Site, int] = {}
     for before, now in alike.values():
         if len(before) == len(now):
             pairs = zip(sorted(now, key=_by_line), sorted(before, key=_by_line), strict=True)
