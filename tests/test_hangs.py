@@ -79,6 +79,7 @@ def test_a_long_healthy_phase_is_no_hang(hung, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS.split())
+@pytest.mark.alone
 def test_a_job_in_windows_stands_still_in_the_same_calls(hung, kind, monkeypatch):
     whole = vapro.load(hung / kind)._job
     monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 100)

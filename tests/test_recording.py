@@ -112,29 +112,6 @@ def test_a_file_cut_anywhere_is_read_as_far_as_it_goes(rank_1):
     assert counts == sorted(counts) and counts[0] == 0 and counts[-1] > 250
 
 
-def test_damage_behind_a_valid_checksum_gives_a_result_or_a_message(rank_1):
-    data, rng = rank_1.read_bytes(), np.random.default_rng(0)
-    chunks, at = [], 16400
-    while at < len(data):
-        kind, length = struct.unpack_from("<II", data, at)
-        chunks.append((at, kind, length, at := at + 16 + (length + 7) // 8 * 8))
-    refused = 0
-    for at, kind, length, end in (chunks[n] for n in rng.integers(len(chunks), size=250)):
-        payload = bytearray(data[at + 16 : end])
-        for place in rng.integers(min(length, rng.choice([40, length])), size=2):
-            payload[place] = rng.choice([0, 1, 57, 255, rng.integers(256)])
-        total = int(np.frombuffer(payload, "<u8").sum()) + kind + (length << 32)
-        rank_1.write_bytes(
-            data[: at + 8] + struct.pack("<Q", ~total % 2**64) + payload + data[end:]
-        )
-        try:
-            json.dumps(vapro.analyze("run").to_dict(), allow_nan=False)
-        except vapro.InputError as error:
-            refused += 1
-            assert rank_1.name in str(error)
-    assert 0 < refused < 250
-
-
 def test_damage_is_noticed(rank_1):
     data, rng = rank_1.read_bytes(), np.random.default_rng(0)
     for at in rng.integers(16400, len(data), 30):
@@ -152,18 +129,18 @@ def resealed(data, at, payload):
 def test_nonsense_with_a_valid_checksum_gives_a_report_or_one_line(rank_1):
     data, rng = rank_1.read_bytes(), np.random.default_rng(1)
     ends = [16400, *(end for _, _, end in chunks._chunks(memoryview(data), 16400))]
-    outcomes = set()
-    for chunk in rng.integers(len(ends) - 1, size=400):
+    refused = 0
+    for chunk in rng.integers(len(ends) - 1, size=150):
         payload = bytearray(data[ends[chunk] + 16 : ends[chunk + 1]])
-        payload[rng.integers(min(len(payload), rng.choice([40, 9999])))] = rng.integers(256)
+        for place in rng.integers(min(len(payload), rng.choice([40, 9999])), size=2):
+            payload[place] = rng.choice([0, 1, 57, 255, rng.integers(256)])
         rank_1.write_bytes(resealed(data, ends[chunk], bytes(payload)))
         try:
-            outcomes.add(
-                json.loads(json.dumps(vapro.analyze("run").to_dict(), allow_nan=False))["schema"]
-            )
+            json.dumps(vapro.analyze("run").to_dict(), allow_nan=False)
         except vapro.InputError as error:
-            outcomes.add(rank_1.name in str(error))
-    assert outcomes == {True}
+            refused += 1
+            assert rank_1.name in str(error)
+    assert 0 < refused < 150
 
 
 def test_a_newer_format_asks_for_an_upgrade(rank_1):

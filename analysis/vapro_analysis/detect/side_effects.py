@@ -38,6 +38,9 @@ def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
     if effect.channel is cause.channel:
         if effect.is_background or cause.is_background or effect.is_growth != cause.is_growth:
             return False
+        # A steady loss and an episode on top of it have different cures.
+        if cause.kind == "waste" and effect.kind == "degradation":
+            return False
         if effect.channel in (Channel.TRANSFER, Channel.STORAGE) and coincides:
             return on_culprits or effect.channel is Channel.TRANSFER
         # One fault is not equally strong on all its ranks, or at all times.
