@@ -109,6 +109,18 @@ def test_one_rank_that_stands_out_of_a_job_wide_fault_has_its_own():
     ]
 
 
+def test_a_brief_dip_of_all_ranks_makes_no_fault_of_the_rest():
+    excess = noise(8, 40, sigma=0.005)
+    excess[:, 10:16] -= 0.08
+    assert faults_in({Channel.RUNNING: excess}) == []
+
+
+def test_a_spell_of_less_work_makes_no_surplus_of_the_rest():
+    surplus = np.expm1(noise(8, 90, sigma=0.2))
+    surplus[0, 30:60] = -0.7
+    assert faults_in({Channel.SURPLUS: surplus}) == []
+
+
 def test_spikes_that_rotate_do_not_swallow_a_job_wide_fault():
     excess = noise(8, 200)
     excess[:, 80:160] += 0.12

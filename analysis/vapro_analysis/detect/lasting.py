@@ -17,7 +17,6 @@ MIN_LASTING_BINS = 4
 # Each length of stretch that is tried is this much longer than the last.
 LENGTH_STEP = 1.25
 MAX_STRETCHES = 8
-KNOWN_LEVEL_WEIGHT = 3
 # Noise that wanders more slowly than this cannot be told from a change.
 MAX_CORRELATION = 0.95
 # No real timing averages out to better than this in one bin.
@@ -71,23 +70,30 @@ def without_spikes(series: Array, sigma: Array) -> Array:
 
 
 def _best_windows(
-    values: Array, is_free: Array, noise: Noise, least: float, least_rest: Array
+    values: Array, is_free: Array, noise: Noise, least: float, least_rest: Array | None
 ) -> tuple[Array, Array, Array]:
-    """For each row, the window that most clearly tops the other free bins, and its sigmas."""
+    """For each row, the window that most clearly tops the other free bins, and its sigmas.
+
+    `least_rest` is how many those must be. With None, windows are compared with 0 instead.
+    """
     rows, width = values.shape
     total, count = np.zeros((2, rows, width + 1))
     np.cumsum(np.where(is_free, values, 0), axis=1, out=total[:, 1:])
     np.cumsum(is_free, axis=1, out=count[:, 1:])
     best, (first, stop) = np.zeros(rows), np.zeros((2, rows), np.int64)
     length = MIN_LASTING_BINS
-    while length < width:
+    while length <= width:
         starts = np.union1d(np.arange(0, width - length, max(length // 8, 1)), width - length)
         inside = count[:, starts + length] - count[:, starts]
         outside = count[:, -1:] - inside
         summed = total[:, starts + length] - total[:, starts]
-        rise = ratio(summed, inside) - ratio(total[:, -1:] - summed, outside)
-        sigmas = rise / np.sqrt(noise.variance_of_mean(inside) + noise.variance_of_mean(outside))
-        sigmas *= (rise >= least) & (inside >= MIN_LASTING_BINS) & (outside >= least_rest[:, None])
+        rise, variance = ratio(summed, inside), noise.variance_of_mean(inside)
+        is_allowed = inside >= MIN_LASTING_BINS
+        if least_rest is not None:
+            rise -= ratio(total[:, -1:] - summed, outside)
+            variance += noise.variance_of_mean(outside)
+            is_allowed &= outside >= least_rest[:, None]
+        sigmas = rise / np.sqrt(variance) * (is_allowed & (rise >= least))
         column = sigmas.argmax(axis=1)
         highest = sigmas[np.arange(rows), column]
         better = highest > best
@@ -119,11 +125,13 @@ def fit_noise_around_changes(series: Array, least: float) -> Noise:
     return fit_noise(-_without_clearest_rise(-level, noise, least))
 
 
-def _exact_edges(values: Array, is_free: Array, first: int, stop: int, sigma: float) -> Array:
+def _exact_edges(
+    values: Array, is_free: Array, first: int, stop: int, sigma: float, from_zero: bool = False
+) -> Array:
     """The bins of the stretch that a window roughly covers."""
     free = np.flatnonzero(is_free)
     inside = (free >= first) & (free < stop)
-    floor = values[free[~inside]].mean()
+    floor = 0.0 if from_zero else values[free[~inside]].mean()
     half = (values[free[inside]].mean() - floor) / 2
     cap = max(half, 2 * sigma)
     low, high = best_run(np.clip(values[free] - floor - half, -cap, cap))
@@ -138,38 +146,30 @@ def scan(
     `least` is the smallest rise that counts. `alarm` is the chance of any false stretch.
     With `from_zero`, the level outside is known to be 0.
     """
-    if from_zero:
-        # The known level is as good as a long normal stretch beside the series.
-        width, zeros = (
-            series.shape[1],
-            np.zeros((len(series), KNOWN_LEVEL_WEIGHT * series.shape[1])),
-        )
-        gap = np.full((len(series), MIN_LASTING_BINS), np.nan)
-        is_slow, _ = scan(np.hstack([series, gap, zeros]), noise, least, alarm)
-        return is_slow[:, :width], np.zeros(len(series))
     values, is_free = without_spikes(series, noise.sigma), ~np.isnan(series)
     count = is_free.sum(axis=1)
     # Some of the run must be left to compare with, or a brief dip would make all the rest slow.
     least_rest = np.maximum(0.8 * NORMAL_QUANTILE * count, MIN_LASTING_BINS)
     # Windows overlap, so there are about as many independent ones as bins.
     bar = sigmas_for(alarm / max(count.sum(), 1))
-    rows = np.flatnonzero(np.fmax.reduce(values, axis=1) - np.fmin.reduce(values, axis=1) >= least)
+    lowest = 0.0 if from_zero else np.fmin.reduce(values, axis=1)
+    rows = np.flatnonzero(np.fmax.reduce(values, axis=1) - lowest >= least)
     for _ in range(MAX_STRETCHES):
         if not len(rows):
             break
         own = noise.take(rows)
         first, stop, sigmas = _best_windows(
-            values[rows], is_free[rows], own, least, least_rest[rows]
+            values[rows], is_free[rows], own, least, None if from_zero else least_rest[rows]
         )
         found = []
         for index in np.flatnonzero(sigmas > bar):
             row = rows[index]
             bins = _exact_edges(
-                values[row], is_free[row], first[index], stop[index], own.sigma[index]
+                values[row], is_free[row], first[index], stop[index], own.sigma[index], from_zero
             )
-            if 0 < len(bins) <= is_free[row].sum() - MIN_LASTING_BINS:
+            if len(bins) and (from_zero or len(bins) <= is_free[row].sum() - MIN_LASTING_BINS):
                 is_free[row, bins] = False
                 found.append(row)
         rows = np.array(found, np.int64)
     floor = ratio(np.sum(np.where(is_free, values, 0), axis=1), is_free.sum(axis=1))
-    return ~is_free & ~np.isnan(series), floor
+    return ~is_free & ~np.isnan(series), floor * (not from_zero)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..model.channels import Channel
 from ..model.columns import Array, row_quantile, running_median, runs
-from ..model.noise import NORMAL_WIDTH, scatter
+from ..model.noise import NORMAL_QUANTILE, NORMAL_WIDTH, scatter
 from ..settings import MIN_SCATTER
 from .judged import Stretch, judge, spike_sigma
 from .layers import Layers
@@ -68,11 +68,20 @@ def _members(layers: Layers, stretch: Stretch, is_normal: Array) -> Array:
     return np.flatnonzero(present if members.sum() >= SHARED_BY_ALL * present.sum() else members)
 
 
+def _is_normal_pace(layers: Layers, stretch: Stretch) -> bool:
+    """Where nearly all of a run is level with the baseline, the rest is a dip."""
+    if stretch.drifts or len(stretch.columns) < (1 - 2 * NORMAL_QUANTILE) * layers.columns:
+        return False
+    level = layers.level[:, stretch.columns]
+    return bool(row_quantile(level.ravel(), 0.5) < layers.limits.lasting / 3)
+
+
 def take_shared(layers: Layers) -> Array:
     """Returns what is left of the shared level: noise that the ranks have in common."""
     layers.find_floor()
     shared = layers.shared_level()
     found = judge(shared[None], layers.limits, shared[None], ~layers.is_warm)
+    found.stretches = [each for each in found.stretches if not _is_normal_pace(layers, each)]
     is_normal = np.ones(layers.columns, bool)
     for stretch in found.stretches:
         is_early = stretch.columns < np.quantile(stretch.columns, 0.1)
