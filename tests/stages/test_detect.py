@@ -73,6 +73,12 @@ def test_steady_waiting_for_input_is_waste():
     assert named(faults_in({Channel.INPUT: np.full((8, 50), 0.5)})) == [("waste", EVERYONE)]
 
 
+def test_waiting_for_input_that_always_comes_in_lumps_is_waste():
+    waits = np.zeros((2, 200))
+    waits[:, 3::4] = 2
+    assert named(faults_in({Channel.INPUT: waits})) == [("waste", [0, 1])]
+
+
 def test_a_slow_spell_of_one_loader_is_apart_from_the_waste_of_all():
     waits = np.full((2, 90), 0.5)
     waits[1, 30:60] += 1.5

@@ -107,6 +107,12 @@ def _lasting(
         episodes = _episodes(channel, rise[rank])
         # What grows all through the run has no steady part.
         drifts = bool(episodes) and channel in OF_THE_PROGRAM and _drifts(share[rank])
+        # A steady loss may come in lumps. Only an episode that is high on the whole is a change.
+        episodes = [
+            bins
+            for bins in episodes
+            if seconds[rank, bins].sum() > ABOVE_FLOOR * floor[rank, bins].sum()
+        ]
         for bins in [np.flatnonzero(~np.isnan(rise[rank]))] if drifts else episodes:
             own = np.maximum(seconds[rank, bins] - floor[rank, bins] * (not drifts), 0)
             cells = Cells(np.full(len(bins), rank), bins, own)
