@@ -91,6 +91,13 @@ def test_a_slow_loader_with_several_workers_is_a_lasting_fault():
     assert named(faults_in({Channel.INPUT: waits})) == [("degradation", [1])]
 
 
+def test_a_slow_spell_also_counts_what_it_adds_to_the_programs_long_steps():
+    usual = np.where(np.arange(200) % 10 == 9, 5.0, 1.0)
+    slowed = usual * np.where((np.arange(200) >= 80) & (np.arange(200) < 160), 1.5, 1)
+    (fault,) = faults_in({Channel.RUNNING: slowed - 1 + noise(8, 200)})
+    assert fault.cells.total == pytest.approx(8 * (slowed - usual).sum(), rel=0.05)
+
+
 def test_one_stall_in_light_noise_is_a_fault():
     excess = noise(8, 120)
     excess[2, 71] += 3

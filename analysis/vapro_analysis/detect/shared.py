@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..model.channels import Channel
@@ -51,6 +53,9 @@ def take_program(layers: Layers, is_alone: bool) -> None:
     if 0 < warm < layers.columns:
         own[:warm] = shared[:warm] - np.median((shared - own)[warm : warm + SURROUNDINGS])
     layers.level -= own
+    # A slow core slows a phase like any other code. A lone series' phases may well be pauses.
+    if layers.channel is Channel.RUNNING and not is_alone:
+        layers.series = replace(layers.series, expected=layers.series.expected * np.exp(own))
 
 
 def _members(layers: Layers, stretch: Stretch, is_normal: Array) -> Array:
