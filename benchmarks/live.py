@@ -50,7 +50,8 @@ def trial(program, folder):
         subprocess.Popen([*VAPRO, "watch", folder, "--json", "-"], stdout=subprocess.PIPE) as watch,
     ):
         lines = ((time.monotonic(), json.loads(line)) for line in watch.stdout)
-        threading.Thread(target=findings.extend, args=(lines,)).start()
+        reader = threading.Thread(target=findings.extend, args=(lines,))
+        reader.start()
         time.sleep(START_UP_S)
         begun, start_up = time.monotonic(), cpu_s(watch.pid)
         time.sleep(random.uniform(10, 15))
@@ -59,6 +60,7 @@ def trial(program, folder):
             time.sleep(4)
         running.wait()
         share = (cpu_s(watch.pid) - start_up) / (time.monotonic() - begun)
+        reader.join()
     wanted = ("cpu_contention", [1])
     delays = [at - came for at, f in findings if (f["cause"], f["ranks"]) == wanted and at > came]
     others = [f["cause"] for _, f in findings if (f["cause"], f["ranks"]) != wanted]

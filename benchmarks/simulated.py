@@ -20,6 +20,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from simulator import PATTERNS, RANKS_A_HOST, STAGES, Fault, Simulation
 
 LEAST_COST = 0.02
+# Mild slowdowns cost less than the default `min_cost`, so they are also tried with this one.
+LOW_MIN_COST = 0.001
 # Slowdowns, and the shares of the run that they last.
 CURVE = (0.03, 0.5), (0.04, 0.5), (0.05, 0.25), (0.07, 0.25), (0.1, 0.25), (0.25, 0.25)
 KINDS = (
@@ -164,15 +166,18 @@ def judge(case):
 
 
 def detects(case):
-    """One rank is slower for a share of the run."""
+    """One rank is slower for a share of the run. Gives who finds it, and what it cost."""
     seed, slowdown, share = case
     rng = np.random.default_rng(seed)
     start, rank = rng.uniform(0.2, 0.95 - share), int(rng.integers(8))
     fault = Fault("compute", (rank,), (start, start + share), 1 + slowdown)
-    table = Simulation(str(rng.choice(PATTERNS[:2])), seed=seed, faults=(fault,)).table()
-    top = [each["ranks"] for each in vapro.analyze(table).to_dict()["findings"][:1]]
-    blamed = rules.apply(*rules.of_table(table))
-    return {"vapro": top == [[rank]]} | {rule: each == [rank] for rule, each in blamed.items()}
+    job = Simulation(str(rng.choice(PATTERNS[:2])), seed=seed, faults=(fault,))
+    table, found = job.table(), {}
+    for title, thresholds in (("vapro", None), ("low bar", {"min_cost": LOW_MIN_COST})):
+        findings = vapro.analyze(table, thresholds=thresholds).to_dict()["findings"]
+        found[title] = bool(findings) and findings[0]["ranks"] == [rank]
+    found |= {rule: each == [rank] for rule, each in rules.apply(*rules.of_table(table)).items()}
+    return found, job.true_loss() / job.wall_s()
 
 
 def row(title, outcomes, extra=""):
@@ -243,10 +248,13 @@ def main():
             for (_, title), faults in sorted(groups.items(), key=lambda item: item[0][0]):
                 fault_row(title, faults)
         if "curve" in options.only:
-            print(f"\n| Slowdown of one rank {header}")
+            tools = f"vapro | With min_cost={LOW_MIN_COST} | {' | '.join(rules.RULES)}"
+            print(f"\n| Slowdown of one rank | Runs | {tools} | Median cost |")
             for slowdown, share in CURVE:
                 cases = [(seed, slowdown, share) for seed in seeds(1024)]
-                row(f"{slowdown:.0%} for {share:.0%} of the run", list(pool.map(detects, cases)))
+                found, costs = zip(*pool.map(detects, cases), strict=True)
+                title = f"{slowdown:.0%} for {share:.0%} of the run"
+                row(title, found, f" {np.median(costs):.1%} |")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,10 @@ from simulator import Fault, Simulation
 from vapro.live.interference import without_victims
 from vapro.live.outlets import Outlet
 from vapro.live.watch import Watcher
+from vapro.readers.large.memory import HeldWindow
+from vapro_analysis.model.window import Window
+from vapro_analysis.running import RunningJob
+from vapro_analysis.settings import Settings
 
 
 class Record(Outlet):
@@ -57,6 +61,32 @@ def test_a_brief_fault_late_in_a_long_run_opens_once_and_closes(category):
     assert len(record.closed) == 1
     assert asked == ({2, 3} if category == "compute" else set())
     assert not list(Path("run").glob("*.ask"))
+
+
+def job_and_window(table):
+    job = vapro.load(table)._job
+    ends = [rank.events.end for rank in job.ranks]
+    return job, HeldWindow((min(map(min, ends)), max(map(max, ends))), Window.of_ranks(job.ranks))
+
+
+def test_code_that_is_first_reached_after_a_window_was_entered_is_judged():
+    table = Simulation(ranks=4, steps=400).table()
+    late = table[table.step >= 200]
+    late = late.assign(name=late.name.where(late.step < 300, "then " + late.name))
+    running = RunningJob(Settings())
+    running.enter(*job_and_window(table[table.step < 200]))
+    assert running.analyze(*job_and_window(late), 0.01).verdict == "normal"
+
+
+def test_a_glance_finds_what_was_measured_and_nothing_else():
+    faults = Fault(ranks=(0,), window=(0.2, 0.4)), Fault(ranks=(1,), window=(0.6, 0.8), factor=2)
+    table = Simulation(ranks=4, faults=faults).table()
+    is_hit = (table["rank"] == 1) & (table.name == "solve") & table.step.between(120, 159)
+    job, window = job_and_window(table.assign(runqueue_s=(table.end - table.start) / 2 * is_hit))
+    running = RunningJob(Settings())
+    found = running.glance(job, window, 0.01)
+    assert [(each.cause, each.ranks) for each in found] == [("cpu_contention", [1])]
+    assert len(running.analyze(job, window, 0.01).findings) == 2
 
 
 def test_joining_late_tells_of_the_past():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,15 @@ class _Entered:
 
     def pieces_and_bins(self) -> tuple[Pieces, Bins]:
         return self.judged or self.judge.judge(self.judge.observe(self.source), self.narrow[0] == 0)
+
+
+class _SoFar(NamedTuple):
+    """The entered windows and the open one."""
+
+    recent: History
+    whole: History
+    kept: list[_Entered]
+    totals: Account
 
 
 def _rough_loss(ledger: Ledger) -> float:
@@ -111,6 +121,11 @@ class _HistoryPasses:
         return []
 
 
+def _findings(job: Job, passes: _HistoryPasses, settings: Settings) -> list[Finding]:
+    triage = Triage(job, passes.account, settings, np.nan)
+    return find_losses(triage, passes.knowledge.is_slower, passes.examine).findings
+
+
 def _continues(old: Finding, new: Finding) -> bool:
     is_alike = (old.kind, old.category) == (new.kind, new.category)
     return is_alike and old.end_s > new.start_s and not set(old.ranks).isdisjoint(new.ranks)
@@ -157,27 +172,38 @@ class RunningJob:
         self._kept.append(window)
         self._forget_events()
 
+    def _so_far(self, job: Job, open_window: WindowSource | None) -> _SoFar:
+        totals = replace(self._totals)
+        if not open_window:
+            return _SoFar(self.recent, self.whole, self._kept, totals)
+        window, summary = self._judge(job, open_window)
+        totals.count(summary)
+        recent, whole = (each.extended(summary.ledger) for each in (self.recent, self.whole))
+        return _SoFar(recent, whole, [*self._kept, window], totals)
+
     def _of_events(self, job: Job, source: WindowSource | None, settings: Settings) -> Result:
-        recent, whole, kept, totals = self.recent, self.whole, self._kept, replace(self._totals)
-        if source:
-            window, summary = self._judge(job, source)
-            recent, whole = recent.extended(summary.ledger), whole.extended(summary.ledger)
-            kept = [*kept, window]
-            totals.count(summary)
+        recent, whole, kept, totals = self._so_far(job, source)
         if not recent.ledger:
             return Result()
         result = judge(job, _HistoryPasses(whole, kept, totals), settings).result
         if whole.width == 1:
             return result
-        passes = _HistoryPasses(recent, kept, totals)
-        triage = Triage(job, passes.account, settings, np.nan)
-        losses = find_losses(triage, passes.knowledge.is_slower, passes.examine)
+        of_late = _findings(job, _HistoryPasses(recent, kept, totals), settings)
         # The narrow bins know better, except of what began before them or fills most of them.
         start, end = np.median(recent.ledger.start[:, 0]), np.median(recent.ledger.end[:, -1])
         old = [each for each in result.findings if each.start_s < (2 * start + end) / 3]
-        new = [each for each in losses.findings if not any(_continues(o, each) for o in old)]
+        new = [each for each in of_late if not any(_continues(o, each) for o in old)]
         result.findings = sorted(old + new, key=lambda each: -(each.lost_s or 0))
         return result
+
+    def glance(self, job: Job, open_window: WindowSource | None, min_cost: float) -> list[Finding]:
+        """Only the measured losses of the newest windows, at a small part of an analysis' cost."""
+        recent, _, kept, totals = self._so_far(job, open_window)
+        if not recent.ledger:
+            return []
+        settings = replace(self._settings, min_cost=min_cost, measured_only=True)
+        at_hand = [each for each in kept if each.judged]
+        return _findings(job, _HistoryPasses(recent, at_hand, totals), settings)
 
     def analyze(self, job: Job, open_window: WindowSource | None, min_cost: float) -> Result:
         """The run so far. `min_cost` is as in the settings."""

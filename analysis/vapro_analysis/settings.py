@@ -66,6 +66,7 @@ class Settings:
     min_spike: float | None = None
     false_alarm: float = 0.002  # the chance that a clean run gets a finding
     selection: Selection = Selection()
+    measured_only: bool = False  # skips the tests, for a quick answer
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> Settings:
         return replace(self, **thresholds)  # type: ignore[arg-type]

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Result
+from vapro_analysis.model.window import WindowSource
 from vapro_analysis.running import RunningJob
 from vapro_analysis.settings import Settings
 
@@ -109,10 +111,18 @@ class Feeder:
             for tail in (each for each in follower.ranks if not each.is_behind):
                 tail.forget_measurements(LONGEST_WINDOW_S)
 
-    def analyze(self, min_cost: float) -> tuple[Job, Result]:
-        """The run so far. The job's ranks hold only their last events."""
+    def _open_window(self) -> tuple[Job, WindowSource | None]:
+        """The job, whose ranks hold only their last events, after its full windows are entered."""
         job, tails = self._read()
         if not tails:
-            return job, Result()
+            return job, None
         cutter, until = self._enter_full_windows(job, tails)
-        return job, self.engine.analyze(job, cutter.open_window(job.ranks, until), min_cost)
+        return job, cutter.open_window(job.ranks, until)
+
+    def glance(self, min_cost: float) -> tuple[Job, list[Finding]]:
+        job, window = self._open_window()
+        return job, self.engine.glance(job, window, min_cost) if job.ranks else []
+
+    def analyze(self, min_cost: float) -> tuple[Job, Result]:
+        job, window = self._open_window()
+        return job, self.engine.analyze(job, window, min_cost) if job.ranks else Result()

@@ -8,7 +8,7 @@ LIVE_COST, LIVE_LOSS_S = 0.03, 0.25
 LIVE_IMBALANCE_COST = 0.09
 # How long a slowdown must go on: one that the kernel measured, one of some ranks, and one of all,
 # which may be a phase of the program.
-LIVE_LASTING_S = (1.0, 3.0, 30.0)
+LIVE_LASTING_S = (0.6, 3.0, 30.0)
 # A rank that shares its core with the watcher waits about as long as that runs, within this factor.
 OWN_LOAD_MARGIN = 1.25
 # By this age a job's warm-up can be told from a fault.

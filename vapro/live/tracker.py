@@ -104,8 +104,8 @@ class Tracker:
         self.cases.append(Case(finding, finding.end_s, look.now))
         return self.cases[-1]
 
-    def update(self, findings: list[Finding], look: Look) -> tuple[list[Finding], list[Finding]]:
-        """Returns the findings that open, and those that close."""
+    def add(self, findings: list[Finding], look: Look) -> list[Finding]:
+        """Returns the findings that open."""
         opened = []
         for finding in findings:
             if not (case := self._case_of(finding, look)):
@@ -115,6 +115,10 @@ class Tracker:
             if not case.is_open and _is_proven(case, look):
                 case.is_open = True
                 opened.append(finding)
+        return opened
+
+    def close(self, look: Look) -> list[Finding]:
+        """Returns the findings that are over. All that the look found must have been added."""
         over = [
             case
             for case in self.cases
@@ -124,4 +128,4 @@ class Tracker:
         self.cases = [case for case in self.cases if case not in over]
         closed = [case for case in over if case.is_open]
         self._closed = (self._closed + closed)[-100:]
-        return opened, [case.finding for case in closed]
+        return [case.finding for case in closed]

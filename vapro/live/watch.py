@@ -8,9 +8,12 @@ import math
 import signal
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 from vapro_analysis.model.finding import Finding
+from vapro_analysis.model.job import Job
+from vapro_analysis.model.result import Result
 from vapro_analysis.pipeline import analyze
 from vapro_analysis.settings import Settings
 
@@ -24,9 +27,9 @@ from .feeding import Feeder
 from .follower import Follower
 from .interference import OwnLoad, without_victims
 from .outlets import Hook, JsonLines, Lines, News, Outlet, Prometheus, Screen, warn
-from .pacing import Pacer
+from .pacing import GlancePacer, LookPacer
 from .tail import PULSE_S
-from .tracker import Look, Tracker
+from .tracker import MEASURED, Look, Tracker
 
 # Collectors write at each half second of the wall clock.
 TICK_S, WRITE_S = 0.5, 0.04
@@ -40,10 +43,13 @@ CATCH_UP_S = 30.0
 class Watcher:
     def __init__(self, folder: Path, outlets: list[Outlet]) -> None:
         self.follower, self.outlets = Follower(folder, warn), outlets
-        self.asker, self.pacer, self.tracker = Asker(), Pacer(), Tracker()
-        self.feeder = Feeder(self.follower)
-        self._restarts, self._has_caught_up = 0, False
-        self.load = OwnLoad()
+        self.asker, self.load, self._has_caught_up = Asker(), OwnLoad(), False
+        self._begin_launch()
+
+    def _begin_launch(self) -> None:
+        self._restarts, self.feeder = self.follower.restarts, Feeder(self.follower)
+        self.looks, self.glances, self.tracker = LookPacer(), GlancePacer(), Tracker()
+        self._result = Result()  # of the last look
 
     def catch_up(self) -> bool:
         """Read and enter what the job has written. Returns whether there was any."""
@@ -53,53 +59,82 @@ class Watcher:
         while follower.poll() and follower.ranks:
             is_news = True
             if follower.restarts != self._restarts:
-                self._restarts, self.feeder = follower.restarts, Feeder(follower)
-                self.pacer, self.tracker = Pacer(), Tracker()
+                self._begin_launch()
             self.feeder.feed()
             if not follower.is_behind or time.monotonic() > deadline:
                 break
         self.load.mark()
         return is_news
 
-    def look(self, *, is_last: bool = False) -> None:
-        follower, before = self.follower, time.process_time()
-        self.load.mark()
-        now = max(follower.now, 1e-3)
-        horizon = max(limits.LIVE_HORIZON_S, limits.LIVE_ROWS / max(follower.rate, 1e-3))
-        # A new fault is a trifle beside a long run's past, and must not wait until it is more.
-        recent = min(horizon / now, 1)
-        job, result = self.feeder.analyze(Settings().min_cost * recent)
-        origin = result.start_unix or 0.0
+    def _horizon(self) -> float:
+        return max(limits.LIVE_HORIZON_S, limits.LIVE_ROWS / max(self.follower.rate, 1e-3))
+
+    def _min_cost(self) -> float:
+        """A new fault is a trifle beside a long run's past, and must not wait until it is more."""
+        return Settings().min_cost * min(self._horizon() / max(self.follower.now, 1e-3), 1)
+
+    def _track(
+        self, job: Job, findings: list[Finding], is_settled: bool
+    ) -> tuple[list[Finding], Look]:
+        """Returns the findings that open."""
+        follower, origin = self.follower, self._result.start_unix or 0.0
         local = {t.file.facts["world_rank"] for t in filter(follower.is_local, follower.ranks)}
 
         def own_cost(finding: Finding) -> float:
             seconds = self.load.between(origin + finding.start_s, origin + finding.end_s)
             return 0.0 if local.isdisjoint(finding.ranks) else seconds
 
-        findings = [without_victims(f, job, origin, own_cost(f), local) for f in result.findings]
-        is_settled = is_last or (not self._has_caught_up and now > limits.LIVE_SETTLED_S)
+        findings = [without_victims(f, job, origin, own_cost(f), local) for f in findings]
         look = Look(
-            now + (job.epoch or 0) - origin,
-            *(horizon, len(job.ranks), is_settled, result.views is not None),
+            max(follower.now, 1e-3) + (job.epoch or 0) - origin,
+            *(self._horizon(), len(job.ranks), is_settled, self._result.views is not None),
             own_cost,
         )
-        opened, closed = self.tracker.update(findings, look)
-        self.tell(News(job, result, self.tracker.open, opened, closed))
+        opened = self.tracker.add(findings, look)
+        self.glances.note(opened)
+        return opened, look
+
+    def glance(self) -> None:
+        """Look only for ranks that wait for their cores. The other figures stay as they were."""
+        before = time.process_time()
+        self.load.mark()
+        job, findings = self.feeder.glance(self._min_cost())
+        opened, _ = self._track(job, [f for f in findings if f.cause in MEASURED], False)
+        if opened:
+            self.tell(News(job, self._result, self.tracker.open, opened, []))
+        self.load.mark()
+        self.glances.charge(time.process_time() - before, len(job.ranks))
+
+    def look(self, *, is_last: bool = False) -> None:
+        follower, before = self.follower, time.process_time()
+        self.load.mark()
+        job, self._result = self.feeder.analyze(self._min_cost())
+        is_settled = is_last or (not self._has_caught_up and follower.now > limits.LIVE_SETTLED_S)
+        opened, look = self._track(job, self._result.findings, is_settled)
+        closed = self.tracker.close(look)
+        self.tell(News(job, self._result, self.tracker.open, opened, closed))
         self._has_caught_up |= not follower.is_behind
         self.load.mark()
-        self.pacer.charge(time.process_time() - before, len(job.ranks), opened)
+        self.looks.charge(time.process_time() - before, len(job.ranks))
 
     def tell(self, news: News) -> None:
         for outlet in self.outlets:
             outlet.tell(news)
 
+    def _analyze_if_due(self) -> None:
+        own_load = self.load.between(time.time() - PULSE_S, time.time()) / PULSE_S
+        # A glance needs the origin of times, which a look gives.
+        if self._result.start_unix and self.glances.is_due(self.follower, self.tracker, own_load):
+            self.glance()
+        elif not self.glances.is_suspicious and self.looks.is_due(self.follower, self.tracker):
+            self.look()
+
     def step(self) -> None:
         follower = self.follower
         if not self.catch_up() or not follower.launch:
             return
-        own_load = self.load.between(time.time() - PULSE_S, time.time()) / PULSE_S
-        if not follower.has_ended and self.pacer.is_due(follower, self.tracker, own_load):
-            self.look()
+        if not follower.has_ended:
+            self._analyze_if_due()
         files = {rank: each.path for rank, each in follower.launch.processes.items()}
         self.asker.renew(self.tracker.cases, files)
 
@@ -176,6 +211,9 @@ def watch(
             add(Prometheus(prometheus, folder))
         if str(json) != "-":
             add(Screen() if sys.stdout.isatty() and not plain else Lines(sys.stdout))
+        # The engine loads these when it first needs them, which would delay a finding.
+        for name in ("scipy.optimize", "scipy.sparse.csgraph"):
+            import_module(name)
         watcher = Watcher(folder, outlets)
         stack.callback(watcher.asker.withdraw)
         with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):

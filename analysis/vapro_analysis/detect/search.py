@@ -28,7 +28,7 @@ def find_faults(ledger: Ledger, is_slower: Array, settings: Settings) -> list[Fa
     for channel in ledger.excess:
         if channel.is_measured:
             faults += find_measured(ledger, channel)
-        elif series := Series.of(ledger, channel):
+        elif not settings.measured_only and (series := Series.of(ledger, channel)):
             found = find_inferred(series, is_slower[channel.category], ledger.ranks == 1, settings)
             is_computing = channel is Channel.RUNNING
             faults += with_slow_fragments(found, ledger, settings) if is_computing else found

@@ -52,6 +52,11 @@ class Rules:
     size_fits: dict[int, tuple[Fit, bool]] = field(default_factory=dict)  # True: the call after
     splits: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
+    def add_sites(self, count: int) -> None:
+        """Numbers the sites that a running job has reached since, so that it has `count`."""
+        new = self.site_ids.max(initial=-1) + 1 + np.arange(count - len(self.site_ids))
+        self.site_ids = np.append(self.site_ids, new)
+
 
 @dataclass
 class Workloads:
@@ -228,6 +233,7 @@ class _Splitter:
 
 def find_workloads(observation: Observation, rules: Rules) -> Workloads:
     """Adds to the rules what they do not yet cover."""
+    rules.add_sites(len(observation.timeline.job.sites))
     splitter = _Splitter(observation, rules)
     groups = splitter.by_amount(splitter.states())
     count = np.bincount(groups.index, minlength=len(groups))
