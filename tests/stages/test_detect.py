@@ -98,6 +98,13 @@ def test_a_slow_spell_also_counts_what_it_adds_to_the_programs_long_steps():
     assert fault.cells.total == pytest.approx(8 * (slowed - usual).sum(), rel=0.05)
 
 
+def test_more_work_in_one_of_the_programs_long_steps_is_no_spike():
+    usual, work = np.where(np.arange(200) % 10 == 9, 4.0, 1.0), np.ones((8, 200))
+    work[3, 99] = 2
+    excess = {Channel.SURPLUS: work - 1, Channel.RUNNING: work * (usual - 1) + noise(8, 200)}
+    assert faults_in(excess) == []
+
+
 def test_one_stall_in_light_noise_is_a_fault():
     excess = noise(8, 120)
     excess[2, 71] += 3

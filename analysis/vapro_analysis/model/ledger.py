@@ -61,7 +61,13 @@ class Ledger:
 
     def expected_for(self, channel: Channel) -> Array:
         """The time that a channel's excess is measured against."""
-        return self.busy if channel.is_measured else self.expected_in(channel.category)
+        if channel.is_measured:
+            return self.busy
+        expected = self.expected_in(channel.category)
+        # A rank that was given more work has that much more to be slow at.
+        if channel is Channel.RUNNING and Channel.SURPLUS in self.excess:
+            return np.asarray(expected + self.excess[Channel.SURPLUS])
+        return expected
 
     def total(self) -> Array:
         parts = [*self.expected.values(), *self.excess.values(), self.not_judged]
