@@ -1,6 +1,6 @@
 """Accuracy on simulated jobs, beside three simple rules.
 
-Each seed draws a job, its noise and habits, and its faults. Seeds below 300,000 are for
+Each seed draws a job, its noise and habits, and its faults. Seeds below 500,000 are for
 development, and the published figures come from the default ones, which are above.
 """
 
@@ -144,6 +144,7 @@ def judge(case):
         rules.apply(*rules.of_table(table)),
     )
     result = {"case": case, "findings": findings, "faults": [], "pattern": job.pattern}
+    result["tails"] = "heavy" if job.heavy_tails else "normal"
     result["alarms"] = {"vapro": bool(findings)} | {
         r: each is not None for r, each in blamed.items()
     }
@@ -192,7 +193,7 @@ def fault_row(title, faults):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=300_000)
+    parser.add_argument("--first-seed", type=int, default=500_000)
     parser.add_argument("--runs", type=int, default=400, help="of each sort, at 8 ranks")
     parser.add_argument("--ranks", type=int, nargs="+", default=[8, 1024])
     parser.add_argument("--misses", action="store_true", help="list the wrong answers")
@@ -228,7 +229,9 @@ def main():
                 results = list(pool.map(judge, [(seed, ranks, 0) for seed in seeds(ranks)]))
                 for result in results:
                     show(result, result["alarms"]["vapro"])
-                row(f"{ranks:,} ranks", [result["alarms"] for result in results])
+                for tails in sorted({result["tails"] for result in results}):
+                    alarms = [each["alarms"] for each in results if each["tails"] == tails]
+                    row(f"{ranks:,} ranks, {tails} tails", alarms)
         if "faults" in options.only:
             print(f"\n| Faults named rightly {header} Median error of lost_s |")
             groups = defaultdict(list)
