@@ -54,6 +54,6 @@ def test_a_program_under_an_old_glibc_is_recorded(recorder, old_system):
     assert (recorded.stdout, recorded.stderr) == (plain.stdout, "")
     trace, counted = recorder.load(), tallies(plain.stdout)
     assert counted and {name: trace.calls[name] for name in counted} == counted
-    assert "plugin_write" in set(trace.events.function)
+    assert {"move_data", "plugin_write"} <= set(trace.events.function)
     run([*PATIENCE, "sh", "-c", "until [ -s scribe-status ]; do sleep 0.01; done"])
     assert Path("scribe-status").read_text() == "0\n"

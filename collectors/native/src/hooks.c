@@ -68,7 +68,7 @@ static word certain_target(const char *name) {
 /* Where a slot leads. Until its first call, a lazy slot points back into its own object. */
 static word slot_target(const struct object *object, const struct import *import) {
     word value = *import->slot;
-    bool lazy = import->kind == IMPORT_CALL && value >= object->low && value < object->high;
+    bool lazy = import->kind == IMPORT_CALL && object_contains(object, value);
     return lazy ? certain_target(import->name) : value;
 }
 
@@ -148,7 +148,7 @@ static void patch_import(const struct object *object, struct import *import, str
 
 /* Returns a slot that was changed, or else one that could have been, or NULL. */
 static word *patch_object(const struct object *object) {
-    if ((word)patch_object >= object->low && (word)patch_object < object->high) return NULL;
+    if (object_contains(object, (word)patch_object)) return NULL;
     if (is_python_binding(object)) python_bind();
     bool user_fortran = abi.name && !is_fortran_binding(object);
     word *changed = NULL, *candidate = NULL;

@@ -1,8 +1,10 @@
 #include "modules.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "hooks.h"
 #include "loader.h"
@@ -17,8 +19,10 @@ static void add(struct module *entry, const struct object *object) {
     static char resolved[PATH_MAX];
     static struct module module;
     module = (struct module){object->base, object->low, object->high, .digest = object->digest};
-    /* The loader's own absolute paths are kept: resolving one would ask a file server. */
     const char *path = object->path;
+    /* Where the loader itself was run as a command, /proc/self/exe is not the program. */
+    if (!*path && !getauxval(AT_BASE)) path = program_invocation_name;
+    /* The loader's own absolute paths are kept: resolving one would ask a file server. */
     if (*path && *path != '/' && strchr(path, '/') && realpath(path, resolved)) path = resolved;
     text_format(module.path, sizeof module.path, "%s", path);
     object_build_id(object, module.build_id, sizeof module.build_id);
@@ -55,8 +59,12 @@ void modules_update(void) {
     }
 }
 
+/* A library can lie in a gap between another one's segments. Then it is the one that starts later. */
 const struct module *module_containing(word address) {
-    for (const struct module *module = modules; module < modules + module_count; module++)
-        if (module->digest && address >= module->low && address < module->high) return module;
-    return NULL;
+    const struct module *innermost = NULL;
+    for (const struct module *module = modules; module < modules + module_count; module++) {
+        if (!module->digest || address < module->low || address >= module->high) continue;
+        if (!innermost || module->low > innermost->low) innermost = module;
+    }
+    return innermost;
 }

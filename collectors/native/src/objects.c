@@ -157,13 +157,22 @@ bool object_lacks_call_slots(const struct object *object) {
     return !calls || addresses > calls + MANY_ADDRESSES;
 }
 
-static bool is_data(const struct object *object, word address) {
+static const ElfW(Phdr) * segment_at(const struct object *object, word address) {
     for (size_t i = 0; i < object->header_count; i++) {
         const ElfW(Phdr) *header = &object->headers[i];
         if (header->p_type == PT_LOAD && address - object->base - header->p_vaddr < header->p_memsz)
-            return (header->p_flags & (PF_W | PF_X)) == PF_W;
+            return header;
     }
-    return false;
+    return NULL;
+}
+
+bool object_contains(const struct object *object, word address) {
+    return segment_at(object, address);
+}
+
+static bool is_data(const struct object *object, word address) {
+    const ElfW(Phdr) *segment = segment_at(object, address);
+    return segment && (segment->p_flags & (PF_W | PF_X)) == PF_W;
 }
 
 /* Has the kernel add 0 to the slot, which fails where a store would fault. */

@@ -31,6 +31,8 @@ struct import {
 /* Without program headers, only its symbols and its name can be used. */
 void object_read(struct object *object, const struct link_map *map, const ElfW(Phdr) * headers,
                  size_t header_count);
+/* By its segments: the gaps between them can hold other objects. */
+bool object_contains(const struct object *object, word address);
 /* The address of a symbol that this very object defines, or 0. */
 word object_symbol(const struct object *object, const char *name);
 /* Steps through the imports; start with *cursor at 0. */
