@@ -12,7 +12,7 @@ from .detect.grouping import main_culprits
 from .detect.search import find_faults, narrowed
 from .detect.side_effects import with_side_effects, without_side_effects
 from .ledger.summing import Account
-from .model.channels import Channel
+from .model.channels import LOST_CORE, Channel
 from .model.columns import Array
 from .model.fault import Cells, Fault
 from .model.job import Job
@@ -58,11 +58,7 @@ class Triage:
         if fault.is_pattern:  # one series cannot show that its spikes are the program's
             return 0.0
         least = (MAX_NOISE / 2 if fault.is_noise else self.settings.min_cost) * self.run_s
-        return (
-            max(least, MIN_LOST_CORE_S)
-            if fault.channel in (Channel.QUEUED, Channel.STOLEN)
-            else least
-        )
+        return max(least, MIN_LOST_CORE_S) if fault.channel in LOST_CORE else least
 
     def _may_matter(self, fault: Fault) -> bool:
         """No fault costs the job more than all its ranks lost."""

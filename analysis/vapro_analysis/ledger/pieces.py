@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..model.channels import OFF_CPU, Channel
+from ..model.channels import LOST_CORE, OFF_CPU, Channel
 from ..model.columns import Array, first_of_each
 from ..model.job import COMMUNICATION, COMPUTE, IO, Kind
 from ..model.timeline import interleave, of_events
@@ -126,7 +126,7 @@ class _Judge:
         if Kind.HOLE in timeline.kinds:
             of_events(rest)[timeline.events.kind == Kind.HOLE] = 0
         counts = timeline.for_pieces(timeline.active & ~timeline.on_device)
-        for channel in (Channel.QUEUED, Channel.STOLEN):
+        for channel in LOST_CORE:
             if channel in observation.off_cpu:
                 lost = np.minimum(observation.off_cpu[channel], rest) * counts
                 self.enter(channel, lost)

@@ -35,5 +35,7 @@ class Channel(Enum):
 
 
 MEASURED = (Channel.QUEUED, Channel.STOLEN, Channel.GC, Channel.PAGING, Channel.INPUT)
+# These are known also for code that has no baseline.
+LOST_CORE = (Channel.QUEUED, Channel.STOLEN)
 # Why a thread did not run the program, in the order in which they explain a late piece.
 OFF_CPU = (Channel.GC, Channel.QUEUED, Channel.STOLEN, Channel.BLOCKED)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..model.channels import Channel
+from ..model.channels import LOST_CORE, Channel
 from ..model.columns import Array, ratio
 from ..model.job import CATEGORIES, COMMUNICATION, COMPUTE
 from ..model.ledger import Ledger
 from ..settings import MIN_REPEATS
 
 COLUMNS = 240
+# A cell with less of its computation judged is drawn as not judged.
+LEAST_JUDGED = 0.1
 
 
 def _bridged(cells: Array) -> Array:
@@ -49,6 +51,15 @@ def speed_maps(ledger: Ledger, wall: float, is_overloaded: Array) -> dict[str, A
         if (surplus := parts.pop(Channel.SURPLUS, None)) is not None:
             parts[Channel.SURPLUS] = surplus.clip(min=0) * is_overloaded[:, None]
             cells = cells + surplus - parts[Channel.SURPLUS]
+        if category == COMPUTE:
+            # A lost core is measured in all code, so only its part in the judged code is drawn.
+            judged = ratio(cells, cells + ledger.not_judged)
+            is_drawn = judged >= LEAST_JUDGED
+            cells = cells * is_drawn
+            parts = {
+                each: seconds * is_drawn * (judged if each in LOST_CORE else 1)
+                for each, seconds in parts.items()
+            }
         actual = sum(parts.values(), cells)
         if Channel.INPUT in parts:  # its ideal is zero, so it is measured against the whole step
             cells, actual = cells + ledger.busy, actual + ledger.busy
