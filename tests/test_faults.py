@@ -236,3 +236,11 @@ def test_the_demo_finds_its_competitor(mpi):
     done = run([*VAPRO, "demo", "-o", "demo"])
     assert costliest(report_of("demo"), cause="cpu_contention")["ranks"] == [1]
     assert "CPU" in done.stderr and "rank 1" in done.stderr
+
+
+def test_a_competitor_is_named_among_calls_that_are_too_dense_to_time(mpi):
+    report, window = disturbed(job(mpi, mpi.build("paced.c"), "450", "none", "3000"), competitor)
+    assert "only a sample of them was timed" in " ".join(report["warnings"])
+    assert report["calls"]["MPI_Sendrecv_replace"] == 2 * 450 * 3000
+    finding = costliest(report, cause="cpu_contention")
+    assert finding["ranks"] == [1] and overlap(finding, *window) > 0.5

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import vapro
-from harness import VAPRO, run, started, torch_ranks
+from harness import RECORD, VAPRO, run, started, torch_ranks
 from vapro.readers.chunks import read_rank_file
 
 KINDS = "stopped absent chain polling mismatch deadlock early busy phase woken"
@@ -118,3 +118,18 @@ def test_torch_ranks_that_hang():
         top = vapro.analyze(folder / kind).findings.iloc[0]
         assert (top.kind, top.ranks) == ("hang", [1]) and "all_reduce" in top.site
         assert ("was stopped" in top.evidence[1]) == (kind == "stopped")
+
+
+@pytest.mark.alone
+def test_a_hang_among_dense_calls_past_the_budget_is_explained(mpi):
+    job = [*mpi.launcher(2), mpi.build("paced.c"), "750", "none", "3000"]
+    with started([*RECORD, *job], {"VAPRO_BUDGET_MB": "1"}) as process:
+        try:
+            os.kill(int(process.stdout.readline().split()[1]), signal.SIGSTOP)
+            time.sleep(7)
+        finally:
+            kill_ranks(Path("run"))
+    report = vapro.analyze("run").to_dict()
+    top = report["findings"][0]
+    assert (top["kind"], top["ranks"], top["cause"]) == ("hang", [1], "blocked")
+    assert "judged from its summaries" in " ".join(report["warnings"])

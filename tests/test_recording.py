@@ -34,6 +34,8 @@ WHOLE = {
         "work": 58310616,
     },
 }
+# Its events, and rank 1's intervals and sums by state.
+FORMAT_2_ROWS = 87121, 34, 139
 
 
 @pytest.fixture
@@ -72,6 +74,21 @@ def test_kept_recordings_lose_nothing(name):
         assert now[field] == pytest.approx(then[field], abs=1e-6)
     for old, new in zip(then["findings"][:1], now["findings"][:1], strict=True):
         assert set(old) <= set(new) and (old["cause"], old["ranks"]) == (new["cause"], new["ranks"])
+
+
+def test_a_recording_in_format_2_opens_whole():
+    """Of dense calls, so it is judged from its summaries. Rank 1 sleeps in the middle third."""
+    folder = KEPT.with_name("format-2")
+    then = json.loads((folder / "report.json").read_text())
+    trace = vapro.load(folder)
+    now = vapro.analyze(trace).to_dict()
+    assert set(then) <= set(now) and now["calls"] == then["calls"]
+    assert now["calls"]["MPI_Sendrecv_replace"] == 2 * 300 * 2000
+    top = now["findings"][0]
+    assert (top["cause"], top["ranks"]) == ("blocked", [1])
+    assert top["lost_s"] == pytest.approx(then["findings"][0]["lost_s"], rel=0.2)
+    summary = trace._job.summaries[1].read()
+    assert (len(trace.events), len(summary.intervals), len(summary.pieces)) == FORMAT_2_ROWS
 
 
 def test_a_kept_export_gives_its_recordings_findings():

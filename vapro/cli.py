@@ -136,7 +136,7 @@ def export(
 ) -> None:
     """Write a job's timeline for other tools."""
     from .exports.perfetto import write_perfetto
-    from .exports.table import write_csv, write_parquet
+    from .exports.table import left_out, write_csv, write_parquet
     from .readers.sources import open_paths
     from .reports.files import write_whole
 
@@ -145,7 +145,7 @@ def export(
     job = open_paths(list(paths), columns=pairs, whole=True, **source).read_one(source["launch"])
     write = {"perfetto": write_perfetto, "parquet": write_parquet, "csv": write_csv}[target]
     write_whole(file, lambda path: write(job, path))
-    for warning in job.warnings:
+    for warning in job.warnings + left_out(job):
         click.echo(printable(warning), err=True)
 
 

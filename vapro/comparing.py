@@ -6,14 +6,17 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
+from functools import cache
 from itertools import chain
 from statistics import median
 
 from vapro_analysis import pipeline
 from vapro_analysis.model.job import Job
-from vapro_analysis.model.result import Result
+from vapro_analysis.model.result import Result, Views
 from vapro_analysis.settings import Settings
 from vapro_analysis.views.differences import difference
+from vapro_analysis.workloads.reference import Reference
 
 from .errors import InputError
 from .judging import judge_launches
@@ -83,24 +86,40 @@ def _check_same_job(names: tuple[str, str], matched: float) -> None:
         )
 
 
+def _by_summaries(baseline: Job, other: Job) -> bool:
+    """Baselines from events do not fit summaries, so two runs are judged in the same way."""
+    both_have = bool(baseline.summaries and other.summaries)
+    return both_have and (baseline.needs_summaries or other.needs_summaries)
+
+
+def _as_baseline(name: str, job: Job, settings: Settings) -> tuple[Result, Views, Reference]:
+    analysis = pipeline.run(job, settings, None, spread)
+    result, reference = analysis.result, analysis.as_reference
+    if reference is None or result.views is None or result.coverage < MIN_BASELINE_COVERAGE:
+        raise InputError(f"{name}: too little in it repeats to be a baseline; give a longer run")
+    return result, result.views, reference
+
+
 def _compare_jobs(
     names: list[str], jobs: Iterator[Job], settings: Settings
 ) -> tuple[Result, Comparison]:
     """The last job's result against the first, which is the baseline, and a summary of all."""
-    job = next(jobs)
-    baseline = pipeline.run(job, settings, None, spread)
-    result, reference = baseline.result, baseline.as_reference
-    if reference is None or result.views is None or result.coverage < MIN_BASELINE_COVERAGE:
-        raise InputError(
-            f"{names[0]}: too little in it repeats to be a baseline; give a longer run"
-        )
-    ranks, before, was = job.rank_count, result.views, environment(job)
-    summaries = [_summary(names[0], job, result)]
+    first = job = next(jobs)
+
+    @cache
+    def baseline(by_summaries: bool) -> tuple[Result, Views, Reference]:
+        return _as_baseline(names[0], replace(first, needs_summaries=by_summaries), settings)
+
+    result, before, _ = baseline(first.needs_summaries)
+    summaries, was = [_summary(names[0], first, result)], environment(first)
     for name in names[1:]:
-        del job  # one job in memory at a time
+        del job  # only the baseline and one other job are in memory at a time
         job = next(jobs)
-        _check_size((names[0], name), ranks, job)
-        analysis = pipeline.run(job, settings, reference, spread)
+        _check_size((names[0], name), first.rank_count, job)
+        by_summaries = _by_summaries(first, job)
+        _, before, reference = baseline(by_summaries)
+        alike = replace(job, needs_summaries=by_summaries)
+        analysis = pipeline.run(alike, settings, reference, spread)
         _check_same_job((names[0], name), analysis.matched)
         summaries.append(_summary(name, job, result := analysis.result))
 

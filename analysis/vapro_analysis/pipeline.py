@@ -13,6 +13,7 @@ from .model.job import Job
 from .model.result import Result, Views
 from .passes import ManyWindows, OneWindow, Passes, Spread, one_by_one
 from .settings import MIN_REPEATS, Settings
+from .summaries.passes import FromSummaries
 from .triage import Triage
 from .verdict import find_losses
 from .views.maps import speed_maps
@@ -85,7 +86,10 @@ def run(
     job: Job, settings: Settings, reference: Reference | None = None, spread: Spread = one_by_one
 ) -> Analysis:
     analysis = Analysis(Result())
-    if job.windows:
+    summaries = FromSummaries(job, settings, reference, spread) if job.needs_summaries else None
+    if summaries and not summaries.is_empty:
+        analysis = judge(job, summaries, settings, reference)
+    elif job.windows:
         analysis = judge(job, ManyWindows(job, settings, reference, spread), settings, reference)
     elif any(len(rank.events) for rank in job.ranks):
         analysis = judge(job, OneWindow(job, settings, reference), settings, reference)
@@ -101,6 +105,8 @@ def run(
             )
     if result.verdict != "insufficient_data":
         result.warnings.clear()
+    if summaries and not summaries.is_empty:
+        result.warnings.append(summaries.exactness())
     if job.issued:
         add_hang(result, job, settings.selection)
     return analysis

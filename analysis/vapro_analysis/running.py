@@ -131,6 +131,21 @@ def _continues(old: Finding, new: Finding) -> bool:
     return is_alike and old.end_s > new.start_s and not set(old.ranks).isdisjoint(new.ranks)
 
 
+def with_recent(
+    whole: list[Finding], of_late: list[Finding], span: tuple[float, float]
+) -> list[Finding]:
+    """Joins the findings of the whole run with those of its last `span`, in narrower bins.
+
+    The narrow bins know better, except of what began before them or fills most of them.
+    """
+    old = [each for each in whole if each.start_s < (2 * span[0] + span[1]) / 3]
+    new = [each for each in of_late if not any(_continues(o, each) for o in old)]
+    for number, each in enumerate(old):
+        ends = [later.end_s for later in of_late if _continues(each, later)]
+        old[number] = replace(each, end_s=max([each.end_s, *ends]))
+    return sorted(old + new, key=lambda each: -(each.lost_s or 0))
+
+
 class RunningJob:
     """Every `job` must have the same ranks, and number its sites and paths as the earlier ones."""
 
@@ -189,11 +204,8 @@ class RunningJob:
         if whole.width == 1:
             return result
         of_late = _findings(job, _HistoryPasses(recent, kept, totals), settings)
-        # The narrow bins know better, except of what began before them or fills most of them.
         start, end = np.median(recent.ledger.start[:, 0]), np.median(recent.ledger.end[:, -1])
-        old = [each for each in result.findings if each.start_s < (2 * start + end) / 3]
-        new = [each for each in of_late if not any(_continues(o, each) for o in old)]
-        result.findings = sorted(old + new, key=lambda each: -(each.lost_s or 0))
+        result.findings = with_recent(result.findings, of_late, (float(start), float(end)))
         return result
 
     def glance(self, job: Job, open_window: WindowSource | None, min_cost: float) -> list[Finding]:

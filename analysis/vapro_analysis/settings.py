@@ -62,6 +62,7 @@ class Settings:
     """Effects are shares: 0.1 stands for 1.1 times as long."""
 
     min_cost: float = 0.01  # the share of the run that a finding must have cost
+    enough_cost_s: float = 60.0  # or the seconds, so that a long run does not hide a large loss
     min_slowdown: float | None = None
     min_spike: float | None = None
     false_alarm: float = 0.002  # the chance that a clean run gets a finding
@@ -69,7 +70,8 @@ class Settings:
     measured_only: bool = False  # skips the tests, for a quick answer
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> Settings:
-        return replace(self, **thresholds)  # type: ignore[arg-type]
+        chosen = replace(self, **thresholds)  # type: ignore[arg-type]
+        return replace(chosen, enough_cost_s=math.inf) if "min_cost" in thresholds else chosen
 
     @property
     def alarm_per_test(self) -> float:

@@ -58,6 +58,9 @@ class Triage:
         if fault.is_pattern:  # one series cannot show that its spikes are the program's
             return 0.0
         least = (MAX_NOISE / 2 if fault.is_noise else self.settings.min_cost) * self.run_s
+        # One series has no peers to show that a small share of a long run is not the program's.
+        if not (fault.is_noise or fault.is_background or self.ledger.ranks == 1):
+            least = min(least, self.settings.enough_cost_s)
         return max(least, MIN_LOST_CORE_S) if fault.channel in LOST_CORE else least
 
     def _may_matter(self, fault: Fault) -> bool:

@@ -80,7 +80,7 @@ def size_of(call: Call) -> str:
         return f"data_bytes(summed_counts(group, counts, wide, {local}), type, true)"
     if "count" not in call.args:
         return "0"
-    size = "data_bytes(count, type, wide)"
+    size = "message_bytes(t, &row, count, type, wide)"
     if "inplace" in call.args:
         other = "data_bytes(count2, type2, wide)" if "count2" in call.args else "0"
         size = f"(inplace == abi.in_place ? {other} : {size})"
@@ -101,7 +101,7 @@ def timed_call(call: Call, invoke: str) -> Iterator[str]:
     if found:
         yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || *(int *){found})) return rc;"
     else:
-        yield "row.end = now();"
+        yield "call_returned(t, &row);"
     yield "if (rc) return call_failed(t, &row), rc;"
 
 
@@ -133,9 +133,11 @@ def plain_body(call: Call, invoke: str) -> Iterator[str]:
             yield "if (wild) poke(saw_wildcard, true);"
     yield from timed_call(call, invoke)
     if handle == "comm":
-        yield "if (!group) group = group_adopt(comm_key(comm), &row, " + (
-            "true);" if call.role in COLLECTIVE_ROLES else "false);"
-        )
+        yield "if (unlikely(!group) && (group = group_adopt(comm_key(comm)))) {"
+        yield "    row.object = group->number;"
+        if call.role in COLLECTIVE_ROLES:
+            yield "    row.tag = next_collective(group);"
+        yield "}"
     yield f"row.bytes = {size_of(call)};"
     if "request" in args:
         yield "row.request = request_code(handle_at(request, 0));"

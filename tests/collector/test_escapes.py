@@ -41,11 +41,15 @@ def test_the_call_that_was_left_keeps_its_place_in_the_timeline(recorder):
     assert list(names) == ["MPI_Send", "fsync"] * 10
 
 
-def test_a_handler_may_jump_out_of_the_collector_itself(recorder):
-    run([*PATIENCE, *recorder.prefix(), build("escapes.cpp"), "random", "none"])
+@pytest.mark.parametrize("governor", ["on", "off"])
+def test_a_handler_may_jump_out_of_the_collector_itself(recorder, governor):
+    prefix = recorder.prefix(VAPRO_GOVERNOR=governor)
+    run([*PATIENCE, *prefix, build("escapes.cpp"), "random", "none"])
     trace = recorder.load()
-    assert_later_calls_are_whole(trace)
-    assert not trace.warnings
+    assert (trace.calls["MPI_Barrier"], trace.calls["fsync"]) == (1000, 10)
+    if governor == "off":
+        assert_later_calls_are_whole(trace)
+        assert not trace.warnings
 
 
 def test_an_error_handler_of_a_real_mpi_may_throw(system_mpi, recorder):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import vapro
 from harness import need_module, recorded, top_finding, torch_ranks
 
 pytestmark = pytest.mark.alone
@@ -21,6 +22,16 @@ def report_on(arguments):
     return report
 
 
+def assert_the_summaries_agree(finding):
+    """As if the job had outlasted its timeline."""
+    trace = vapro.load("run")
+    trace._job.needs_summaries = True
+    other = top_finding(vapro.analyze(trace).to_dict())
+    assert (other["category"], other["ranks"]) == (finding["category"], finding["ranks"])
+    assert other["lost_s"] == pytest.approx(finding["lost_s"], rel=0.4)
+    return other
+
+
 @pytest.mark.parametrize("case", FAULTS)
 def test_a_lasting_fault(case):
     arguments, category, cause, phase = FAULTS[case]
@@ -32,6 +43,7 @@ def test_a_lasting_fault(case):
     assert finding["end_step"] == pytest.approx(59, abs=4)
     assert finding["site"].startswith(phase) and "train.py:" in finding["site"]
     assert report["coverage"] > 0.8
+    assert cause in (None, assert_the_summaries_agree(finding)["cause"])
     if "workers" in case:
         assert any("a worker took" in line for line in finding["evidence"])
 
@@ -39,6 +51,7 @@ def test_a_lasting_fault(case):
 def test_full_collections():
     finding = top_finding(report_on("--fault gc"))
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("jitter", "gc", [1])
+    assert assert_the_summaries_agree(finding)["cause"] == "gc"
 
 
 @pytest.mark.parametrize("function", ["torch", "async_save"])
@@ -46,6 +59,7 @@ def test_a_slow_checkpoint(function):
     finding = top_finding(report_on(f"--fault checkpoint --save-every 6 --save-with {function}"))
     assert (finding["category"], finding["cause"], finding["ranks"]) == ("io", "storage", [1])
     assert finding["site"].startswith("checkpoint")
+    assert assert_the_summaries_agree(finding)["site"].startswith("checkpoint")
 
 
 @pytest.mark.parametrize("lengths", ["", "--vary"])
@@ -54,6 +68,8 @@ def test_longer_sequences_are_more_work(lengths):
     finding = top_finding(report)
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])
     assert finding["start_step"] == pytest.approx(30, abs=4)
+    if not lengths:  # in so few steps, each of the varying lengths comes too seldom
+        assert assert_the_summaries_agree(finding)["cause"] == "more_work"
 
 
 def test_inference_without_an_optimizer():

@@ -25,10 +25,12 @@ STAGES = [
     "triage",
     "verdict",
     "passes",
+    "summaries",
     "totals",
     "coarse",
     "pipeline",
     "running",
+    "running_summaries",
 ]
 
 

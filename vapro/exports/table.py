@@ -99,9 +99,20 @@ def _rank_rows(job: Job, rank: Rank) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True).assign(rank=rank.number, host=rank.host or "")
 
 
+def left_out(job: Job) -> list[str]:
+    """A warning, if an export of the job lacks what its findings rest on."""
+    if not job.needs_summaries:
+        return []
+    return [
+        "The export holds only the parts of the timeline that were kept, and not the summaries of "
+        "the whole run. Analyse the recording itself for its findings."
+    ]
+
+
 def event_table(job: Job) -> pd.DataFrame:
     facts: dict[str, Any] = {"version": VERSION}
     facts |= {name: getattr(job, name) for name in Job.PLAIN_FIELDS}
+    facts["warnings"] = job.warnings + left_out(job)
     facts["ranks"] = [rank.number for rank in job.ranks]
     facts["steps"], facts["issued"] = (
         [job.step_numbers.tolist(), job.step_times.tolist()],

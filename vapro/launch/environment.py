@@ -13,7 +13,13 @@ from ..errors import InputError
 from ..folders import make_folder
 
 VARIABLES = ("LD_PRELOAD", "VAPRO_DIR", "_VAPRO_PACKAGE")
-SETTINGS = ("VAPRO_BUDGET_MB", "VAPRO_CLOCK", "VAPRO_COUNTERS", "VAPRO_DEEP_COUNTERS")
+SETTINGS = (
+    "VAPRO_BUDGET_MB",
+    "VAPRO_CLOCK",
+    "VAPRO_COUNTERS",
+    "VAPRO_DEEP_COUNTERS",
+    "VAPRO_GOVERNOR",
+)
 
 
 def original_environment() -> dict[str, str]:

@@ -1,8 +1,12 @@
-"""Feeds one launch's new events to the engine, and lets go of the chunks that it has judged."""
+"""Feeds one launch's new events to the engine, and lets go of the chunks that it has judged.
+
+From the first large gap in the timeline on, it feeds the summaries instead.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +15,12 @@ from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Result
 from vapro_analysis.model.window import WindowSource
 from vapro_analysis.running import RunningJob
+from vapro_analysis.running_summaries import RunningSummaries
 from vapro_analysis.settings import Settings
 
 from ..readers.assembly import Assembler, Reading
 from ..readers.chunks import reading
+from ..readers.summaries import RecentSummary, RecordedSummary
 from ..readers.symbols import Namer
 from ..readers.ticks import Clock
 from .follower import Follower
@@ -24,6 +30,8 @@ from .tail import Tail
 
 # The other ranks' events wait this long for those of a rank that has fallen silent.
 SILENT_S = 10.0
+# So many of the last intervals are held, and judged at every look.
+RECENT_INTERVALS = 256
 
 
 class Feeder:
@@ -36,14 +44,23 @@ class Feeder:
         self._cuts: dict[Tail, int] = {}  # in ticks, since a growing file's seconds shift a little
         # The rows that had been read at the last cut, less those left open, and the time of it.
         self._rows_cut, self._cut_s = 0, 0.0
+        self._by_summaries: RunningSummaries | None = None
+
+    @property
+    def interval_s(self) -> float:
+        """How exact the times are that the engine gets. 0 while it gets events."""
+        return max(each.interval_s for each in self.follower.ranks) if self._by_summaries else 0.0
 
     def _read(self) -> tuple[Job, list[Tail]]:
         """The job with the chunks at hand, and the files of its ranks."""
         follower, assembler = self.follower, self._assembler
         assert follower.launch
+        if self._by_summaries:
+            self._keep_recent()
         job = assembler.job = Job(epoch=follower.launch.first.start_ns / 1e9)
         assembler.calls.clear()
         assembler.phases.clear()
+        assembler.recorded.clear()
         self._clocks = {}
         for tail in follower.ranks:
             with reading(tail.file.path):
@@ -56,6 +73,9 @@ class Feeder:
         assembler.finish(follower.launch.first.size)
         if self._cuts:  # the chunks at hand are no longer the whole run
             job.phases = {}
+        if job.needs_summaries and not self._by_summaries:
+            self._by_summaries = RunningSummaries(Settings())
+            self.engine, self._cutter = RunningJob(Settings()), None  # to free their memory
         return job, list(self._clocks)
 
     def _resumed(self, job: Job, tails: list[Tail]) -> Cutter:
@@ -96,14 +116,37 @@ class Feeder:
         self._rows_cut = self.follower.rows - int(left)
         return cutter, until
 
+    def _keep_recent(self) -> None:
+        kept_s = RECENT_INTERVALS * self.interval_s
+        for tail in self.follower.ranks:
+            with reading(tail.file.path):
+                tail.keep_summaries(kept_s)
+        self._rows_cut, self._cut_s = self.follower.rows, self.follower.now
+
+    def _recent(self, job: Job, tails: list[Tail]) -> tuple[Job, float]:
+        """The job with only the summaries that all ranks hold, and how far back they go."""
+        clocks = [self._clocks[tail] for tail in tails]
+        seconds = min(RECENT_INTERVALS * self.interval_s, *(tail.held_s for tail in tails))
+        recent = replace(job, summaries=[])
+        for tail, clock, whole in zip(tails, clocks, job.summaries, strict=True):
+            assert isinstance(whole, RecordedSummary)
+            since_s = clock.start + tail.age - seconds
+            recent.summaries.append(
+                RecentSummary(tail.file, clock, since_s, whole.sites, whole.paths)
+            )
+        return recent, seconds
+
     def feed(self) -> None:
         """Enter the windows that have become full. It costs next to nothing if there are none."""
         follower = self.follower
         seconds = follower.now - self._cut_s
         if not may_be_full(follower.rows - self._rows_cut, seconds, len(follower.ranks)):
             return
+        if self._by_summaries:
+            self._keep_recent()
+            return
         job, tails = self._read()
-        if tails:
+        if tails and not self._by_summaries:
             self._enter_full_windows(job, tails)
         if follower.now - self._cut_s > 2 * LONGEST_WINDOW_S:
             # A job that makes no calls, as in a hang, still writes its measurements.
@@ -111,18 +154,33 @@ class Feeder:
             for tail in (each for each in follower.ranks if not each.is_behind):
                 tail.forget_measurements(LONGEST_WINDOW_S)
 
-    def _open_window(self) -> tuple[Job, WindowSource | None]:
-        """The job, whose ranks hold only their last events, after its full windows are entered."""
-        job, tails = self._read()
-        if not tails:
-            return job, None
+    def _open_window(self, job: Job, tails: list[Tail]) -> WindowSource | None:
+        """After the full windows are entered."""
         cutter, until = self._enter_full_windows(job, tails)
-        return job, cutter.open_window(job.ranks, until)
+        return cutter.open_window(job.ranks, until)
+
+    def _renewed(self, job: Job, tails: list[Tail], engine: RunningSummaries) -> tuple[Job, float]:
+        """As `_recent`, after the whole run is judged anew if that is due."""
+        recent, seconds = self._recent(job, tails)
+        if engine.is_stale(job, self.follower.now, seconds) or self.follower.has_ended:
+            engine.judge_whole(job, self.follower.now)
+        return recent, seconds
 
     def glance(self, min_cost: float) -> tuple[Job, list[Finding]]:
-        job, window = self._open_window()
-        return job, self.engine.glance(job, window, min_cost) if job.ranks else []
+        job, tails = self._read()
+        if not tails:
+            return job, []
+        if (engine := self._by_summaries) and job.summaries:
+            return job, engine.glance(self._renewed(job, tails, engine)[0], min_cost)
+        window = self._open_window(job, tails)
+        return job, self.engine.glance(job, window, min_cost)
 
     def analyze(self, min_cost: float) -> tuple[Job, Result]:
-        job, window = self._open_window()
-        return job, self.engine.analyze(job, window, min_cost) if job.ranks else Result()
+        """The job, whose ranks hold only their last events, and the result so far."""
+        job, tails = self._read()
+        if not tails:
+            return job, Result()
+        if (engine := self._by_summaries) and job.summaries:
+            return job, engine.analyze(*self._renewed(job, tails, engine), min_cost)
+        window = self._open_window(job, tails)
+        return job, self.engine.analyze(job, window, min_cost)

@@ -76,7 +76,7 @@ class Follower:
 
     @property
     def rate(self) -> float:
-        return float(np.mean([each.file.calls / max(each.age, 0.1) for each in self.ranks]))
+        return float(np.mean([each.calls / max(each.age, 0.1) for each in self.ranks]))
 
     @property
     def is_still(self) -> bool:

@@ -26,7 +26,7 @@ def _operations(file: RankFile, site: Array) -> list[list[str]]:
     return [file.facts["operations"][note["op"]] for note in notes]
 
 
-def is_only_polls(file: RankFile, piece: Piece) -> bool:
+def _is_only_polls(file: RankFile, piece: Piece) -> bool:
     if piece.only_polls is None:
         rows = file.columns(CALLS, [piece], ("site", "count"))
         has_io = any(role == "io" for _, role, _ in _operations(file, rows["site"]))
@@ -56,7 +56,7 @@ def _needed_calls(file: RankFile, ticks: float, pieces: list[Piece]) -> Array:
     longest = np.argsort(-length)[:LONG_WAITS]
     needed[longest] |= length[longest] > HANG_S / 2 * 1e3 * file.facts["ticks_per_ms"]
     # The rows up to the last that was no failed poll say where it stopped, and its usual pace.
-    moved = next((n for n in index[::-1] if not is_only_polls(file, pieces[n])), 0)
+    moved = next((n for n in index[::-1] if not _is_only_polls(file, pieces[n])), 0)
     total = np.cumsum([piece.rows for piece in pieces])
     needed |= (total > total[moved] - LAST_ROWS) & (index <= moved + 1)
     if any(mode == "persistent" for _, _, mode in _operations(file, np.array(list(file.sites)))):
@@ -83,9 +83,18 @@ def forget_measurements(file: RankFile, ticks: float) -> None:
         _keep(file, table, partial(_since, ticks))
 
 
+def forget_samples(file: RankFile, ticks: float) -> None:
+    if SAMPLES in file.pieces:
+        _keep(file, SAMPLES, partial(_since, ticks))
+
+
+def forget_calls(file: RankFile, ticks: float) -> None:
+    if CALLS in file.pieces:
+        _keep(file, CALLS, partial(_needed_calls, file, ticks))
+
+
 def forget(file: RankFile, ticks: float) -> None:
     """All that ended by then has been judged."""
     ticks -= DEVICE_LAG_S * 1e3 * file.facts["ticks_per_ms"] * file.has("device")
     forget_measurements(file, ticks)
-    if CALLS in file.pieces:
-        _keep(file, CALLS, partial(_needed_calls, file, ticks))
+    forget_calls(file, ticks)

@@ -1,7 +1,8 @@
 """When a running job's findings open and close."""
 
-# A finding stays open for this long after its last sign, or for this many of a rank's calls.
-LIVE_HORIZON_S, LIVE_ROWS = 8.0, 400
+# A finding stays open for this long after its last sign, or for this many of a rank's calls, or
+# of the intervals of its summaries.
+LIVE_HORIZON_S, LIVE_ROWS, LIVE_INTERVALS = 8.0, 400, 6
 # A job is tested thousands of times, so a finding must cost more: this share, and this much.
 LIVE_COST, LIVE_LOSS_S = 0.03, 0.25
 # A few rows say little of which rank has more to do.

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..readers.chunks import MAGIC, Piece, RankFile
 from ..readers.launches import Process, process_of
-from .forgetting import CALLS, CLOCK, SAMPLES, forget, forget_measurements, is_only_polls
+from ..readers.rank import POLLS
+from .forgetting import CLOCK, SAMPLES, forget, forget_calls, forget_measurements, forget_samples
 
 HEAD_BYTES = 1 << 15
 # Larger than any chunk.
@@ -27,7 +28,7 @@ class Tail:
         self.slice_s = 0.0  # how much of the run the last read covered
         # At each heartbeat: its seconds, the calls so far, and the seconds off the CPU so far.
         self._pulse: deque[tuple[float, int, float]] = deque(maxlen=4)
-        self._absent, self._moved_at = 0.0, 0
+        self._absent, self._moved_at, self._moves = 0.0, 0, 0
 
     def read(self, most_bytes: int) -> bool:
         """Take what is new, up to a limit. Returns whether there was any."""
@@ -63,6 +64,13 @@ class Tail:
         return True
 
     @property
+    def calls(self) -> int:
+        """Its rows so far, with those that were not written."""
+        file = self.file
+        dropped = file.marked_as_lost if self.is_behind else file.heartbeat.get("dropped_rows", 0)
+        return file.calls + int(dropped)
+
+    @property
     def is_complete(self) -> bool:
         return bool(self.file.heartbeat.get("complete"))
 
@@ -76,10 +84,37 @@ class Tail:
     def forget_measurements(self, kept_s: float) -> None:
         forget_measurements(self.file, self._ticks_before(kept_s))
 
+    def keep_summaries(self, kept_s: float) -> None:
+        """Of the timeline, only what explains a hang stays."""
+        forget_measurements(self.file, self._ticks_before(kept_s))
+        forget_calls(self.file, self._ticks_before(0))
+        forget_samples(self.file, self._ticks_before(0))
+
+    def _intervals(self) -> list[Piece]:
+        return self.file.pieces.get(self.file.table_number("intervals"), [])
+
+    @property
+    def interval_s(self) -> float:
+        """The width of its last summaries."""
+        number = self.file.table_number("intervals")
+        widths = self.file.columns(number, self._intervals()[-1:], ("width_ns",))["width_ns"]
+        return float(widths.max(initial=0)) / 1e9
+
+    @property
+    def held_s(self) -> float:
+        """How far back its summaries go without a gap."""
+        after_gaps = [piece.origin for piece in self._intervals() if piece.passed_over]
+        if not after_gaps:
+            return self.age
+        ticks = self._ticks_before(0) - max(after_gaps)
+        return float(ticks / self.file.facts["ticks_per_ms"] / 1e3)
+
     def _has_moved(self) -> bool:
-        newest = self.file.pieces.get(CALLS, [])[-1:]
-        is_new = newest and newest[0].origin >= self._moved_at
-        return bool(is_new and not is_only_polls(self.file, newest[0]))
+        """Whether it did more than poll since this was last asked."""
+        operations, before = self.file.facts["operations"], self._moves
+        counts = self.file.heartbeat.get("counts", [])
+        self._moves = sum(n for op, n in counts if not POLLS.fullmatch(operations[op][0]))
+        return self._moves != before
 
     def _take_pulse(self, samples: list[Piece], last_beat: object) -> None:
         beat = self.file.heartbeat
@@ -87,10 +122,9 @@ class Tail:
             queued = self.file.columns(SAMPLES, samples, ("runqueue_ns",))["runqueue_ns"]
             self._absent += float(np.sum(queued)) / 1e9
         if beat and beat["beat"] != last_beat:
-            if not beat["open_calls"] or self._has_moved():
+            if self._has_moved() or not beat["open_calls"]:
                 self._moved_at = beat["time"]
-            calls = self.file.calls + beat.get("dropped_rows", 0)
-            self._pulse.append((beat["monotonic_ns"] / 1e9, calls, self._absent))
+            self._pulse.append((beat["monotonic_ns"] / 1e9, self.calls, self._absent))
 
     @property
     def pulse(self) -> tuple[float, float]:

@@ -67,7 +67,8 @@ class Watcher:
         return is_news
 
     def _horizon(self) -> float:
-        return max(limits.LIVE_HORIZON_S, limits.LIVE_ROWS / max(self.follower.rate, 1e-3))
+        by_calls = limits.LIVE_ROWS / max(self.follower.rate, 1e-3)
+        return max(limits.LIVE_HORIZON_S, by_calls, limits.LIVE_INTERVALS * self.feeder.interval_s)
 
     def _min_cost(self) -> float:
         """A new fault is a trifle beside a long run's past, and must not wait until it is more."""

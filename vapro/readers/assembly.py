@@ -16,25 +16,25 @@ from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 
 from ..words import rank_list
 from .chunks import RankFile, reading
+from .large.rank_file import FilePart
 from .missing import note_missing
 from .notes import Catalogue
-from .rank import POLLS, read_rank
+from .overhead import overhead_of
+from .rank import read_rank
+from .summaries import RecordedSummary, has_summaries, missing_share
 from .symbols import Namer
 from .ticks import Clock
 from .windows import Windows
 
-# Folded polls are too brief to time in the job. benchmarks/overhead.py finds about this on a
-# quiet core.
-FOLDED_POLL_NS = 8
-# The Python collector does not time itself. benchmarks/pytorch.py finds about these with warm
-# caches, so they are a lower bound. Each collective has one wait.
-PYTHON_NS = {"wait": 20_000, "phase_end": 30_000}
+# With more of a run missing from its timeline, a fault that is worth a finding could be there.
+MOST_MISSING = 0.01
 
 
-def _seen(rank: Rank, catalogue: Catalogue, has_heartbeat: bool) -> Counter[str]:
+def _seen(rank: Rank, catalogue: Catalogue, file: RankFile) -> Counter[str]:
     events = rank.events
-    # A run of polls may mix operations, so only the heartbeat can count those.
-    exact = (events.kind != Kind.POLL) | (not has_heartbeat)
+    # A fold may mix operations, so only the heartbeat can count its calls.
+    may_mix = (events.kind == Kind.POLL) | ((events.count > 1) & file.folds_across_sites)
+    exact = ~may_mix | (not file.heartbeat)
     totals = np.bincount(events.site[exact], events.count[exact], len(catalogue.sites))
     seen: Counter[str] = Counter()
     for (operation, _), total in zip(catalogue.sites, totals, strict=True):
@@ -52,16 +52,6 @@ def _counts(file: RankFile, seen: Counter[str], worker_reads: int) -> Counter[st
     return Counter({name: n for name, n in counts.items() if name not in ours})
 
 
-def _overhead(file: RankFile) -> float:
-    beat, operations = file.heartbeat, file.facts["operations"]
-    calls = sum(n for _, n in beat.get("counts", []))
-    polls = sum(n for op, n in beat.get("counts", []) if POLLS.fullmatch(operations[op][0]))
-    folded = min(polls, max(calls - file.calls - beat.get("dropped_rows", 0), 0))
-    per_call = (calls - folded) * beat.get("call_ns", 0) + folded * FOLDED_POLL_NS
-    per_call += sum(n * PYTHON_NS.get(operations[op][0], 0) for op, n in beat.get("counts", []))
-    return float(per_call + beat.get("upkeep_ns", 0) + beat.get("writer_ns", 0)) / 1e9
-
-
 def _troubles(file: RankFile) -> Iterator[str]:
     beat = file.heartbeat
     if "error" in beat:
@@ -77,8 +67,13 @@ def _troubles(file: RankFile) -> Iterator[str]:
         )
     elif beat.get("dropped_rows") and beat["over_budget"]:
         yield (
-            "near the disk budget, parts of the timeline were dropped (VAPRO_BUDGET_MB raises "
-            "it); counts are exact"
+            "only parts of the timeline fit the disk budget (VAPRO_BUDGET_MB raises it); counts "
+            "are exact"
+        )
+    elif beat.get("untimed_calls"):
+        yield (
+            "calls were so dense that only a sample of them was timed (VAPRO_GOVERNOR=off times "
+            "all); counts are exact"
         )
     elif beat.get("dropped_rows"):
         yield "the disk could not keep up, so parts of the timeline were dropped; counts are exact"
@@ -95,22 +90,36 @@ class Reading:
     counts: Counter[str]
     overhead_s: float
     troubles: list[str]
+    summarised: FilePart | None  # if the file has summaries that can stand for its events
+    missing: float  # the share of the run that its timeline lacks
+    lacks_its_end: bool
 
     @classmethod
     def of(cls, file: RankFile, clock: Clock, windows: Windows | None) -> Reading:
         catalogue = Catalogue()
         rank = read_rank(file, clock, catalogue, windows)
-        seen = _seen(rank, catalogue, bool(file.heartbeat))
+        seen = _seen(rank, catalogue, file)
         worker_reads = int(rank.logs["workers"]["reads"].sum()) if "workers" in rank.logs else 0
-        return cls.counted(file, rank, catalogue, seen, worker_reads)
+        return cls.counted(file, clock, rank, catalogue, seen, worker_reads)
 
     @classmethod
     def counted(
-        cls, file: RankFile, rank: Rank, catalogue: Catalogue, seen: Counter[str], worker_reads: int
+        cls,
+        file: RankFile,
+        clock: Clock,
+        rank: Rank,
+        catalogue: Catalogue,
+        seen: Counter[str],
+        worker_reads: int,
     ) -> Reading:
         """`seen` are the calls in the file's rows, and `worker_reads` those of a loader."""
         counts = _counts(file, seen, worker_reads)
-        return cls(rank, catalogue, counts, _overhead(file), list(_troubles(file)))
+        # Summaries are on the host's clock, where all that a GPU does looks like waiting.
+        has_use = has_summaries(file) and not rank.device
+        part = FilePart(file.path, file.length, clock.start) if has_use else None
+        troubles, missing = list(_troubles(file)), missing_share(file, clock)
+        overhead_s, lacks_end = overhead_of(file, clock), bool(file.recent)
+        return cls(rank, catalogue, counts, overhead_s, troubles, part, missing, lacks_end)
 
 
 class Assembler:
@@ -124,6 +133,7 @@ class Assembler:
         self.troubles: dict[str, list[int]] = defaultdict(list)
         self.calls: Counter[str] = Counter()
         self.phases: Counter[str] = Counter()
+        self.recorded: list[float] = []  # of each rank's run, in its timeline
 
     def _renumber(self, rank: Rank, catalogue: Catalogue) -> tuple[Array, Array]:
         new = {key: json.loads(key[1]) for key in catalogue.sites if key not in self.known}
@@ -154,13 +164,23 @@ class Assembler:
         self.phases += found.catalogue.phases
         if has_events or len(found.rank.events):
             self.job.ranks.append(found.rank)
+            if found.summarised:
+                self.job.summaries.append(RecordedSummary(found.summarised, *numbers))
+            self.job.needs_summaries |= found.missing > MOST_MISSING or found.lacks_its_end
+            self.recorded.append(1 - found.missing)
         return numbers
+
+    def mean_phases(self, totals: Counter[str]) -> dict[str, float]:
+        """For one rank and the whole run, from the totals of all ranks' timelines."""
+        return {name: total / max(sum(self.recorded), 1e-9) for name, total in totals.items()}
 
     def finish(self, size: int) -> None:
         """`size` is how many ranks there should be."""
         job = self.job
         job.sites, job.paths, job.calls = list(self.sites), list(self.paths), dict(self.calls)
-        job.phases = {name: total / len(job.ranks) for name, total in self.phases.items()}
+        job.phases = self.mean_phases(self.phases)
+        if len(job.summaries) < len(job.ranks):
+            job.summaries, job.needs_summaries = [], False
         job.warnings += [f"On {rank_list(ranks)}, {text}." for text, ranks in self.troubles.items()]
         note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
         list_standstill(job)

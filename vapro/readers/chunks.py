@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from vapro_analysis.model.columns import Array
 
 MAGIC = b"\x89VAPRO\r\n"
-VERSION = 1
+VERSION = 2
 NOTE, TABLE, HEARTBEAT = 1, 2, 3
 
 PREAMBLE = struct.Struct("<8sII")
@@ -53,6 +53,8 @@ class RankFile:
     serves: dict[int, int] = field(default_factory=dict)
     heartbeat: dict[str, Any] = field(default_factory=dict)
     pieces: dict[int, list[Piece]] = field(default_factory=dict)
+    recent: list[Piece] = field(default_factory=list)  # the heartbeat's chunks of calls
+    version: int = VERSION
     length: int = 0  # of the part that could be read
     calls: int = 0  # the rows of calls in it
     marked_as_lost: int = 0
@@ -63,6 +65,11 @@ class RankFile:
         """Whether it is a rank of torch's, in a job that its own MPI knows nothing of."""
         return self.has_own_mpi and int(self.facts["world_size"]) > 1
 
+    @property
+    def folds_across_sites(self) -> bool:
+        """Whether a row of small transfers may hold those of other sites than its own."""
+        return self.version > 1
+
     def has(self, name: str) -> bool:
         return any(
             t["name"] == name and n in self.pieces for n, t in enumerate(self.facts["tables"])
@@ -71,10 +78,18 @@ class RankFile:
     def table_number(self, name: str) -> int:
         return [table["name"] for table in self.facts["tables"]].index(name)
 
+    def last_calls(self) -> list[Piece]:
+        """Those in the heartbeat, if they follow on what has been read of the file."""
+        if self.length < self.heartbeat.get("length", 0):
+            return []
+        newest = {piece.thread: piece.origin for piece in self.pieces.get(0, ())}
+        return [piece for piece in self.recent if piece.origin > newest.get(piece.thread, 0)]
+
     def table(self, name: str) -> tuple[list[Piece], dict[str, Array]]:
         """A table's chunks in order of thread, and their columns joined."""
         number = self.table_number(name)
-        pieces = sorted(self.pieces.get(number, []), key=lambda piece: piece.thread)
+        pieces = self.pieces.get(number, []) + (self.last_calls() if name == "calls" else [])
+        pieces.sort(key=lambda piece: piece.thread)
         return pieces, self.columns(number, pieces)
 
     def columns(
@@ -94,17 +109,20 @@ class RankFile:
 
     def add_heartbeat(self, head: memoryview) -> int:
         """Take the newer heartbeat from a file's first bytes. Returns where its chunks begin."""
-        _, version, slot_bytes = PREAMBLE.unpack_from(head)
-        if version > VERSION:
+        _, self.version, slot_bytes = PREAMBLE.unpack_from(head)
+        if self.version > VERSION:
             raise InputError(
-                f"{self.path}: format version {version} is newer than this vapro reads "
+                f"{self.path}: format version {self.version} is newer than this vapro reads "
                 f"({VERSION}); upgrade vapro"
             )
         for start in (PREAMBLE.size, PREAMBLE.size + slot_bytes):
-            kind, payload, _ = next(_chunks(head[: start + slot_bytes], start), (0, head, 0))
+            chunks = _chunks(head[: start + slot_bytes], start)
+            kind, payload, _ = next(chunks, (0, head, 0))
             beat = _json(payload) if kind == HEARTBEAT else {"beat": 0}
             if beat["beat"] > self.heartbeat.get("beat", 0):
                 self.heartbeat = beat
+                tables = (_piece(data, copy=True) for kind, data, _ in chunks if kind == TABLE)
+                self.recent = [piece for table, piece in tables if table == 0]
         return int(PREAMBLE.size + 2 * slot_bytes)
 
     def add_chunks(self, data: memoryview, offset: int, *, copy: bool = False) -> None:
@@ -114,16 +132,11 @@ class RankFile:
             if kind == NOTE:
                 self.add_note(payload)
             elif kind == TABLE:
-                table, columns, thread, rows, lost, origin = TABLE_HEADER.unpack_from(payload)
-                if not 0 < rows <= MAX_ROWS:
-                    raise ValueError(f"a chunk claims {rows} rows")
-                body = payload[TABLE_HEADER.size :]
-                body = memoryview(bytes(body)) if copy else body
-                piece = Piece(thread, rows, lost, origin, columns, body)
+                table, piece = _piece(payload, copy=copy)
                 self.pieces.setdefault(table, []).append(piece)
                 if table == 0:
-                    self.calls += rows
-                    self.marked_as_lost += lost
+                    self.calls += piece.rows
+                    self.marked_as_lost += piece.lost_rows
 
     def add_note(self, payload: memoryview) -> None:
         note = _json(payload)
@@ -139,6 +152,16 @@ class RankFile:
             self.facts = note | self.facts if "torch" in self.facts else self.facts | note
         else:
             self.facts |= note
+
+
+def _piece(payload: memoryview, *, copy: bool) -> tuple[int, Piece]:
+    """With its table's number."""
+    table, columns, thread, rows, lost, origin = TABLE_HEADER.unpack_from(payload)
+    if not 0 < rows <= MAX_ROWS:
+        raise ValueError(f"a chunk claims {rows} rows")
+    body = payload[TABLE_HEADER.size :]
+    body = memoryview(bytes(body)) if copy else body
+    return table, Piece(thread, rows, lost, origin, columns, body)
 
 
 def _unpack(piece: Piece, columns: list[Array | None], first: int) -> None:

@@ -32,9 +32,9 @@ def what_is_lacking(headers: Iterable[object]) -> list[str]:
     if not {"count", "function", "location"} <= names or names & {"event", "peer", "group"}:
         return []
     return [
-        "This table looks like Trace.events, which lacks the calls' partners and groups, and the "
-        "evidence of causes. Findings may differ, so analyse the Trace or a table from "
-        "`vapro export`."
+        "This table looks like Trace.events, which lacks the calls' partners and groups, the "
+        "evidence of causes, and a long job's summaries. Findings may differ, so analyse the Trace "
+        "or a table from `vapro export`."
     ]
 
 

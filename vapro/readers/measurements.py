@@ -18,7 +18,7 @@ from .calls import Rows, take
 LOGS = ("pauses", "workers", "gpu")
 
 
-def _in_seconds(columns: Rows) -> Rows:
+def in_seconds(columns: Rows) -> Rows:
     return {
         name[:-2] + "s" if name.endswith("_ns") else name: (
             column / 1e9 if name.endswith("_ns") else column
@@ -34,7 +34,7 @@ def deep_counters(facts: Mapping[str, Any]) -> list[str]:
 
 
 def as_samples(rows: Rows, facts: Mapping[str, Any]) -> Rows:
-    samples = _in_seconds(rows)
+    samples = in_seconds(rows)
     del samples["ticks"]
     unknown = run_starts(samples["thread"]) | samples.pop("after_loss")
     samples["elapsed_s"] = np.where(unknown, 0, np.diff(samples["time"], prepend=0))
@@ -49,7 +49,7 @@ def as_samples(rows: Rows, facts: Mapping[str, Any]) -> Rows:
 
 def as_log(name: str, rows: Rows) -> Rows:
     """By rank and time."""
-    log = _in_seconds(rows)
+    log = in_seconds(rows)
     del log["thread"], log["after_loss"]
     rank = log.get("rank", np.zeros(len(log["ticks"]), np.int8))
     if name == "gpu":

@@ -94,14 +94,18 @@ def _ending(file: RankFile, clock: Clock, catalogue: Catalogue) -> Ending | None
                 call = OpenCall(began, catalogue.site(file, note), kind_of(operation), link)
                 calls[file.serves.get(thread, thread)] = call
     # Near the disk budget the collector's notes of the time are dropped too.
-    has_gaps = bool(beat.get("dropped_rows"))
-    frozen, groups = None if has_gaps else clock.frozen, memberships(file.objects)
-    return Ending(clock.end, bool(beat["complete"]), frozen, calls, groups, has_gaps)
+    frozen = None if beat.get("dropped_rows") else clock.frozen
+    groups = memberships(file.objects)
+    if "frozen" in beat:
+        since, until = clock.seconds(np.array(beat["frozen"])).tolist()
+        frozen = since, until
+    return Ending(clock.end, bool(beat["complete"]), frozen, calls, groups, lost_its_end(file))
 
 
 def lost_its_end(file: RankFile) -> bool:
     """Whether the last rows were dropped, so that the job went on until the last heartbeat."""
-    return bool(file.heartbeat.get("dropped_rows", 0) > file.marked_as_lost)
+    in_heartbeat = sum(piece.lost_rows + piece.rows for piece in file.last_calls())
+    return bool(file.heartbeat.get("dropped_rows", 0) > file.marked_as_lost + in_heartbeat)
 
 
 def bare_rank(

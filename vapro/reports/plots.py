@@ -98,7 +98,10 @@ class Plots:
         job, views = self._job, self._views
         if not job.windows:
             return observe(job)
-        number = min(int(np.searchsorted(views.window_ends, time)), len(job.windows) - 1)
+        ends = views.window_ends
+        if job.needs_summaries:  # its windows were not judged
+            ends = [window.span[1] - views.origin for window in job.windows]
+        number = min(int(np.searchsorted(ends, time)), len(job.windows) - 1)
         return observe(job, job.windows[number].read(), views.origin)
 
     def heatmap(self, category: str | None = None, *, ax: Axes | None = None) -> Axes:

@@ -122,6 +122,13 @@ def _lasting(
     return group_lasting(parts)
 
 
+def _spikes(rise: Array) -> Array:
+    """A spike may fill only a part of its first and last bins, so less is asked of those."""
+    is_slow = np.pad(rise > SLOW_SHARE, ((0, 0), (1, 1)))
+    is_beside = is_slow[:, :-2] | is_slow[:, 2:]
+    return np.asarray(is_slow[:, 1:-1] | (is_beside & (rise > STILL_SLOW_SHARE)))
+
+
 def find_measured(ledger: Ledger, channel: Channel) -> list[Fault]:
     seconds = np.maximum(ledger.excess[channel].astype(float), 0)
     is_own = channel in OF_THE_PROGRAM
@@ -142,7 +149,7 @@ def find_measured(ledger: Ledger, channel: Channel) -> list[Fault]:
     faults += main_culprits(Fault("waste", channel, wasted))
     seconds[is_wasted] = 0
 
-    is_spike = (rise > SLOW_SHARE + SPIKE_ABOVE_FLOOR * ratio(floor, busy)) & (seconds > 0)
+    is_spike = _spikes(rise - SPIKE_ABOVE_FLOOR * ratio(floor, busy)) & (seconds > 0)
     if seconds[is_spike].sum() * 2 > seconds.sum() - ABOVE_FLOOR * floor.sum():
         faults += main_culprits(Fault("jitter", channel, Cells.where(is_spike, seconds)))
         seconds[is_spike] = 0

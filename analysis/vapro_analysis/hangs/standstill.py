@@ -12,7 +12,7 @@ from ..settings import HANG_S, MIN_REPEATS
 
 # A wait is a hang once it is longer than this many iterations, and than any before it at that
 # place, whose lengths vary by about this factor.
-HANG_ITERATIONS = 100
+HANG_ITERATIONS = 10
 LONGER_THAN_BEFORE = 1.2
 # Launchers wake a stopped job to end it, and let it run for up to this long.
 WOKEN_S = 3.0

@@ -25,11 +25,14 @@ class Tally(Table):
     site: Array
     site_before: Array  # -1 for a call
 
+    def added_up(self: T) -> T:
+        """With one row for each identity."""
+        group = label(self.identity)
+        sums = {name: group_sum(group, getattr(self, name)) for name in self.SUMS}
+        return replace(self.take(one_of_each(group)), **sums)
+
     def merged(self: T, other: T) -> T:
-        both = type(self).join([self, other])
-        group = label(both.identity)
-        sums = {name: group_sum(group, getattr(both, name)) for name in self.SUMS}
-        return replace(both.take(one_of_each(group)), **sums)
+        return type(self).join([self, other]).added_up()
 
 
 @dataclass

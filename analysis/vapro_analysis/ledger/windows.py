@@ -34,7 +34,7 @@ def without_events(job: Job) -> Job:
         replace(rank, events=events, links=links, samples={}, gauges={}, logs={}, ending=None)
         for rank in job.ranks
     ]
-    return replace(job, ranks=ranks, windows=[], issued=[], groups={})
+    return replace(job, ranks=ranks, windows=[], summaries=[], issued=[], groups={})
 
 
 @dataclass

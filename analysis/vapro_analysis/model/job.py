@@ -13,6 +13,7 @@ import pandas as pd
 from .columns import Array
 
 if TYPE_CHECKING:
+    from .intervals import SummarySource
     from .window import WindowSource
 
 CATEGORIES = ("compute", "communication", "io")
@@ -146,7 +147,7 @@ class Ending:
     frozen: tuple[float, float] | None  # the last time that its whole process was stopped
     calls: dict[int, OpenCall]  # by thread
     groups: dict[int, tuple[int, int]]  # its own rank in each, and the size
-    has_gaps: bool  # the collector dropped rows
+    has_gaps: bool  # the collector dropped its last rows
 
 
 @dataclass
@@ -228,6 +229,9 @@ class Job:
     groups: dict[str, list[int]] = field(default_factory=dict)  # the members of those in `issued`
     # A long job's events, in order. Its ranks then hold only their last events, for hangs.
     windows: list[WindowSource] = field(default_factory=list)
+    # For each rank, if all have them. They are judged in place of the events if those have gaps.
+    summaries: list[SummarySource] = field(default_factory=list)
+    needs_summaries: bool = False
 
     @property
     def rank_count(self) -> int:

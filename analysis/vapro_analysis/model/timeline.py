@@ -98,7 +98,7 @@ def site_name(sites: list[Site], site_number: int, site_before: int) -> str:
         return each.with_line if site.scripted else each.name
 
     if site_before < 0:
-        plain = site.operation in (site.name, "phase_end")
+        plain = site.operation in (site.name, "phase_begin", "phase_end")
         return name(site) if plain else f"{site.operation} in {name(site)}"
     before = sites[site_before]
     if before.name != site.name or not site.function:

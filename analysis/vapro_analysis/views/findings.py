@@ -84,9 +84,10 @@ def _spike_line(spikes: SpikeRuns, total_s: float, span_s: float) -> str:
     # Spikes in bins that were not looked at closely may stand for several.
     each = float(np.mean(spikes.seconds))
     count = max(round(len(spikes.moments()) * total_s / spikes.seconds.sum()), 1)
+    length = f"{each * 1e3:,.1f} ms" if each < 10 else f"{each:,.1f} s"
     if count == 1:
-        return f"one stall, of {each * 1e3:,.1f} ms"
-    return f"{count:,} spikes in {float(f'{span_s:.3g}'):,g} s, of {each * 1e3:,.1f} ms each"
+        return f"one stall, of {length}"
+    return f"{count:,} spikes in {float(f'{span_s:.3g}'):,g} s, of {length} each"
 
 
 def _spread(
@@ -147,6 +148,13 @@ def _window(priced: Priced, ledger: Ledger) -> tuple[Array, Array]:
     return times, np.array(steps)
 
 
+def _kind(fault: Fault, spikes: SpikeRuns | None) -> str:
+    """The close look knows better than the ledger's bins whether a fault lasted."""
+    if spikes and fault.kind != "waste":
+        return "jitter"
+    return "degradation" if fault.is_intermittent and spikes is None else fault.kind
+
+
 def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
     fault, diagnosis, details, spikes = (
         priced.fault,
@@ -170,9 +178,8 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
     if priced.is_hidden:
         evidence.append("other delays hid it, so this is its cost alone")
     period_s, period_steps = spikes.period(details.bin_s) if spikes else (None, None)
-    kind = "jitter" if spikes and fault.kind != "waste" else fault.kind
     return Finding(
-        kind=diagnosis.kind or kind,
+        kind=diagnosis.kind or _kind(fault, spikes),
         category=CATEGORIES[fault.channel.category],
         cause=diagnosis.cause,
         confidence=_confidence(priced, job),

@@ -110,6 +110,12 @@ def _prices_in_time(samples: Table, usual: Array) -> Array:
     return np.where(is_all[thread], np.minimum(local, 2 * usual[thread]), usual[thread])
 
 
+def paging_time(samples: Table, threads: int) -> Array:
+    """What each sample's minor faults took."""
+    price = _prices_in_time(samples, _fault_prices(samples, threads))
+    return np.asarray(price * np.nan_to_num(samples["minor_faults"]))
+
+
 def find_tracks(timeline: Timeline, samples: Table, pauses: Table) -> Tracks:
     """A sample follows at once on any absence, so each absence is placed just before its sample."""
     tracks = {}
@@ -135,8 +141,7 @@ def find_tracks(timeline: Timeline, samples: Table, pauses: Table) -> Tracks:
         }
         tracks |= {each: Track.of(timeline, thread, time, off, lost[each]) for each in lost}
     if "minor_faults" in samples and "system_s" in samples:
-        price = _prices_in_time(samples, _fault_prices(samples, timeline.threads)) * on_host
-        paging = np.minimum(price * np.nan_to_num(samples["minor_faults"]), elapsed)
+        paging = np.minimum(paging_time(samples, timeline.threads) * on_host, elapsed)
         tracks[Channel.PAGING] = Track.of(timeline, thread, time, elapsed, paging)
     return _with_time(tracks)
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..model.columns import Array, look_up
-from ..model.job import CATEGORIES
+from ..model.job import CATEGORIES, Site
 from ..settings import Settings
 from ..waiting.observation import Observation
 from ..waiting.offsets import Estimates, joined
 from .baselines import Baselines, combine, find_baselines, repeated
-from .normal import Pairs, measure_normals
+from .normal import Normals, Pairs, measure_normals
 from .reference import Reference, lower_baselines, match_sites
-from .roles import find_roles
+from .roles import Roles, find_roles
 from .splitting import Rules, Workloads, find_workloads
 
 
@@ -32,14 +32,30 @@ class Knowledge:
     is_slower: Array
     matched: float = 1.0  # the share of the time for which the other run has a baseline
 
+    @classmethod
+    def without_baselines(cls, origin: float, clocks: Estimates, rules: Rules) -> Knowledge:
+        nobody = np.zeros((len(CATEGORIES), len(rules.roles.number)), bool)
+        return cls(origin, clocks, rules, None, nobody)
 
-def _first_rules(observation: Observation, reference: Reference | None) -> Rules:
-    sites = observation.timeline.job.sites
-    roles = find_roles(observation.timeline, observation.waiting)
+
+def first_rules(sites: list[Site], roles: Roles, reference: Reference | None) -> Rules:
     if reference is None:
         return Rules(roles, np.arange(len(sites)))
     site_ids = match_sites(reference.sites, sites)
     return replace(deepcopy(reference.rules), roles=roles, site_ids=site_ids)
+
+
+def with_baselines(
+    knowledge: Knowledge, normals: Normals, settings: Settings, reference: Reference | None
+) -> Knowledge:
+    roles = knowledge.rules.roles
+    baselines, is_slower = find_baselines(normals, roles, settings)
+    if reference is None or not len(baselines):
+        return replace(knowledge, baselines=baselines or None, is_slower=is_slower)
+    ranks = len(roles.number)
+    baselines, is_lowered, matched = lower_baselines(baselines, reference, ranks, settings)
+    is_slower |= is_lowered
+    return replace(knowledge, baselines=baselines, is_slower=is_slower, matched=matched)
 
 
 def learn(
@@ -51,21 +67,19 @@ def learn(
     for observation in observations:
         clocks = joined(clocks, observation.clocks)
         if rules is None:
-            rules, origin = _first_rules(observation, reference), observation.origin
+            roles = find_roles(observation.timeline, observation.waiting)
+            rules = first_rules(observation.timeline.job.sites, roles, reference)
+            origin = observation.origin
         workloads = find_workloads(observation, rules)
         pairs = Pairs.of(observation, workloads)
         if normals := measure_normals(observation, workloads, pairs, np.ones(len(pairs.key), bool)):
             measured.append(normals)
         del observation, workloads, pairs  # one window in memory at a time
     assert rules
-    ranks = len(rules.roles.number)
-    if not measured:
-        return Knowledge(origin, clocks, rules, None, np.zeros((len(CATEGORIES), ranks), bool))
-    baselines, is_slower = find_baselines(combine(measured), rules.roles, settings)
-    if reference is None or not len(baselines):
-        return Knowledge(origin, clocks, rules, baselines or None, is_slower)
-    baselines, is_lowered, matched = lower_baselines(baselines, reference, ranks, settings)
-    return Knowledge(origin, clocks, rules, baselines, is_slower | is_lowered, matched)
+    knowledge = Knowledge.without_baselines(origin, clocks, rules)
+    return (
+        with_baselines(knowledge, combine(measured), settings, reference) if measured else knowledge
+    )
 
 
 def baselines_of_pairs(

@@ -72,7 +72,7 @@ class Normals(Table):
     unhidden: Array  # for a message, what its class takes when nothing overlaps it
 
 
-def _normal_batches(pair: Array, mean: Array, workload: Array) -> tuple[Array, Array]:
+def normal_batches(pair: Array, mean: Array, workload: Array) -> tuple[Array, Array]:
     """Which batches form their pair's normal cluster, and each pair's scatter.
 
     A low quantile finds the cluster, and a few mean-shift steps move to its centre. Taking the
@@ -114,7 +114,7 @@ def _normal_repeats(pair: Array, workload: Array, time: Array) -> tuple[Array, A
     batches = np.maximum((count / np.round(size)).astype(np.int64), 1)
     batch = (np.cumsum(batches) - batches)[pair] + turn * batches[pair] // count[pair]
     owner = np.repeat(np.arange(len(count)), batches)
-    normal, sigma = _normal_batches(owner, group_sum(batch, time) / np.bincount(batch), workload)
+    normal, sigma = normal_batches(owner, group_sum(batch, time) / np.bincount(batch), workload)
     is_normal = np.empty(len(pair), bool)
     is_normal[order] = normal[batch]
     return is_normal, sigma / np.sqrt(np.maximum(group_sum(owner, normal), 1))

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "drain.h"
 #include "loader.h"
 #include "notes.h"
 #include "process.h"
@@ -22,6 +23,7 @@
 #define SLEPT_US 200
 /* Shorter collections come many times a step, and are part of the code that causes them. */
 #define LEAST_PAUSE_US 300
+#define OLDEST_GENERATION 2
 
 static const char bootstrap[] =
     "import sys, importlib.util as util\n"
@@ -89,9 +91,9 @@ static uint64_t thread(const uint64_t *a) {
 static uint64_t begin(const uint64_t *a) {
     struct thread *t = own_thread();
     if (!t) return 0;
-    struct row row = {.site = (uint32_t)a[0], .object = a[1], .peer = a[2], .tag = a[3]};
+    struct row row = {.site = a[0] % SITE_NUMBERS, .object = a[1], .peer = a[2], .tag = a[3]};
     occupy();
-    if (t->fold.row.count) fold_close(t, now());
+    if (t->fold.row.count) fold_close(t, 0);
     call_open(t, &row);
     leave();
     return row.start;
@@ -105,11 +107,11 @@ static uint64_t cancel(const uint64_t *a) {
 static uint64_t end(const uint64_t *a) {
     struct thread *t = (uint32_t)a[0] && a[0] >> 32 < OPERATIONS ? enter(a[0] >> 32) : NULL;
     if (!t) return 0;
-    struct row row = {a[5], 0, a[6], (uint32_t)a[0], a[1], a[2], a[3], a[4], 0};
-    if (t->fold.row.count) fold_close(t, now());
+    struct row row = {a[5], 0, a[6], a[0] % SITE_NUMBERS, a[1], a[2], a[3], a[4], 0};
+    if (t->fold.row.count) fold_close(t, 0);
     if (!row.start) call_open(t, &row);
     /* Python code can run inside a call, and may have recorded something there. */
-    uint64_t free_from = t->ring && t->head ? t->ring[(t->head - 1) % RING_ROWS].end : 0;
+    uint64_t free_from = t->ring && t->head ? peek(t->ring[(t->head - 1) % RING_ROWS].end) : 0;
     if (row.start < free_from) row.start = free_from;
     row.end = a[7] ? row.start : now();
     if (t->ring && row.end - row.start > ticks_of_us(SLEPT_US)) t->next_check = 0;
@@ -131,10 +133,23 @@ static uint64_t rows(const uint64_t *a) {
     if (is_nested()) return 0;
     occupy();
     queue_lock();
-    table_add_python_rows((char *)a[0], (uint64_t *)a[1], a[2]);
+    if (!strcmp((char *)a[0], "device")) budget_raise_for_gpu();
+    table_add_python_rows((char *)a[0], (uint64_t *)a[1], a[2], detail_account());
     queue_unlock();
     leave();
     return 0;
+}
+
+static void add_collection(uint64_t end, uint64_t ticks, uint64_t generation) {
+    uint64_t row[] = {end, ns_of_ticks(ticks), generation};
+    rows((uint64_t[]){(word) "pauses", (word)row, LENGTH(row)});
+    struct thread *t = local.thread;
+    if (!t || !t->summary || is_nested()) return;
+    queue_lock();
+    /* The rows before it go first, so that it falls into the right gap. */
+    drain(t, false);
+    absences_add_collection(&t->summary->absences, ticks, generation == OLDEST_GENERATION);
+    queue_unlock();
 }
 
 static uint64_t ticks(const uint64_t *a) { return (void)a, now(); }
@@ -191,8 +206,7 @@ static void *python_collecting(void *module, void **given, ssize_t count) {
                time - began >= ticks_of_us(LEAST_PAUSE_US) &&
                (generation = api.item(given[1], "generation"))) {
         int saved = errno;
-        uint64_t row[] = {time, ns_of_ticks(time - began), api.as_number(generation)};
-        rows((uint64_t[]){(word) "pauses", (word)row, LENGTH(row)});
+        add_collection(time, time - began, api.as_number(generation));
         errno = saved;
     }
     return (void)module, api.number(0);

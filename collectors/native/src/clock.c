@@ -8,8 +8,11 @@
 bool clock_uses_tsc;
 uint64_t ticks_per_ms = 1000000;
 struct moment clock_origin;
+static struct moment noted;
 
 #define CALIBRATION_NS 200000
+/* If each of these took over a microsecond, they were preempted. */
+#define COSTED_READINGS 32
 
 struct moment clock_moment(void) {
     /* The tightest of a few tries, since a preemption between the reads would skew the pair. */
@@ -41,5 +44,21 @@ void clock_start(void) {
     if (clock_uses_tsc)
         ticks_per_ms =
             (uint64_t)((last.ticks - first.ticks) * 1e6 / (last.monotonic_ns - first.monotonic_ns));
-    clock_origin = first;
+    clock_origin = noted = first;
+}
+
+uint64_t clock_cost_ns(void) {
+    static uint64_t ticks, readings;
+    uint64_t start = now(), end = start;
+    for (int i = 0; i < COSTED_READINGS; i++) end = now();
+    if (end - start < ticks_of_us(COSTED_READINGS))
+        ticks += end - start, readings += COSTED_READINGS;
+    return readings ? ns_of_ticks(ticks) / readings : 0;
+}
+
+void clock_note(struct moment moment) { noted = moment; }
+
+uint64_t clock_realtime_at(uint64_t ticks) {
+    return noted.realtime_ns + ns_of_ticks(elapsed(noted.ticks, ticks)) -
+           ns_of_ticks(elapsed(ticks, noted.ticks));
 }

@@ -24,6 +24,7 @@ INLINE uint64_t now(void) {
 
 INLINE uint64_t ticks_of_us(uint64_t us) { return us * ticks_per_ms / 1000; }
 INLINE uint64_t ns_of_ticks(uint64_t ticks) { return (uint64_t)(ticks * 1e6 / ticks_per_ms); }
+INLINE uint64_t ticks_of_ns(uint64_t ns) { return (uint64_t)(ns * 1e-6 * ticks_per_ms); }
 
 struct moment {
     uint64_t ticks, monotonic_ns, realtime_ns;
@@ -33,3 +34,8 @@ extern struct moment clock_origin;
 
 void clock_start(void);
 struct moment clock_moment(void);
+/* What one reading has taken on average, when it was asked before. For the writer. */
+uint64_t clock_cost_ns(void);
+/* These two need the collector's lock. The wall clock is reckoned from the last moment noted. */
+void clock_note(struct moment moment);
+uint64_t clock_realtime_at(uint64_t ticks);

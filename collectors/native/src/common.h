@@ -33,6 +33,10 @@ enum operation {
     OPERATIONS
 };
 
+INLINE uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+INLINE uint64_t most(uint64_t a, uint64_t b) { return a > b ? a : b; }
+INLINE uint64_t elapsed(uint64_t from, uint64_t to) { return to > from ? to - from : 0; }
+
 INLINE uint64_t mix(uint64_t a, uint64_t b) {
     uint64_t x = (a ^ (a >> 31)) * 0x9e3779b97f4a7c15u + b;
     return (x ^ (x >> 29)) * 0xd1342543de82ef95u;

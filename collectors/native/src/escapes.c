@@ -59,7 +59,7 @@ enum {
 #define X(symbol)                                                                                  \
     static word wrap_##symbol(word target, word value) {                                           \
         give_up_call(true);                                                                        \
-        return ((word(*)(word, word))peek(jump_hooks[HOOK_##symbol].next))(target, value);         \
+        return ((word (*)(word, word))peek(jump_hooks[HOOK_##symbol].next))(target, value);        \
     }
 JUMPS(X)
 #undef X

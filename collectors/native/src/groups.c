@@ -6,7 +6,7 @@
 #include "mpi_abi.h"
 #include "notes.h"
 
-#define FREED ((word)-1)
+#define FREED ((word) - 1)
 #define MAX_PROBES 64
 #define OUTLINE_MEMBERS 16
 #define LINEAGE_BITS 10
@@ -73,7 +73,9 @@ static uint64_t outline(int (*get_group)(word, word *), word comm, int size) {
 
 /* Communicators with no common parent are told apart by the order of their creation. */
 static uint64_t next_of_lineage(uint64_t shape) {
-    static struct { uint64_t shape, count; } lineages[1 << LINEAGE_BITS];
+    static struct {
+        uint64_t shape, count;
+    } lineages[1 << LINEAGE_BITS];
     size_t at = spread(shape, LINEAGE_BITS);
     lock_take();
     for (int probe = 0; probe < MAX_PROBES && lineages[at].count && lineages[at].shape != shape;
@@ -109,12 +111,9 @@ void group_copy(word handle, const struct group *parent, uint32_t sequence, cons
     insert(handle, group, path);
 }
 
-struct group *group_adopt(word handle, struct row *row, bool collective) {
+struct group *group_adopt(word handle) {
     group_create(handle, NULL, 0);
-    struct group *group = group_search(handle);
-    if (group) row->object = group->number;
-    if (collective) row->tag = next_collective(group);
-    return group;
+    return group_search(handle);
 }
 
 void groups_start(void) { group_create(abi.comm_world, NULL, 0); }

@@ -16,7 +16,7 @@ struct group {
 void groups_start(void);
 struct group *group_search(word handle);
 /* Defines a communicator whose creation was not seen, once a call on it has succeeded. */
-struct group *group_adopt(word handle, struct row *row, bool collective);
+struct group *group_adopt(word handle);
 void group_create(word handle, const struct group *parent, uint32_t sequence);
 void group_copy(word handle, const struct group *parent, uint32_t sequence, const char *path);
 void group_free(word handle);

@@ -2,17 +2,24 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include "clock.h"
+#include "recorder.h"
+#include "share.h"
 #include "system.h"
 #include "text.h"
-#include "threads.h"
 
 /* Only the writer comes here. Large enough for /proc/stat on a thousand cores. */
 static char text[128 << 10];
+static uint64_t own_turn, thread_count;
+
+/* A rank reads the whole host once in this many seconds: more of them with more ranks there. */
+#define LEAST_TURNS 2
+#define MOST_TURNS 256
 
 /* A quota on any ancestor throttles us, and only that ancestor counts it. */
 static uint64_t throttled_in(const char *mount, const char *group, size_t length) {
@@ -81,25 +88,46 @@ static const char *process_status(void) {
 
 bool host_process_is_over(void) {
     const char *status = process_status();
-    return *status == 'Z' && nth_number(status, THREADS_FIELD) <= 1 + OWN_THREADS;
+    thread_count = nth_number(status, THREADS_FIELD);
+    return *status == 'Z' && thread_count <= 1 + OWN_THREADS;
 }
 
-void host_read(uint64_t values[HOST_WIDTH]) {
+static uint64_t place_on_host(int rank) {
+    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                                        "LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID"};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (getenv(names[i])) return nth_number(getenv(names[i]), 0);
+    return (uint64_t)rank;
+}
+
+void host_start(int rank) { own_turn = place_on_host(rank); }
+
+/* /proc/stat takes the kernel longer the more cores there are, and all ranks tick at once. */
+static bool is_own_turn(uint64_t second) {
+    uint64_t every = least(most(share_host_ranks(), LEAST_TURNS), MOST_TURNS);
+    return second % every == own_turn % every;
+}
+
+void host_read(uint64_t values[HOST_WIDTH], uint64_t second) {
+    static uint64_t last[HOST_WIDTH];
     char path[96];
     cpu_set_t allowed[4];
-    int cpu = threads_recent_cpu();
+    int cpu = peek(recent_cpu);
+    if (is_own_turn(second)) {
+        last[HOST_steal_ns] = steal_ns(cpu);
+        last[HOST_cpu_pressure_ns] = pressure_ns("/proc/pressure/cpu");
+        last[HOST_io_pressure_ns] = pressure_ns("/proc/pressure/io");
+        last[HOST_memory_pressure_ns] = pressure_ns("/proc/pressure/memory");
+        text_format(path, sizeof path, "/sys/devices/system/cpu/cpu%d/cpufreq/scaling_cur_freq",
+                    cpu);
+        read_text(path, text, 32);
+        last[HOST_frequency_khz] = nth_number(text, 0);
+    }
+    memcpy(values, last, sizeof last);
     values[HOST_time] = now();
     values[HOST_throttled_ns] = throttled_ns();
-    values[HOST_steal_ns] = steal_ns(cpu);
-    values[HOST_cpu_pressure_ns] = pressure_ns("/proc/pressure/cpu");
-    values[HOST_io_pressure_ns] = pressure_ns("/proc/pressure/io");
-    values[HOST_memory_pressure_ns] = pressure_ns("/proc/pressure/memory");
     values[HOST_process_cpu_ns] = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-    text_format(path, sizeof path, "/sys/devices/system/cpu/cpu%d/cpufreq/scaling_cur_freq", cpu);
-    read_text(path, text, 32);
-    values[HOST_frequency_khz] = nth_number(text, 0);
-    uint64_t threads = nth_number(process_status(), THREADS_FIELD);
-    values[HOST_threads] = threads > OWN_THREADS ? threads - OWN_THREADS : 0;
+    values[HOST_threads] = elapsed(OWN_THREADS, thread_count);
     bool known = !sched_getaffinity(getpid(), sizeof allowed, allowed);
     values[HOST_allowed_cpus] = known ? (uint64_t)CPU_COUNT_S(sizeof allowed, allowed) : 0;
 }

@@ -19,6 +19,8 @@ enum {
         HOST_WIDTH
 };
 
-void host_read(uint64_t values[HOST_WIDTH]);
-/* Whether every thread but the collector's own has ended. */
+void host_start(int rank);
+/* What is about the whole host is read by its ranks in turn, and else repeats the last reading. */
+void host_read(uint64_t values[HOST_WIDTH], uint64_t second);
+/* Whether every thread but the collector's own has ended. It also counts them for `host_read`. */
 bool host_process_is_over(void);

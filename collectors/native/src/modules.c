@@ -59,7 +59,8 @@ void modules_update(void) {
     }
 }
 
-/* A library can lie in a gap between another one's segments. Then it is the one that starts later. */
+/* A library can lie in a gap between another one's segments. Then it is the one that starts later.
+ */
 const struct module *module_containing(word address) {
     const struct module *innermost = NULL;
     for (const struct module *module = modules; module < modules + module_count; module++) {

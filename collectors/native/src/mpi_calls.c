@@ -101,6 +101,16 @@ INLINE uint64_t data_bytes(word count, word type, bool wide) {
     return abi.type_size(type, &size) || size < 0 ? 0 : (uint64_t)items * (uint64_t)size;
 }
 
+/* A handle may have been freed and used again, so only an untimed call trusts the last answer. */
+INLINE uint64_t message_bytes(struct thread *t, const struct row *row, word count, word type,
+                              bool wide) {
+    int64_t items = wide ? (int64_t)count : (int)count;
+    if (items <= 0) return 0;
+    if (row->start || type != t->last_type)
+        t->last_type = type, t->last_type_bytes = data_bytes(1, type, true);
+    return (uint64_t)items * t->last_type_bytes;
+}
+
 static int member_count(const struct group *group, bool local_side) {
     return !group ? 0 : group->remote_size && !local_side ? group->remote_size : group->size;
 }
@@ -164,7 +174,7 @@ INLINE void emit_requests(struct thread *t, struct row *row, int held, int done,
 }
 
 /* A call that failed moved nothing, so it must not be matched with a partner. */
-static void call_failed(struct thread *t, struct row *row) {
+INLINE void call_failed(struct thread *t, struct row *row) {
     row->object = row->peer = row->tag = 0;
     emit(t, row);
     call_end(t, row);

@@ -38,10 +38,10 @@ void note_submit(struct note *note) {
     note_format(note, "}");
     if (note->used == note->size - 1) return;
     queue_lock();
-    uint8_t *payload = queue_reserve(note->used, CHUNK_NOTE);
+    uint8_t *payload = queue_reserve(note->used, ACCOUNT_NOTES);
     if (payload) {
         memcpy(payload, note->text, note->used);
-        queue_commit(note->used, CHUNK_NOTE);
+        queue_commit(note->used, CHUNK_NOTE, ACCOUNT_NOTES);
     }
     queue_unlock();
 }

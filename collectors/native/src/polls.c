@@ -8,10 +8,12 @@
 
 void fold_close(struct thread *t, uint64_t limit) {
     struct fold *fold = &t->fold;
-    if (fold->polls) {
-        /* Polls after the last timed one are taken to have kept the loop's pace. */
+    if (fold->row.count > fold->timed_count) {
+        /* Calls after the last timed one are taken to have kept the loop's pace. */
         uint64_t end = fold->row.end + (fold->row.count - fold->timed_count) * fold->period;
-        if (limit > fold->row.end) fold->row.end = end < limit ? end : limit;
+        fold->row.end = most(fold->row.end, least(end, limit ? limit : now()));
+    }
+    if (fold->polls) {
         fold->row.bytes = ns_of_ticks(fold->inside);
         poke(t->open_call.site, 0);
     }
@@ -35,7 +37,7 @@ void poll_failed(struct thread *t, enum operation op, void *from, struct row *ro
             if (usual) fold->period = period;
             fold->inside += usual && duration < period ? duration * polls : period * polls;
             if (fold->stride < MAX_STRIDE) fold->stride *= 2;
-            fold->untimed = fold->stride - 1;
+            fold->untimed_polls = fold->stride - 1;
             if (row->end >= t->next_check) check_up(t, row->end);
             return;
         }
@@ -56,4 +58,5 @@ void poll_succeeded(struct thread *t, enum operation op, void *from, struct row 
     if (!row->start) row->start = row->end;
     if (t->fold.row.count) fold_close(t, row->start);
     row->site = site_number(op, from);
+    if (peek(t->governor.is_on)) governor_count_timed(&t->governor, row->site);
 }

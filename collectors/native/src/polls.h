@@ -7,7 +7,8 @@ void poll_failed(struct thread *t, enum operation op, void *from, struct row *ro
 void poll_succeeded(struct thread *t, enum operation op, void *from, struct row *row);
 
 INLINE void poll_begin(struct thread *t, struct row *row) {
-    if (unlikely(!t->fold.untimed)) {
+    if (unlikely(!t->fold.untimed_polls)) {
+        poke(t->timed_calls, t->timed_calls + 1);
         row->start = now();
         if (row->start >= t->next_check) row->start = check_up(t, row->start);
     }
@@ -22,7 +23,7 @@ INLINE bool poll_end(struct thread *t, enum operation op, void *from, struct row
     if (unlikely(row->start)) {
         poll_failed(t, op, from, row);
     } else {
-        t->fold.untimed--;
+        t->fold.untimed_polls--;
         t->fold.row.count++;
     }
     leave();

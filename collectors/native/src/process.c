@@ -11,6 +11,7 @@
 
 #include "budget.h"
 #include "depth.h"
+#include "governor.h"
 #include "hooks.h"
 #include "loader.h"
 #include "lock.h"
@@ -75,6 +76,7 @@ static bool prepare(int size) {
     lock_watch_forks(in_forked_child);
     clock_start();
     counters_choose();
+    governor_start();
     depth_start(size);
     budget_start(writer_header_bytes());
     if (!queue_start()) return false;
@@ -129,7 +131,7 @@ __attribute__((destructor)) void process_finish(void) {
     if (!acquire(recording) || getpid() != owner) return;
     if (!is_nested() && local.thread && local.thread->fold.row.count) {
         occupy();
-        fold_close(local.thread, now());
+        fold_close(local.thread, 0);
         leave();
     }
     release(recording, false);

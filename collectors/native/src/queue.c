@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "budget.h"
 #include "lock.h"
 #include "system.h"
 #include "writer.h"
 
 #define HALF_BYTES (3u << 20)
-/* Rows are useless without the notes that define their sites, so notes get room of their own. */
+/* Rows are useless without the notes that define their sites, so notes get room of their own.
+ * Summaries share it, since they are what remains when the disk cannot keep up. */
 #define NOTE_ROOM (512u << 10)
 #define WAKE_BYTES (256u << 10)
 
@@ -39,16 +39,18 @@ size_t chunk_seal(struct chunk_header *header, size_t length, enum chunk_kind ki
     return sizeof *header + words * 8;
 }
 
-uint8_t *queue_reserve(size_t size, enum chunk_kind kind) {
+uint8_t *queue_reserve(size_t size, enum account account) {
     size += sizeof(struct chunk_header) + 8;
-    if (used + size > HALF_BYTES - (kind == CHUNK_NOTE ? 0 : NOTE_ROOM)) return NULL;
-    if (!budget_allows(size, kind == CHUNK_NOTE)) return NULL;
+    size_t kept_free = account == ACCOUNT_NOTES       ? 0
+                       : account == ACCOUNT_SUMMARIES ? NOTE_ROOM / 2
+                                                      : NOTE_ROOM;
+    if (used + size + kept_free > HALF_BYTES || !budget_allows(size, account)) return NULL;
     return filling + used + sizeof(struct chunk_header);
 }
 
-void queue_commit(size_t size, enum chunk_kind kind) {
+void queue_commit(size_t size, enum chunk_kind kind, enum account account) {
     size = chunk_seal((struct chunk_header *)(filling + used), size, kind);
-    budget_spend(size);
+    budget_spend(size, account);
     used += size;
 }
 

@@ -2,7 +2,7 @@
  * refuses a chunk instead of waiting, so no disk can hold up the job. */
 #pragma once
 
-#include "common.h"
+#include "budget.h"
 
 enum chunk_kind { CHUNK_NOTE = 1, CHUNK_TABLE = 2, CHUNK_HEARTBEAT = 3 };
 
@@ -16,8 +16,8 @@ bool queue_start(void);
 void queue_lock(void);
 void queue_unlock(void);
 /* With the lock held: room for a payload of at most `size` bytes, or NULL. */
-uint8_t *queue_reserve(size_t size, enum chunk_kind kind);
-void queue_commit(size_t size, enum chunk_kind kind);
+uint8_t *queue_reserve(size_t size, enum account account);
+void queue_commit(size_t size, enum chunk_kind kind, enum account account);
 /* With the lock held: beyond the first `room` bytes, removes the tables that `discard` accepts. */
 void queue_shed(uint64_t room, bool (*discard)(const uint8_t *payload));
 /* Everything queued so far. It stays valid until the next call. */

@@ -13,11 +13,12 @@
 #include "lock.h"
 #include "text.h"
 
-#define SAMPLE_US 20000
 #define DEEP_SAMPLE_US 2000
 /* Less time off the core than this is an interrupt, or the error of comparing two clocks. */
 #define OFF_CPU_NS 50000
 #define PROBE_ROUNDS 2048
+
+uint64_t sample_every_us = SAMPLE_US;
 
 /* Independent additions keep every integer unit busy, so they slow down when a sibling thread or a
  * lower clock slows the program, and not when the program has more work. */
@@ -92,13 +93,20 @@ void sampler_stop(struct sampler *sampler) {
     for (int level = 0; level < LEVELS; level++) counters_close(&sampler->counters[level]);
 }
 
+bool sampler_is_due(const struct sampler *sampler, uint64_t time) {
+    uint64_t every_us = sampler->deep ? DEEP_SAMPLE_US : peek(sample_every_us);
+    return time - sampler->probed_at >= ticks_of_us(every_us);
+}
+
 void sampler_check(struct sampler *sampler, uint64_t time) {
     if (unlikely(!sampler->opened)) open_sources(sampler);
     uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     uint64_t wall_ns = ns_of_ticks(time - sampler->checked_at);
-    bool left_core = wall_ns > cpu_ns - sampler->checked_cpu_ns + OFF_CPU_NS;
-    uint64_t every = ticks_of_us(sampler->deep ? DEEP_SAMPLE_US : SAMPLE_US);
-    bool first = !sampler->checked_at, due = time - sampler->probed_at >= every;
+    uint64_t absent_ns = elapsed(cpu_ns - sampler->checked_cpu_ns, wall_ns);
+    bool first = !sampler->checked_at, due = sampler_is_due(sampler, time);
+    bool left_core = absent_ns > OFF_CPU_NS;
+    uint64_t before = sampler->recently_absent_ns * elapsed(wall_ns, RECENT_NS) / RECENT_NS;
+    sampler->recently_absent_ns = least(before + absent_ns * (left_core && !first), RECENT_NS);
     sampler->checked_at = time;
     sampler->checked_cpu_ns = cpu_ns;
     if (left_core) sampler->left_core_at = time;

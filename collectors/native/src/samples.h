@@ -4,6 +4,11 @@
 #include "counters.h"
 
 #define SAMPLE_ROWS 64
+#define SAMPLE_US 20000
+#define RECENT_NS 1000000000
+
+/* Longer than SAMPLE_US while samples are only added up. */
+extern uint64_t sample_every_us;
 
 /* Increments since the previous sample, but for the last three. */
 #define SAMPLE_COLUMNS(X)                                                                          \
@@ -26,6 +31,7 @@ struct sampler {
     uint32_t head, tail;
     int cpu;
     uint64_t checked_at, checked_cpu_ns, probed_at, left_core_at, lost_rows;
+    uint64_t recently_absent_ns; /* off its core, in about the last RECENT_NS */
     struct owned_file schedstat;
     bool opened, deep;
     struct counters counters[LEVELS];
@@ -35,5 +41,6 @@ struct sampler {
 
 void sampler_start(struct sampler *sampler);
 void sampler_stop(struct sampler *sampler);
+bool sampler_is_due(const struct sampler *sampler, uint64_t time);
 /* Adds a sample if the thread has been off its core since the last check, or if one is due. */
 void sampler_check(struct sampler *sampler, uint64_t time);

@@ -24,8 +24,7 @@ EXPORT void vapro_mark_v1(int begins, const char *name, size_t length, double wo
         uint32_t bits;
     } declared = {work > 0 && work < 1e38 ? (float)work : 0};
     struct row row = {.site = site_of_section(op, name, length), .bytes = declared.bits};
-    if (t->fold.row.count) fold_close(t, now());
-    call_open(t, &row);
+    call_begin_at(t, &row);
     row.end = row.start;
     emit(t, &row);
     call_end(t, &row);

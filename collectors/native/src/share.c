@@ -18,9 +18,6 @@ static const char *const host_rank_variables[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", 
 
 static uint64_t job_ranks, host_ranks;
 
-static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static uint64_t most(uint64_t a, uint64_t b) { return a > b ? a : b; }
-
 void share_set_ranks(int world_size) {
     uint64_t all = world_size > 0 ? (uint64_t)world_size : 1, here = 0;
     for (size_t i = 0; i < LENGTH(host_rank_variables); i++) {
@@ -30,6 +27,8 @@ void share_set_ranks(int world_size) {
     poke(job_ranks, all);
     poke(host_ranks, here ? least(here, all) : all);
 }
+
+uint64_t share_host_ranks(void) { return peek(host_ranks); }
 
 /* The folder may also hold other launches, which run beside this one or have ended. */
 static uint64_t part_of_space(struct space space, uint64_t ranks, uint64_t length, uint64_t parts) {

@@ -8,6 +8,8 @@
 
 /* Says how many ranks the job has. */
 void share_set_ranks(int world_size);
+/* How many of them are on this host, or all if the launcher does not say. */
+uint64_t share_host_ranks(void);
 /* The most that the rank's file, which is `length` long, may grow to. For the writer's thread,
  * since it may block. */
 uint64_t share_measure(uint64_t length);

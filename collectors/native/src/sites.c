@@ -13,6 +13,7 @@
 
 struct site_slot site_slots[1 << SITE_BITS];
 __thread void *fortran_caller;
+uint8_t site_kinds[SITE_NUMBERS];
 
 static uint32_t site_count, slot_count;
 
@@ -38,6 +39,11 @@ static void begin_definition(void) {
     place.text[place.used = 0] = 0;
 }
 
+static enum site_kind kind_of(enum operation op) {
+    if (op >= OP_open && op <= OP_fflush) return SITE_FILE;
+    return op >= OP_section_begin && op <= OP_phase_end ? SITE_MARK : SITE_CALL;
+}
+
 static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding) {
     static char text[sizeof place_text + 64];
     if (slot_count >= MAX_SITES) key = site_key(op, 0), binding = 0, *place.text = 0;
@@ -49,6 +55,7 @@ static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding
             struct note note = {text, 0, sizeof text};
             note_format(&note, "{\"site\":%u,\"op\":%d%s", slot->number, op, place.text);
             note_submit(&note);
+            site_kinds[slot->number] = kind_of(op);
         }
         release(slot->key, key);
     }

@@ -5,6 +5,8 @@
 
 #define SITE_BITS 15
 #define MAX_SITES 20000
+/* Above any site's number. */
+#define SITE_NUMBERS (1 << SITE_BITS)
 
 /* Sites in a language binding stand for whichever line of the user's code called the binding. */
 #define SITE_FORTRAN UINT32_MAX
@@ -17,6 +19,10 @@ struct site_slot {
 
 extern struct site_slot site_slots[1 << SITE_BITS];
 extern __thread void *fortran_caller;
+
+enum site_kind { SITE_CALL, SITE_FILE, SITE_MARK };
+/* By number. Guarded by the lock. */
+extern uint8_t site_kinds[SITE_NUMBERS];
 
 uint32_t site_search(enum operation op, void *from);
 /* A site that the Python collector describes, as JSON fields. */

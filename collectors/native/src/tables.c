@@ -2,9 +2,10 @@
 
 #include <string.h>
 
-#include "budget.h"
 #include "host.h"
+#include "intervals.h"
 #include "queue.h"
+#include "recent.h"
 #include "threads.h"
 
 #define CALL_COLUMNS(X)                                                                            \
@@ -101,21 +102,17 @@ static uint8_t *put_column(uint8_t *out, size_t rows) {
     return data;
 }
 
-static uint8_t *open_table(struct table_header header, uint64_t *lost) {
-    size_t size = sizeof header + header.columns * MAX_COLUMN_BYTES(header.rows);
-    uint8_t *payload = queue_reserve(size, CHUNK_TABLE);
-    if (!payload) {
-        *lost += header.rows;
-        return NULL;
-    }
-    header.lost_rows = *lost > UINT32_MAX ? UINT32_MAX : (uint32_t)*lost;
-    *lost = 0;
-    return memcpy(payload, &header, sizeof header);
+static size_t most_bytes(struct table_header header) {
+    return sizeof header + header.columns * MAX_COLUMN_BYTES(header.rows);
 }
+
+static uint32_t as_lost_rows(uint64_t rows) { return (uint32_t)least(rows, UINT32_MAX); }
 
 /* Handles are wide but few, since MPI reuses them, so each gets a small number. */
 static uint32_t request_number(uint32_t handle) {
-    static struct { uint32_t handle, number; } slots[1 << REQUEST_BITS];
+    static struct {
+        uint32_t handle, number;
+    } slots[1 << REQUEST_BITS];
     static uint32_t count;
     size_t at = spread(handle, REQUEST_BITS);
     for (; slots[at].handle; at = (at + 1) % LENGTH(slots))
@@ -128,17 +125,14 @@ static uint32_t request_number(uint32_t handle) {
     return slots[at].number = count;
 }
 
-INLINE uint64_t elapsed(uint64_t from, uint64_t to) { return to > from ? to - from : 0; }
-
-static void add_calls(struct thread *t, const struct row *rows, uint32_t count) {
-    struct table_header header = {TABLE_CALLS, CALL_WIDTH, t->number, count, 0, rows->start};
-    uint8_t *payload = open_table(header, &t->lost_rows);
-    budget_count_rows(count, payload);
-    if (!payload) return;
-    uint8_t *out = payload + sizeof header;
 #define PUT(expression)                                                                            \
     for (uint32_t i = 0; i < count; i++) column[i] = (expression);                                 \
     out = put_column(out, count)
+
+/* Returns the payload's size. */
+static size_t put_calls(uint8_t *payload, struct table_header header, const struct row *rows) {
+    uint32_t count = header.rows;
+    uint8_t *out = (uint8_t *)memcpy(payload, &header, sizeof header) + sizeof header;
     PUT(rows[i].site);
     PUT(i ? elapsed(rows[i - 1].end, rows[i].start) : 0);
     PUT(elapsed(rows[i].start, rows[i].end));
@@ -148,81 +142,92 @@ static void add_calls(struct thread *t, const struct row *rows, uint32_t count) 
     PUT(rows[i].tag);
     PUT(rows[i].request ? request_number(rows[i].request) : 0);
     PUT(rows[i].count);
-    queue_commit((size_t)(out - payload), CHUNK_TABLE);
+    return (size_t)(out - payload);
 }
 
-/* A call that went on after it was given up overlaps the calls that were recorded meanwhile. */
-static void put_in_order(struct row *rows, uint32_t count, uint64_t free_from) {
-    for (struct row *row = rows; row < rows + count; free_from = row++->end) {
-        if (row->start < free_from) row->start = free_from;
-        if (row->end < row->start) row->end = row->start;
-    }
+static struct table_header calls_header(const struct thread *t, const struct row *rows,
+                                        uint32_t count, uint64_t lost) {
+    return (struct table_header){TABLE_CALLS, CALL_WIDTH,         t->number,
+                                 count,       as_lost_rows(lost), rows->start};
 }
 
-void table_add_calls(struct thread *t) {
-    uint32_t head = acquire(t->head);
-    /* A jump out of a signal handler can leave a ring overfull, or its head set back. */
-    if (head - t->tail > RING_ROWS) {
-        uint32_t excess = (int32_t)(head - t->tail) > 0 ? head - t->tail - RING_ROWS : 0;
-        t->lost_rows += excess;
-        budget_count_rows(excess, false);
-        release(t->tail, excess ? head - RING_ROWS : head);
-    }
-    while (t->tail != head) {
-        uint32_t first = t->tail % RING_ROWS, count = head - t->tail;
-        if (count > RING_ROWS - first) count = RING_ROWS - first;
-        if (peek(t->was_interrupted)) put_in_order(t->ring + first, count, t->packed_until);
-        add_calls(t, t->ring + first, count);
-        t->packed_until = t->ring[first + count - 1].end;
-        release(t->tail, t->tail + count);
-    }
+bool table_add_calls(struct thread *t, const struct row *rows, uint32_t count,
+                     enum account account) {
+    struct table_header header = calls_header(t, rows, count, t->lost_rows);
+    uint8_t *payload = queue_reserve(most_bytes(header), account);
+    if (!payload) return false;
+    queue_commit(put_calls(payload, header, rows), CHUNK_TABLE, account);
+    t->lost_rows = 0;
+    return true;
 }
 
-void table_add_samples(struct thread *t) {
+size_t table_pack_calls(const struct thread *t, const struct row *rows, uint32_t count,
+                        uint8_t *chunk, size_t room) {
+    static struct {
+        struct chunk_header header;
+        uint8_t
+            payload[sizeof(struct table_header) + CALL_WIDTH * MAX_COLUMN_BYTES(RECENT_ROWS) + 8];
+    } packed;
+    struct table_header header = calls_header(t, rows, count, elapsed(count, t->lost_rows));
+    size_t size = chunk_seal(&packed.header, put_calls(packed.payload, header, rows), CHUNK_TABLE);
+    if (size > room) return 0;
+    memcpy(chunk, &packed, size);
+    return size;
+}
+
+void table_add_samples(struct thread *t, uint32_t head, enum account account) {
     struct sampler *sampler = &t->sampler;
-    uint32_t head = acquire(sampler->head), count = head - sampler->tail;
+    uint32_t count = head - sampler->tail;
     if (count > SAMPLE_ROWS) release(sampler->tail, head);
     if (!count || count > SAMPLE_ROWS) return;
 #define SAMPLE(i) sampler->ring[(sampler->tail + (i)) % SAMPLE_ROWS]
-    struct table_header header = {
-        TABLE_SAMPLES, (uint16_t)(SAMPLE_COUNTERS + counter_count), t->number, count, 0,
-        *SAMPLE(0)};
-    uint8_t *payload = open_table(header, &sampler->lost_rows);
+    struct table_header header = {TABLE_SAMPLES,
+                                  (uint16_t)(SAMPLE_COUNTERS + counter_count),
+                                  t->number,
+                                  count,
+                                  as_lost_rows(sampler->lost_rows),
+                                  *SAMPLE(0)};
+    uint8_t *payload = queue_reserve(most_bytes(header), account);
+    sampler->lost_rows = payload ? 0 : sampler->lost_rows + count;
     if (payload) {
-        uint8_t *out = payload + sizeof header;
+        uint8_t *out = (uint8_t *)memcpy(payload, &header, sizeof header) + sizeof header;
         PUT(i ? elapsed(*SAMPLE(i - 1), *SAMPLE(i)) : 0);
         for (int field = 1; field < header.columns; field++) {
             PUT(SAMPLE(i)[field]);
         }
-        queue_commit((size_t)(out - payload), CHUNK_TABLE);
+        queue_commit((size_t)(out - payload), CHUNK_TABLE, account);
     }
     release(sampler->tail, head);
 }
 
-static void add_rows(uint16_t table, const uint64_t *values, uint16_t width, uint32_t count) {
-    struct table_header header = {table, width, 0, count, 0, values[0]};
-    uint8_t *payload = open_table(header, &(uint64_t){0});
-    if (!payload) return;
-    uint8_t *out = payload + sizeof header;
-    PUT(i ? elapsed(values[(i - 1) * width], values[i * width]) : 0);
-    for (size_t field = 1; field < width; field++) {
+bool table_add(const struct rows *rows, enum account account) {
+    const uint64_t *values = rows->values;
+    uint32_t count = rows->count, width = rows->width;
+    struct table_header header = {rows->table, rows->width, rows->thread,
+                                  count,       0,           rows->origin ? rows->origin : *values};
+    uint8_t *payload = queue_reserve(most_bytes(header), account);
+    if (!payload) return false;
+    uint8_t *out = (uint8_t *)memcpy(payload, &header, sizeof header) + sizeof header;
+    if (!rows->origin) {
+        PUT(i ? elapsed(values[(i - 1) * width], values[i * width]) : 0);
+    }
+    for (size_t field = !rows->origin; field < width; field++) {
         PUT(values[i * width + field]);
     }
-    queue_commit((size_t)(out - payload), CHUNK_TABLE);
+    queue_commit((size_t)(out - payload), CHUNK_TABLE, account);
+    return true;
 }
 
-void table_add_row(enum table table, const uint64_t *values, size_t count) {
-    add_rows(table, values, (uint16_t)count, 1);
-}
-
-void table_add_python_rows(const char *name, const uint64_t *values, size_t count) {
+void table_add_python_rows(const char *name, const uint64_t *values, size_t count,
+                           enum account account) {
     for (size_t table = 0; table < LENGTH(python_tables); table++) {
         if (strcmp(name, python_tables[table].name)) continue;
-        uint16_t width = 1;
-        for (const char *c = python_tables[table].columns; *c; c++) width += *c == ',';
-        for (size_t left = count / width, rows; left; left -= rows, values += rows * width) {
-            rows = left < RING_ROWS ? left : RING_ROWS;
-            add_rows((uint16_t)(FIRST_PYTHON_TABLE + table), values, width, (uint32_t)rows);
+        struct rows rows = {(uint16_t)(FIRST_PYTHON_TABLE + table), 0, values, 1, 0, 0};
+        for (const char *c = python_tables[table].columns; *c; c++) rows.width += *c == ',';
+        for (size_t left = count / rows.width; left; left -= rows.count) {
+            rows.count = (uint32_t)least(left, RING_ROWS);
+            table_add(&rows, account);
+            rows.values += rows.count * rows.width;
         }
     }
 }
@@ -233,7 +238,7 @@ bool table_discard(const uint8_t *payload) {
     if (header.table == TABLE_CLOCK) return false;
     struct thread *t = threads_find(header.thread);
     uint64_t lost = (uint64_t)header.rows + header.lost_rows;
-    if (header.table == TABLE_CALLS) budget_drop_kept_rows(header.rows);
+    if (header.table == TABLE_CALLS) budget_count_dropped_rows(header.rows);
     if (header.table == TABLE_CALLS && t) t->lost_rows += lost;
     if (header.table == TABLE_SAMPLES && t) t->sampler.lost_rows += lost;
     return true;
@@ -246,6 +251,7 @@ void tables_describe(struct note *note) {
     note_format(note,
                 "]},{\"name\":\"clock\",\"columns\":[\"time\",\"monotonic_ns\",\"realtime_ns\"]}");
     note_format(note, ",{\"name\":\"host\",\"columns\":[%s]}", &(HOST_COLUMNS(X))[1]);
+    intervals_describe(note);
     for (size_t i = 0; i < LENGTH(python_tables); i++)
         note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,
                     python_tables[i].columns);

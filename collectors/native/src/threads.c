@@ -2,25 +2,17 @@
 
 #include <errno.h>
 
+#include "drain.h"
 #include "loader.h"
 #include "lock.h"
 #include "queue.h"
 #include "recorder.h"
 #include "system.h"
-#include "tables.h"
 
-/* With the queue, these keep a rank's memory under 16 MB. */
+/* With the queue, these keep a rank's memory under 20 MB. */
 #define MAX_RINGS 64
 #define MAX_SCRATCH (2u << 20)
-#define RING_BYTES (RING_ROWS * sizeof(struct row))
 #define MAX_REPORTED_CALLS 32
-
-/* Checks are closer together while the thread keeps losing its core, to place each loss well. */
-#define CHECK_US 2500
-#define DISTURBED_CHECK_US 800
-#define DISTURBED_US 20000
-/* Bookkeeping that took longer than this was preempted. */
-#define PREEMPTED_US 100
 
 __thread struct local local;
 bool recording;
@@ -31,7 +23,6 @@ static uint32_t thread_count, ring_count, untimed_threads;
 static size_t scratch_bytes;
 
 static pthread_key_t exit_key;
-static int recent_cpu;
 
 uint32_t new_object_number(void) {
     static uint32_t count;
@@ -40,8 +31,9 @@ uint32_t new_object_number(void) {
 
 static void add_totals(struct thread *sum, const struct thread *t) {
     for (int op = 0; op < OPERATIONS; op++) sum->counts[op] += peek(t->counts[op]);
-    sum->audits += peek(t->audits);
-    sum->audited_ticks += peek(t->audited_ticks);
+    sum->timed_calls += peek(t->timed_calls);
+    sum->untimed_calls += t->untimed_calls;
+    sum->missing_ticks = most(sum->missing_ticks, t->missing_ticks);
     sum->upkeep_ticks += peek(t->upkeep_ticks);
 }
 
@@ -57,10 +49,9 @@ static void thread_end(void *data) {
     local.call = NEVER_RECORDED;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     local.thread = NULL;
-    if (t->fold.row.count) fold_close(t, now());
+    if (t->fold.row.count) fold_close(t, 0);
     queue_lock();
-    table_add_calls(t);
-    table_add_samples(t);
+    drain_at_end(t);
     add_totals(&ended, t);
     struct thread **link = &threads;
     while (*link != t) link = &(*link)->next;
@@ -68,7 +59,7 @@ static void thread_end(void *data) {
     ring_count -= t->ring != NULL;
     if (t->ring) sampler_stop(&t->sampler);
     thread_resize_scratch(t, 0);
-    deallocate(t->ring, RING_BYTES);
+    deallocate(t->ring, sizeof(struct stores));
     deallocate(t, sizeof *t);
     queue_unlock();
 }
@@ -86,11 +77,11 @@ struct thread *thread_start(void) {
     lock_take();
     struct thread *t = local.thread;
     if (!t && (t = local.thread = allocate(sizeof *t))) {
-        if (ring_count < MAX_RINGS) t->ring = allocate(RING_BYTES);
+        struct stores *stores = ring_count < MAX_RINGS ? allocate(sizeof *stores) : NULL;
+        if (stores) t->ring = stores->ring, t->summary = &stores->summary;
         ring_count += t->ring != NULL;
         untimed_threads += !t->ring;
         t->number = thread_count++;
-        t->until_audit = AUDIT_EVERY / 8;
         t->next_check = t->ring ? 0 : UINT64_MAX;
         if (t->ring) sampler_start(&t->sampler);
         t->next = threads;
@@ -119,62 +110,30 @@ bool thread_resize_scratch(struct thread *t, size_t size) {
     return scratch || !size;
 }
 
-/* Adds the share of a stretch of bookkeeping that was ours, and not a preemption's. */
-static void add_upkeep(struct thread *t, uint64_t ticks) {
-    uint64_t most = ticks_of_us(PREEMPTED_US);
-    poke(t->upkeep_ticks, t->upkeep_ticks + (ticks < most ? ticks : most));
-}
-
-void thread_drain(struct thread *t) {
-    int saved = errno;
-    uint64_t start = now();
+void threads_drain(enum draining how) {
     queue_lock();
-    table_add_calls(t);
-    if (t->sampler.head - t->sampler.tail > SAMPLE_ROWS / 2) table_add_samples(t);
-    queue_unlock();
-    add_upkeep(t, now() - start);
-    errno = saved;
-}
-
-uint64_t check_up(struct thread *t, uint64_t time) {
-    int saved = errno;
-    /* The scheduler often takes the core during our system calls, so look again if it did. */
-    for (int round = 0; round < 2; round++) {
-        uint64_t start = time;
-        sampler_check(&t->sampler, time);
-        if (t->sampler.head - acquire(t->sampler.tail) >= SAMPLE_ROWS) thread_drain(t);
-        time = now();
-        add_upkeep(t, time - start);
-        if (time - start < ticks_of_us(PREEMPTED_US)) break;
-    }
-    if (!t->number) poke(recent_cpu, t->sampler.cpu);
-    bool disturbed = time - t->sampler.left_core_at < ticks_of_us(DISTURBED_US);
-    t->next_check = time + ticks_of_us(disturbed ? DISTURBED_CHECK_US : CHECK_US);
-    errno = saved;
-    return time;
-}
-
-void finish_audit(struct thread *t, uint64_t end) {
-    /* Each of the two stretches holds one clock read, as an unaudited call has two. */
-    uint64_t ticks = t->audit_ticks - 1 + now() - end;
-    if (ticks < ticks_of_us(PREEMPTED_US) / 20) {
-        poke(t->audited_ticks, t->audited_ticks + ticks);
-        poke(t->audits, t->audits + 1);
-    }
-    t->audit_ticks = 0;
-    t->until_audit = AUDIT_EVERY - 1;
-}
-
-void threads_drain(void) {
-    queue_lock();
+    uint64_t time = now();
     for (struct thread *t = threads; t; t = t->next) {
-        table_add_calls(t);
-        table_add_samples(t);
+        if (how == DRAIN_LAST)
+            drain_at_end(t);
+        else
+            drain_from_outside(t, time, how == DRAIN_ALL);
     }
     queue_unlock();
 }
 
-int threads_recent_cpu(void) { return peek(recent_cpu); }
+size_t threads_pack_recent(uint8_t *chunks, size_t room) {
+    uint8_t *at = chunks;
+    queue_lock();
+    bool all_fit = false;
+    for (uint32_t rows = RECENT_ROWS; rows && !all_fit; rows /= 2) {
+        at = chunks, all_fit = true;
+        for (struct thread *t = threads; t; t = t->next)
+            all_fit &= drain_recent(t, rows, &at, chunks + room);
+    }
+    queue_unlock();
+    return (size_t)(at - chunks);
+}
 
 void threads_report(struct note *note) {
     static struct thread sum;
@@ -189,6 +148,7 @@ void threads_report(struct note *note) {
                            .peer = peek(t->open_call.peer),
                            .tag = peek(t->open_call.tag)};
         add_totals(&sum, t);
+        if (!call.start && t->summary) call.start = t->summary->time;
         if (call.site && open_calls < MAX_REPORTED_CALLS)
             note_format(note, "%s[%u,%u,%lu,%u,%u,%u]", open_calls++ ? "," : "", t->number,
                         call.site, call.start, call.object, call.peer, call.tag);
@@ -199,7 +159,8 @@ void threads_report(struct note *note) {
     for (int op = 0, listed = 0; op < OPERATIONS; op++)
         if (sum.counts[op])
             note_format(note, "%s[%d,%lu]", listed++ ? "," : "", op, sum.counts[op]);
-    note_format(note, "],\"call_ns\":%lu,\"upkeep_ns\":%lu,\"untimed_threads\":%u",
-                sum.audits ? ns_of_ticks(sum.audited_ticks) / sum.audits : 0,
-                ns_of_ticks(sum.upkeep_ticks), untimed);
+    note_format(note, "],\"clock_ns\":%lu,\"upkeep_ns\":%lu,\"untimed_threads\":%u",
+                clock_cost_ns(), ns_of_ticks(sum.upkeep_ticks), untimed);
+    note_format(note, ",\"timed_calls\":%lu,\"untimed_calls\":%lu,\"missing_ns\":%lu",
+                sum.timed_calls, sum.untimed_calls, ns_of_ticks(sum.missing_ticks));
 }

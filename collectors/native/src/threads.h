@@ -7,9 +7,11 @@
 bool threads_start(void);
 /* With the lock held: the living thread that has this number, or NULL. */
 struct thread *threads_find(uint32_t number);
+/* Whether a summary's interval is written only if it is over, or anyway, or is the last one. */
+enum draining { DRAIN_DUE, DRAIN_ALL, DRAIN_LAST };
 /* Moves what every thread holds into the queue. */
-void threads_drain(void);
+void threads_drain(enum draining how);
+/* Packs the threads' last calls that were not written, as many as fit. Returns their size. */
+size_t threads_pack_recent(uint8_t *chunks, size_t room);
 /* Adds the exact counts, the calls in progress and the collector's own cost to a heartbeat. */
 void threads_report(struct note *note);
-/* The core on which a thread of this process was last sampled. */
-int threads_recent_cpu(void);

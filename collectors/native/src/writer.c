@@ -12,7 +12,9 @@
 #include "budget.h"
 #include "depth.h"
 #include "descriptors.h"
+#include "detail.h"
 #include "host.h"
+#include "intervals.h"
 #include "loader.h"
 #include "output.h"
 #include "queue.h"
@@ -21,11 +23,13 @@
 #include "text.h"
 #include "threads.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define SLOT_BYTES 8192
 #define TICK_NS 500000000u
 #define HOST_EVERY_NS 1000000000u
 #define PATIENCE_NS 2000000000u
+/* After a silence this long, the whole process had been stopped. */
+#define FROZEN_NS 2500000000u
 
 /* A sanitizer reports on the standard error of the thread at fault. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -42,7 +46,7 @@ static struct {
 
 static char folder[PATH_MAX - 128];
 static int own_rank;
-static uint64_t length;
+static uint64_t length, frozen_from, frozen_until;
 static int failure;
 static uint32_t wakes, flushes_wanted, flushes_done;
 static bool finishing, unanswered, counts_only;
@@ -96,9 +100,16 @@ static void write_heartbeat(struct moment moment, bool complete) {
     bool starved = counts_only && budget_dropped_rows();
     queue_unlock();
     if (failure || starved) note_field(&note, "error", error_text(failure ? failure : ENOSPC));
+    if (frozen_until) note_format(&note, ",\"frozen\":[%lu,%lu]", frozen_from, frozen_until);
     threads_report(&note);
     note_format(&note, "}");
-    output_write(slot, chunk_seal(header, note.used, CHUNK_HEARTBEAT), (word)slot - (word)&head);
+    uint8_t *chunks = (uint8_t *)slot;
+    size_t size = chunk_seal(header, note.used, CHUNK_HEARTBEAT);
+    size += threads_pack_recent(chunks + size, SLOT_BYTES - size);
+    /* An empty header ends the slot's chunks, and hides those of an earlier beat. */
+    size_t end = least(size + sizeof *header, SLOT_BYTES);
+    memset(chunks + size, 0, end - size);
+    output_write(slot, end, (word)slot - (word)&head);
 }
 
 static void write_queue(void) {
@@ -111,23 +122,32 @@ static void write_queue(void) {
     append(data, size);
 }
 
-static void add_moment(struct moment moment) {
+static void add_moment(struct moment moment, enum account account) {
     uint64_t values[] = {moment.ticks, moment.monotonic_ns, moment.realtime_ns};
-    queue_lock();
-    table_add_row(TABLE_CLOCK, values, LENGTH(values));
-    queue_unlock();
+    table_add(&(struct rows){TABLE_CLOCK, 0, values, LENGTH(values), 1, 0}, account);
 }
 
-static void add_host_row(void) {
-    uint64_t values[HOST_WIDTH];
-    host_read(values);
+/* Beside summaries alone, the time and the host's state are noted once for each interval. */
+static void add_readings(struct moment moment, bool is_asked) {
+    static uint64_t last_slot;
     queue_lock();
-    table_add_row(TABLE_HOST, values, HOST_WIDTH);
+    bool is_tight = budget_is_tight();
+    uint64_t slot = moment.realtime_ns / intervals_width_ns();
+    queue_unlock();
+    if (is_tight && !is_asked && slot == last_slot) return;
+    last_slot = slot;
+    uint64_t values[HOST_WIDTH];
+    host_read(values, moment.realtime_ns / HOST_EVERY_NS);
+    enum account account = is_tight ? ACCOUNT_SUMMARIES : ACCOUNT_TIMELINE;
+    queue_lock();
+    add_moment(moment, account);
+    table_add(&(struct rows){TABLE_HOST, 0, values, HOST_WIDTH, 1, 0}, account);
     queue_unlock();
 }
 
 static void *run(void *unused) {
     uint64_t last_tick = 0, last_second = 0;
+    struct moment before = clock_moment();
     local.call = NEVER_RECORDED;
     prctl(PR_SET_NAME, "vapro");
     bool is_private = descriptors_go_private();
@@ -142,20 +162,23 @@ static void *run(void *unused) {
         bool asked = wanted != flushes_done, full_round = asked || tick != last_tick;
         if (full_round) {
             last = asked && acquire(finishing);
+            if (moment.monotonic_ns - before.monotonic_ns > FROZEN_NS)
+                frozen_from = before.ticks, frozen_until = moment.ticks;
             if (asked || second != last_second) {
                 last |= host_process_is_over();
-                add_moment(moment);
-                add_host_row();
+                add_readings(moment, asked);
             }
-            threads_drain();
+            threads_drain(last ? DRAIN_LAST : asked ? DRAIN_ALL : DRAIN_DUE);
             queue_lock();
-            budget_advance(moment.realtime_ns);
+            clock_note(moment);
+            detail_advance(moment.realtime_ns);
             queue_unlock();
         }
         write_queue();
         if (full_round) write_heartbeat(moment, last);
         if (full_round && !last) depth_poll(moment.monotonic_ns);
         last_tick = tick, last_second = second;
+        if (full_round) before = clock_moment();
         if (last) output_stop();
         release(flushes_done, wanted);
         if (asked) wake_waiters(&flushes_done);
@@ -177,7 +200,7 @@ static void *outlive_writer(void *unused) {
 
 void writer_prepare(void) {
     writer_process = getpid();
-    add_moment(clock_origin);
+    add_moment(clock_origin, ACCOUNT_NOTES);
 }
 
 bool writer_start(const char *directory, int rank) {
@@ -186,6 +209,7 @@ bool writer_start(const char *directory, int rank) {
     sigset_t all, old;
     text_format(folder, sizeof folder, "%s", directory);
     own_rank = rank;
+    host_start(rank);
     output_prepare();
     pthread_attr_init(&detached);
     pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);

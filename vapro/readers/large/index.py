@@ -86,8 +86,10 @@ class _Census:
     def add(self, calls: CallSlice) -> None:
         count, firsts, weights = calls["count"], calls.decoder.firsts, None
         if count.any():
-            # A run of polls may mix operations, so only the heartbeat can count those.
-            is_exact = calls.at(self._is_io) | (not self.scanned.file.heartbeat)
+            # A fold may mix operations, so only the heartbeat can count its calls.
+            file = self.scanned.file
+            is_exact = calls.at(self._is_io) & ~((count > 1) & file.folds_across_sites)
+            is_exact |= not file.heartbeat
             weights = np.where(count > 0, count * is_exact, 1)
         if calls["site"].itemsize > 2:
             self.totals += np.bincount(calls.site, weights, len(self.totals))
@@ -201,7 +203,7 @@ def _index(scanned: ScannedFile, plan: Plan, last_rows: int) -> RankIndex:
     layout = {name: file.facts[name] for name in ("tables", "has_runqueue")}
     layout["deep_counters"] = len(deep_counters(file.facts))
     return RankIndex(
-        Reading.counted(file, rank, scanned.catalogue, seen, worker_reads),
+        Reading.counted(file, clock, rank, scanned.catalogue, seen, worker_reads),
         facts,
         layout,
         Torch(rule, file.serves, "device" in others) if "torch" in file.facts else None,

@@ -192,8 +192,11 @@ def _indexes(plan: Plan, parts: list[FilePart], last_rows: int) -> Iterator[Rank
         yield from indexes
 
 
-def _carry_over(windows: list[RecordedWindow], job: Job) -> None:
-    """Tell each window how things stood when it began. The last has only the ranks' last calls."""
+def _carry_over(windows: list[RecordedWindow]) -> Counter[str]:
+    """Tell each window how things stood when it began. The last has only the ranks' last calls.
+
+    Returns the seconds in each phase.
+    """
     files, balance, phases = windows[0].files, Balance(), Counter[str]()
     rules = {rank: torch.rule for rank, torch in files.torch.items() if torch.rule}
     width = 1 + max((len(rule.sites) for rule in rules.values()), default=0)
@@ -209,7 +212,7 @@ def _carry_over(windows: list[RecordedWindow], job: Job) -> None:
                 after = progress.after(before, rules[rank])
                 steps[rank, : 1 + len(after.anchors)] = after.step, *after.anchors
     windows[-1].steps = steps
-    job.phases = {name: total / len(job.ranks) for name, total in phases.items()}
+    return phases
 
 
 def _give_last_events(job: Job, source: RecordedWindow) -> None:
@@ -244,8 +247,12 @@ def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Nam
     sources = zip(joiner.extents(), spans, counts, strict=True)
     windows = [RecordedWindow(files, *each) for each in sources]
     joiner.assembler.finish(launch.first.size)
-    if files.torch or (joiner.has_messages and len(windows) > 2):
-        _carry_over(windows, job)
+    if files.torch or (joiner.has_messages and len(windows) > 2 and not job.needs_summaries):
+        job.phases = joiner.assembler.mean_phases(_carry_over(windows))
+    elif joiner.has_messages:
+        # The summaries are judged, so counting the messages of every window is not worth its time.
+        for window in windows[1:]:
+            window.balance = Balance(has_hole=job.needs_summaries)
     if not may_have_hung:
         _give_last_events(job, windows[-1])
     job.windows = list(windows[:-1])

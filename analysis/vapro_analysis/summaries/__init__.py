@@ -1,0 +1,1 @@
+"""Fills the ledger from the ranks' summaries, for a job whose timeline has gaps."""
