@@ -5,6 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+HERE = Path(__file__).absolute().parent
+FOAM = ["env", "WM_PROJECT_DIR=/usr/share/openfoam"]
+FOAM_EXAMPLES = Path("/usr/share/doc/openfoam-examples/examples")
+
 WATER = """\
 #include "oplsaa.ff/forcefield.itp"
 #include "oplsaa.ff/spce.itp"
@@ -76,8 +80,29 @@ def hpcc():
     return ["hpcc"]
 
 
+def nwchem():
+    return ["nwchem.openmpi", shutil.copy(HERE / "inputs/water.nw", ".")]
+
+
+def meep():
+    # Debian installs Meep for its own Python.
+    return ["/usr/bin/python3", HERE / "meep_job.py"]
+
+
+def simple_foam():
+    """The package's own example of a flow over a step."""
+    shutil.copytree(FOAM_EXAMPLES / "incompressible/simpleFoam/pitzDaily", ".", dirs_exist_ok=True)
+    shutil.copy(HERE / "inputs/cavity/system/decomposeParDict", "system")
+    for step in (["blockMesh"], ["decomposePar"]):
+        subprocess.run([*FOAM, *step], check=True, capture_output=True)
+    return [*FOAM, "simpleFoam", "-parallel"]
+
+
 ALL = {"lmp": lammps, "gmx_mpi": gromacs, "pw.x": quantum_espresso, "hpcc": hpcc}
+ALL |= {"nwchem.openmpi": nwchem, "simpleFoam": simple_foam}
 
 
 def installed():
-    return {each.__name__: each for program, each in ALL.items() if shutil.which(program)}
+    found = [each for program, each in ALL.items() if shutil.which(program)]
+    found += [meep] * Path("/usr/lib/python3/dist-packages/meep").exists()
+    return {each.__name__: each for each in found}

@@ -1,8 +1,10 @@
 /* calls MODE N: prints the nanoseconds that one of about N calls takes, on a single rank. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 int main(int argc, char **argv) {
     long calls = atol(argv[2]);
@@ -20,6 +22,14 @@ int main(int argc, char **argv) {
             MPI_Send(out, 1 + i % 32, MPI_DOUBLE, 0, i % 7, MPI_COMM_WORLD);
             MPI_Wait(&request, MPI_STATUS_IGNORE);
         }
+    } else if (!strcmp(argv[1], "text")) {
+        FILE *file = fopen("calls.out", "w");
+        for (long i = 0; i < calls / 2; i++) fputs(argv[2], file), fputc('\n', file);
+        fclose(file);
+    } else if (!strcmp(argv[1], "write")) {
+        int file = creat("calls.out", 0600);
+        for (long i = 0; i < calls; i++)
+            if (pwrite(file, out, sizeof out, 0) < 0) return 1;
     } else {
         MPI_Irecv(in, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, &request);
         for (long i = 0; i < calls; i++) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);

@@ -99,13 +99,19 @@ def print_undisturbed(reports):
     print_table(["Undisturbed", "Verdict", "Severity", "Top finding"], rows)
 
 
-def score(recordings, with_rules=False, reports_folder=None):
+def analyze(recording, by_summaries):
+    trace = vapro.load(recording)
+    trace._job.needs_summaries |= by_summaries
+    return vapro.analyze(trace).to_dict()
+
+
+def score(recordings, with_rules=False, reports_folder=None, by_summaries=False):
     """Print a line for each miss, and then the tables."""
     everything, undisturbed = [], {}
     by_program, by_fault = defaultdict(list), defaultdict(list)
     for recording in recordings:
         truth = json.loads((recording / "truth.json").read_text())
-        report = vapro.analyze(recording).to_dict()
+        report = analyze(recording, by_summaries)
         if reports_folder:
             reports_folder.mkdir(parents=True, exist_ok=True)
             (reports_folder / f"{recording.name}.json").write_text(json.dumps(report, indent=2))
@@ -134,13 +140,14 @@ def main():
     parser.add_argument("only", nargs="*", help="score the names that contain any of these")
     parser.add_argument("--rules", action="store_true", help="score the rival rules too")
     parser.add_argument("--reports", type=Path, help="save each JSON report in this folder")
+    parser.add_argument("--summaries", action="store_true", help="judge as if the jobs were long")
     options = parser.parse_intermixed_args()
     recordings = sorted(truth.parent for truth in options.folder.glob("*/truth.json"))
     if options.only:
         recordings = [each for each in recordings if any(w in each.name for w in options.only)]
     if not recordings:
         parser.error(f"no matching recording in {options.folder} holds a truth.json")
-    score(recordings, options.rules, options.reports)
+    score(recordings, options.rules, options.reports, options.summaries)
 
 
 if __name__ == "__main__":

@@ -73,19 +73,14 @@ def quantum_espresso(fault: str | None) -> Job:
 
 def openfoam(fault: str | None) -> Job:
     shutil.copytree(INPUTS / "cavity", ".", dirs_exist_ok=True)
-    configured = ["env", "WM_PROJECT_DIR=/usr/share/openfoam"]
     for tool in ("blockMesh", "decomposePar"):
-        subprocess.run([*configured, tool], check=True, capture_output=True)
-    command = [*configured, *mpirun_saving_the_log(fault), "icoFoam", "-parallel"]
+        subprocess.run([*applications.FOAM, tool], check=True, capture_output=True)
+    command = [*applications.FOAM, *mpirun_saving_the_log(fault), "icoFoam", "-parallel"]
     return Job(command, started_file="pid.0", only_rank_0_writes=True)
 
 
 def nwchem(fault: str | None) -> Job:
-    command = [
-        *mpirun_saving_the_log(fault),
-        "nwchem.openmpi",
-        shutil.copy(INPUTS / "water.nw", "."),
-    ]
+    command = [*mpirun_saving_the_log(fault), *applications.nwchem()]
     return Job(command, started_file="water.xyz", only_rank_0_writes=True)
 
 
@@ -95,9 +90,7 @@ def cp2k(fault: str | None) -> Job:
 
 
 def meep(fault: str | None) -> Job:
-    # Debian installs Meep for its own Python.
-    script = ["/usr/bin/python3", HERE / "meep_job.py", *["save"] * (fault == "storage")]
-    return Job([*mpirun(fault), *script])
+    return Job([*mpirun(fault), *applications.meep(), *["save"] * (fault == "storage")])
 
 
 def ddp(fault: str | None) -> Job:

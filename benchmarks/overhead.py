@@ -1,6 +1,8 @@
 """What recording costs, a call, beside EZTrace and mpiP. Needs Open MPI.
 
 The tools take turns within each round, and each figure is the median over the rounds.
+vapro runs as it does by default, and with every call timed and kept.
+Beside each measured cost stands the one that its report states.
 """
 
 import argparse
@@ -14,8 +16,13 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import vapro
+
 VAPRO = [str(Path(sys.executable).with_name("vapro")), "exec", "-o", "recording", "--"]
-CALLS = 3_000_000
+IN_FULL = ["env", "VAPRO_GOVERNOR=off", "VAPRO_BUDGET_MB=4000", *VAPRO]
+# Enough that the governor's first burst does not count.
+CALLS = {"message": 30e6, "collective": 30e6, "poll": 30e6, "text": 30e6, "write": 3e6}
+FEWER_CALLS = {"EZTrace": 3e6, "mpiP": 3e5, "vapro in full": 10e6}
 
 
 def launch(command):
@@ -24,32 +31,34 @@ def launch(command):
     return subprocess.run([*mpirun, *command], capture_output=True, text=True, check=True).stdout
 
 
+def report_mode(mode, tools, rounds):
+    times, stated = defaultdict(list), defaultdict(list)
+    for _ in range(rounds):
+        for tool, prefix in tools.items():
+            calls = int(min(CALLS[mode], FEWER_CALLS.get(tool, CALLS[mode])))
+            output = launch([*prefix, "./calls", mode, str(calls)])
+            times[tool].append(float(re.search(r"^ns (\S+)", output, re.MULTILINE)[1]))
+            if tool.startswith("vapro"):
+                stated[tool].append(vapro.load("recording")._job.overhead_s * 1e9 / calls)
+    bare = times.pop("bare")
+    print(f"{mode}: bare {median(bare):.0f} ns")
+    for tool, each in times.items():
+        added = median(own - plain for own, plain in zip(each, bare, strict=True))
+        claim = f", and states {median(stated[tool]):.1f} ns" if tool in stated else ""
+        print(f"  {tool} adds {added:.1f} ns{claim}", flush=True)
+
+
 def cost_a_call(rounds, mpip):
     """On one core, so that the time of vapro's writer and its helper counts too."""
     source = Path(__file__).with_name("calls.c")
     subprocess.run(["mpicc", "-O2", source, "-o", "calls"], check=True)
-    tools = {"bare": [], "vapro": VAPRO}
+    own, peers = {"bare": [], "vapro": VAPRO, "vapro in full": IN_FULL}, {}
     if shutil.which("eztrace"):
-        tools["EZTrace"] = ["eztrace", "-t", "openmpi", "-o", "recording"]
+        peers["EZTrace"] = ["eztrace", "-t", "openmpi", "-o", "recording"]
     if mpip:
-        tools["mpiP"] = ["env", f"LD_PRELOAD={mpip}"]
-    for mode in ("message", "collective", "poll"):
-        times = defaultdict(list)
-        for _ in range(rounds):
-            for tool, prefix in tools.items():
-                calls = CALLS // 10 if tool == "mpiP" else CALLS
-                output = launch([*prefix, "./calls", mode, str(calls)])
-                times[tool].append(float(re.search(r"^ns (\S+)", output, re.MULTILINE)[1]))
-        bare = times.pop("bare")
-        added = {
-            tool: median(t - b for t, b in zip(each, bare, strict=True))
-            for tool, each in times.items()
-        }
-        own = added.pop("vapro")
-        peers = "".join(
-            f"; {tool} +{ns:.0f} ns, ratio {own / ns:.3f}" for tool, ns in added.items()
-        )
-        print(f"{mode}: bare {median(bare):.0f} ns; vapro +{own:.1f} ns{peers}", flush=True)
+        peers["mpiP"] = ["env", f"LD_PRELOAD={mpip}"]
+    for mode in CALLS:
+        report_mode(mode, own if mode in ("text", "write") else own | peers, rounds)
 
 
 def main():

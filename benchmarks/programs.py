@@ -1,4 +1,4 @@
-"""Six real programs on two ranks: what recording them costs, how much of them is judged, and
+"""Real programs on two ranks: what recording them costs, how much of them is judged, and
 whether a busy process on rank 1's core, for the middle third of the run, is the top finding.
 
 Needs Open MPI and two free cores. Each figure is the median over the rounds.

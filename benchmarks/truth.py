@@ -61,20 +61,24 @@ def of_fault(recording: Path, injection: dict[str, Any]) -> dict[str, Any] | Non
     steady_s, start_s, end_s = (
         injection[key] - origin for key in ("steady_unix", "start_unix", "end_unix")
     )
-    paces = measure_paces(trace.events, injection["progress_call"], steady_s, start_s, end_s)
-    if min(paces.healthy) < LEAST_SLOWDOWN * paces.during:
-        print(f"{recording.name} is left out, because its fault did not slow it: {paces}")
-        return None
-    costs = [(end_s - start_s) * (1 - paces.during / healthy) for healthy in paces.healthy]
-    is_known = paces.after is not None and np.ptp(costs) <= MOST_DISAGREEMENT * np.mean(costs)
     fault = injections.ALL[injection["fault"]]
-    return {
+    truth = {
         "kinds": fault.kinds,
         "category": fault.category,
         "causes": [fault.cause],
         "ranks": [0, 1] if injection["fault"] == "network" else [injection["culprit"]],
         "start_s": round(start_s, 3),
         "end_s": round(end_s, 3),
+    }
+    if trace._job.needs_summaries:  # a timeline with gaps shows no pace
+        return truth
+    paces = measure_paces(trace.events, injection["progress_call"], steady_s, start_s, end_s)
+    if min(paces.healthy) < LEAST_SLOWDOWN * paces.during:
+        print(f"{recording.name} is left out, because its fault did not slow it: {paces}")
+        return None
+    costs = [(end_s - start_s) * (1 - paces.during / healthy) for healthy in paces.healthy]
+    is_known = paces.after is not None and np.ptp(costs) <= MOST_DISAGREEMENT * np.mean(costs)
+    return truth | {
         "lost_s": round(np.mean(costs), 3) if is_known else None,
         "lost_range_s": [round(min(costs), 3), round(max(costs), 3)],
         "calls_a_second": {when: pace and round(pace, 1) for when, pace in paces._asdict().items()},
