@@ -9,6 +9,7 @@ import numpy as np
 from ..model.columns import Array, group_sum, label
 from ..model.job import Doing, Ending, Events, Issued, Job, Kind, Pattern, Rank
 from ..settings import HANG_S, MIN_REPEATS
+from ..waiting.wrong_clocks import clock_leads
 
 # A wait is a hang once it is longer than this many iterations, and than any before it at that
 # place, whose lengths vary by about this factor.
@@ -116,15 +117,9 @@ def _usual_limit(standing: Standing) -> float:
 
 
 def _shifts(ranks: list[Rank]) -> list[float]:
-    """Ranks begin together, so a host that began far from the others has a wrong clock."""
-    begins = np.array(
-        [rank.events.end[np.argmax(rank.events.kind == Kind.START)] for rank in ranks]
-    )
-    earliest: dict[str, float] = {}
-    for rank, begin in zip(ranks, begins.tolist(), strict=True):
-        earliest[rank.clock] = min(begin, earliest.get(rank.clock, begin))
-    shifts = (earliest[ranks[0].clock] - earliest[rank.clock] for rank in ranks)
-    return [shift * (abs(shift) > HANG_S / 4) for shift in shifts]
+    """What to add to each rank's times, to put them on the first rank's clock."""
+    begins = (float(rank.events.end[np.argmax(rank.events.kind == Kind.START)]) for rank in ranks)
+    return [-float(lead) for lead in clock_leads(ranks, dict(enumerate(begins)))]
 
 
 class _Lister:

@@ -71,7 +71,7 @@ def _first_slots(cells: Columns) -> Array:
 
 def _pace(cells: Columns) -> Pace:
     parts = [column for name, column in cells.items() if name.startswith(("expected.", "unjudged"))]
-    usual, elapsed = np.sum(parts, axis=0) - _surplus(cells).clip(min=0), cells["elapsed"]
+    usual, elapsed = np.sum(parts, axis=0) - cells["surplus"].clip(min=0), cells["elapsed"]
     level = np.log(ratio(elapsed.sum(axis=0), usual.sum(axis=0), np.nan) + 1e-9)[None]
     sigma = np.maximum(scatter(level), MIN_SCATTER)
     is_normal = (level - normal_level(level, sigma))[0] <= NORMAL_WIDTH * sigma
@@ -95,6 +95,7 @@ def _own_excess(cells: Columns) -> dict[Channel, Array]:
         Channel.GC: cells["gc"],
         Channel.QUEUED: cells["queued"],
         Channel.STOLEN: cells["stolen"],
+        Channel.SURPLUS: cells["surplus"],
     }
 
 
@@ -114,7 +115,7 @@ def _holdups(cells: Columns, pace: Pace) -> Array:
     """By bin: how much more than usual the ranks were briefly late, which others wait for."""
     names = ("late", "queued", "stolen", "gc", "over.input", *IN_CALLS.values())
     brief = sum(cells[name] for name in names) + cells["over.files"].clip(min=0)
-    brief = brief.sum(axis=0) + np.abs(_surplus(cells)).sum(axis=0)
+    brief = brief.sum(axis=0) + np.abs(cells["surplus"]).sum(axis=0)
     return np.asarray(
         (brief - _at_normal_rate(brief, pace.usual.sum(axis=0), pace.is_normal)).clip(min=0)
     )
@@ -150,8 +151,8 @@ def enter(
     cells = in_bins(cells)
     # Some MPIs go to sleep in a long wait. If all ranks did, none of them was stopped.
     cells["calls.asleep"] -= cells["calls.asleep"].min(axis=0)
+    cells["surplus"] = _surplus(cells)
     pace, excess = _pace(cells), _own_excess(cells)
-    excess[Channel.SURPLUS] = _surplus(cells)
     expected = {
         COMPUTE: cells["expected.computing"] - cells["usual_paging"] - excess[Channel.SURPLUS],
         COMMUNICATION: 0 * pace.elapsed,

@@ -17,9 +17,10 @@ from ..model.columns import Array, each_group, group_sum, label, look_up, ratio
 from ..model.job import COMMUNICATION, Job
 from ..model.ledger import Ledger
 from ..passes import Spread
-from ..settings import HANG_S, Settings
+from ..settings import Settings
 from ..verdict import Task
 from ..views.details import WindowDetails
+from ..waiting.wrong_clocks import clock_leads
 from ..workloads.baselines import Baselines
 from ..workloads.learning import Knowledge, first_rules, with_baselines
 from ..workloads.normal import Normals
@@ -31,17 +32,6 @@ from .entry import enter
 from .rank import RankCells, RankTask, judge_rank
 from .slots import Slots
 from .survey import Survey, survey
-
-
-def _leads(job: Job, surveys: dict[int, Survey]) -> Array:
-    """Ranks begin together, so a host that began far from the first one has a wrong clock."""
-    begins: dict[str, float] = {}
-    for rank, each in surveys.items():
-        clock = job.ranks[rank].clock
-        begins[clock] = min(each.span[0], begins.get(clock, np.inf))
-    first = next(iter(begins.values()))
-    leads = np.array([begins.get(rank.clock, first) - first for rank in job.ranks])
-    return np.asarray(leads * (np.abs(leads) > HANG_S / 4))
 
 
 def _mean_of_states(baselines: Baselines, surveys: dict[int, Survey]) -> Array:
@@ -85,7 +75,8 @@ class FromSummaries:
         self.is_empty = not surveys
         if self.is_empty:
             return
-        self._leads = leads = _leads(job, surveys)
+        begins = {rank: each.span[0] for rank, each in surveys.items()}
+        self._leads = leads = clock_leads(job.ranks, begins)
         origin = min(each.first_s - leads[rank] for rank, each in surveys.items())
         self.knowledge = Knowledge.without_baselines(origin, {}, rules)
         if normals := [each.normals for each in surveys.values() if each.normals]:
