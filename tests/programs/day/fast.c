@@ -13,6 +13,8 @@
 #include <sys/syscall.h>
 #include <time.h>
 
+#include "../stand_in_mpi.h"
+
 #define SECOND 1000000000ul
 #define UNIX_START (1798000000 * SECOND + 123456789)
 
@@ -21,7 +23,7 @@ int is_killed_in_call;
 
 static uint64_t time_ns = 1000 * SECOND, cpu_ns, queued_ns, next_turn;
 static long sleeps, preemptions;
-static int is_started, is_over;
+static int is_over;
 static __thread int is_main;
 static sem_t writer_sleeps, writer_may_run;
 static void *writer_waits_on;
@@ -117,22 +119,10 @@ int MPI_Allreduce(const void *in, void *out, int count, int type, int operation,
     return 0;
 }
 
-/* What the collector knows MPICH's ABI by, and what it asks. */
-int MPIR_Dup_fn(void) { return 0; }
-int PMPI_Init(int *count, char ***words) { return is_started = 1, 0; }
-int PMPI_Initialized(int *flag) { return *flag = is_started, 0; }
-int PMPI_Finalized(int *flag) { return *flag = 0; }
 int PMPI_Get_library_version(char *text, int *length) { return strcpy(text, "fast"), 0; }
-int PMPI_Type_size_x(int type, long *size) { return *size = 1, 0; }
 int PMPI_Comm_rank(int comm, int *rank) {
     return *rank = comm == WORLD ? atoi(getenv("PMI_RANK")) : 0, 0;
 }
 int PMPI_Comm_size(int comm, int *size) {
     return *size = comm == WORLD ? atoi(getenv("PMI_SIZE")) : 1, 0;
 }
-int PMPI_Comm_remote_size(int comm, int *size) { return *size = 0; }
-int PMPI_Comm_test_inter(int comm, int *flag) { return *flag = 0; }
-int PMPI_Comm_group(int comm, int *group) { return *group = 0; }
-int PMPI_Comm_remote_group(int comm, int *group) { return *group = 0; }
-int PMPI_Group_translate_ranks(int from, int n, const int *ranks, int to, int *out) { return 0; }
-int PMPI_Group_free(int *group) { return 0; }
