@@ -19,7 +19,7 @@ SLOW = Fault("compute", (5,), (0.4, 0.65), 1.5)
 SMALL = {
     "vapro.readers.large.sizes.WINDOW_EVENTS": 20_000,
     "vapro.readers.large.tasks.TASK_FILES": 3,
-    "vapro.readers.table_parts.PART_ROWS": 50_000,
+    "vapro.readers.tables.parts.PART_ROWS": 50_000,
 }
 
 

@@ -30,8 +30,8 @@ def small_windows(monkeypatch):
     monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
     monkeypatch.setattr("vapro.readers.large.bulk.SLICE_BYTES", 30_000)
     monkeypatch.setattr("vapro.readers.large.recorded.BATCH_BYTES", 12_000)
-    monkeypatch.setattr("vapro.readers.table_parts.PART_ROWS", 2500)
-    monkeypatch.setattr("vapro.readers.table_parts.BATCH_ROWS", 1013)
+    monkeypatch.setattr("vapro.readers.tables.parts.PART_ROWS", 2500)
+    monkeypatch.setattr("vapro.readers.tables.parts.BATCH_ROWS", 1013)
 
 
 def read(path, *, whole=False):

@@ -15,9 +15,10 @@ from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 from .errors import InputError
 from .readers.catalog import Catalog
 from .readers.large.memory import in_windows
-from .readers.sources import open_paths, read_tables
-from .readers.table_columns import Cells
-from .readers.table_parts import frame_parts
+from .readers.sources import open_paths
+from .readers.tables.columns import Cells
+from .readers.tables.parts import frame_parts
+from .readers.tables.reader import read_tables
 
 PathLike = str | os.PathLike[str]
 EVENT_COLUMNS = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "work"]

@@ -14,7 +14,7 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Job, Kind, Pattern, Rank
 
-from ..readers.exported import JOB, RANK, SAME_CALL, VERSION, WAIT
+from ..readers.tables.exported import JOB, RANK, SAME_CALL, VERSION, WAIT
 
 TEXTS = ["host", "name", "kind", "function", "location", "path", "role", "op", "group"]
 TEXTS += ["event", "details"]

@@ -15,8 +15,8 @@ from vapro_analysis.model.job import Job
 from ..errors import InputError
 
 
-def read_isolated(package: str, path: Path, warnings: list[str]) -> Job:
-    """`package` is the extra that the format needs."""
+def read_isolated(package: str, module: str, path: Path, warnings: list[str]) -> Job:
+    """`package` is the extra that the format needs, and `module` has the function `read`."""
     if not importlib.util.find_spec(package):
         raise InputError(
             f"{path}: reading it needs the {package} package; run `pip install {package}`"
@@ -26,7 +26,7 @@ def read_isolated(package: str, path: Path, warnings: list[str]) -> Job:
         start = (
             f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.main(*sys.argv[1:])"
         )
-        command = [sys.executable, "-I", "-c", start, package, str(path), str(answer)]
+        command = [sys.executable, "-I", "-c", start, module, str(path), str(answer)]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         # The child wrote this, from values that it made itself.
         found = pickle.loads(answer.read_bytes()) if answer.exists() else None
@@ -39,6 +39,6 @@ def read_isolated(package: str, path: Path, warnings: list[str]) -> Job:
     return job
 
 
-def main(package: str, path: str, answer: str) -> None:
-    job = importlib.import_module(f"{__package__}.{package}_reader").read(Path(path))
+def main(module: str, path: str, answer: str) -> None:
+    job = importlib.import_module(module).read(Path(path))
     Path(answer).write_bytes(pickle.dumps(job))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .chunks import RankFile
-from .table_columns import MAX_RANKS
+from .tables.columns import MAX_RANKS
 from .ticks import Clock, clock_name
 
 # The variables that name a launch, from the innermost launcher to the scheduler.

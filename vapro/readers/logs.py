@@ -16,9 +16,9 @@ from ..errors import InputError
 from .catalog import Catalog, Entry
 from .log_formats import FORMATS, Format, Lines
 from .progress import each_file
-from .table import read_table
-from .table_columns import UNITS, Cells, has_times, meaning, tidy
-from .table_files import join_tables
+from .tables.columns import UNITS, Cells, has_times, meaning, tidy
+from .tables.files import join_tables
+from .tables.job import read_table
 from .text import decode, read_bytes
 
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")

@@ -11,9 +11,9 @@ import pandas as pd
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Kind
 
-from ..errors import InputError
-from .table_columns import COUNTS, SPENT
-from .table_links import pattern_of
+from ...errors import InputError
+from .columns import COUNTS, SPENT
+from .links import pattern_of
 
 Rows = dict[str, Array]
 KINDS = {"compute": Kind.WORK, "communication": Kind.BLOCKING, "io": Kind.FILE, "input": Kind.INPUT}

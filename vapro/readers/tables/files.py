@@ -14,9 +14,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
-from .table_columns import Cells, has_times, mapped, meaning
-from .text import decode, read_bytes
+from ...errors import InputError
+from ..text import decode, read_bytes
+from .columns import Cells, has_times, mapped, meaning
 
 PARQUET = b"PAR1"
 SEPARATORS = (",", "\t", ";", "|", " ")

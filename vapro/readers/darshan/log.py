@@ -13,7 +13,7 @@ from darshan.backend import cffi_backend as backend
 
 from vapro_analysis.model.job import Job
 
-from .table import read_table
+from ..tables.job import read_table
 
 # MPI-IO's calls are made of POSIX ones, so they count only where there are no others.
 LAYERS = (("POSIX", "STDIO"), ("MPI-IO",))

@@ -12,8 +12,8 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, each_group, label
 from vapro_analysis.model.job import Events, Issued, Job, Kind, Links, Pattern, Rank, Site
 
-from ..errors import InputError
-from .table_columns import Cells
+from ...errors import InputError
+from .columns import Cells
 
 # The values of `event` in rows that are no event of their own.
 SAME_CALL, RANK, JOB = "same call", "rank", "job"

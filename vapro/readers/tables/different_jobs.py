@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ...errors import InputError
+from .columns import meaning, tidy
 from .exported import is_exported
-from .table_columns import meaning, tidy
-from .table_files import file_ranks
-from .table_parts import Part
+from .files import file_ranks
+from .parts import Part
 
 TIMES = ("start", "end", "duration", "time")
 # The columns that say which code a row timed.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from .table_columns import Cells, mapped, meaning, renamed
-from .table_files import PARQUET, parquet_errors, read_frame
+from .columns import Cells, mapped, meaning, renamed
+from .files import PARQUET, parquet_errors, read_frame
 
 BATCH_ROWS = 1 << 18
 PART_ROWS = 1 << 20

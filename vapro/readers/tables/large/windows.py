@@ -10,14 +10,14 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Events, Links
 from vapro_analysis.model.window import Readings, Window
 
-from ..calls import take
-from ..table_events import in_order, lay_rows, with_step_waits
-from ..table_evidence import TOTALS, readings_of
-from ..table_rows import EVIDENCE, Rows, column
-from .balance import Balance, Turns
-from .building import as_copies
-from .scratch import Scratch, Stored
-from .table_pieces import Piece, gather
+from ...calls import take
+from ...large.balance import Balance, Turns
+from ...large.building import as_copies
+from ...large.scratch import Scratch, Stored
+from ..events import in_order, lay_rows, with_step_waits
+from ..evidence import TOTALS, readings_of
+from ..rows import EVIDENCE, Rows, column
+from .pieces import Piece, gather
 
 EVENT_FIELDS = [each.name for each in fields(Events)]
 

@@ -15,7 +15,7 @@ import pandas as pd
 from vapro_analysis.causes.counts import FACTORS
 from vapro_analysis.model.columns import Array
 
-from ..errors import InputError
+from ...errors import InputError
 
 UNITS = {
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),

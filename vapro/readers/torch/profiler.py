@@ -13,14 +13,16 @@ import pandas as pd
 
 from vapro_analysis.model.job import Job, Kind
 
-from ..errors import InputError
-from .kineto_steps import Event, fragments
-from .missing import note_missing
-from .progress import each_file
-from .table import read_table
-from .table_columns import MAX_RANKS
-from .table_files import ranks_from_names
-from .text import decode, read_bytes
+from ...errors import InputError
+from ..catalog import Catalog
+from ..missing import note_missing
+from ..progress import each_file
+from ..reader import Head, Reader, Request
+from ..tables.columns import MAX_RANKS
+from ..tables.files import ranks_from_names
+from ..tables.job import read_table
+from ..text import decode, read_bytes
+from .profiler_steps import Event, fragments
 
 
 class Distributed(msgspec.Struct):
@@ -132,3 +134,16 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
     else:
         note_missing(job, size)
     return job
+
+
+def _is_profile(head: Head) -> bool:
+    return head.is_json and bool(
+        re.search(r'"(traceEvents|deviceProperties)"|"ph" *: *"', head.text)
+    )
+
+
+def _open(paths: list[Path], request: Request) -> Catalog:
+    return Catalog.of(read_profiles(paths, request.warnings))
+
+
+PROFILES = Reader("a profiler trace", _is_profile, _open)

@@ -13,14 +13,16 @@ import pandas as pd
 
 from vapro_analysis.model.job import Issued, Job
 
-from ..errors import InputError
-from ..words import rank_list
+from ...errors import InputError
+from ...words import rank_list
+from ..catalog import Catalog
+from ..progress import each_file
+from ..reader import Head, Reader, Request
+from ..tables.columns import MAX_RANKS
+from ..tables.files import ranks_from_names
+from ..tables.job import read_table
+from ..text import decode, read_bytes
 from .operations import torch_name
-from .progress import each_file
-from .table import read_table
-from .table_columns import MAX_RANKS
-from .table_files import ranks_from_names
-from .text import decode, read_bytes
 
 
 # The C unpickler allocates whatever a file's memo index asks for.
@@ -155,3 +157,16 @@ def read_dumps(paths: list[Path], warnings: list[str]) -> Job:
             "The dumps hold no durations. Set TORCH_NCCL_ENABLE_TIMING=1 to have them judged."
         )
     return job
+
+
+def _is_dump(head: Head) -> bool:
+    if head.data.startswith(pickle.PROTO):
+        return bool(re.search(b"entries|pg_config", head.data))
+    return head.is_json and bool(re.search(r'"(pg_config|pg_status|profiling_name)"', head.text))
+
+
+def _open(paths: list[Path], request: Request) -> Catalog:
+    return Catalog.of(read_dumps(paths, request.warnings))
+
+
+DUMPS = Reader("a dump", _is_dump, _open)

@@ -14,12 +14,12 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array, group_order, run_starts
 
-from ...workers import spread
-from ..table_columns import tidy
-from ..table_events import BLOCKING
-from ..table_links import is_collective
-from ..table_parts import Part
-from ..table_rows import Coded, Rows
+from ....workers import spread
+from ..columns import tidy
+from ..events import BLOCKING
+from ..links import is_collective
+from ..parts import Part
+from ..rows import Coded, Rows
 
 
 def added(one: Array, other: Array) -> Array:

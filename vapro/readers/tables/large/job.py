@@ -17,22 +17,22 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Events, Job, Site
 
-from ...errors import InputError
-from ...workers import may_be_remote, spread
-from ..missing import note_missing
-from ..table import MAX_MISSING, add_totals, table_rank
-from ..table_columns import meaning
-from ..table_events import BLOCKING, STEP_WAIT
-from ..table_evidence import TOTALS
-from ..table_parts import Part
-from ..table_rows import check_span
-from . import sizes
-from .balance import Balance, Turns
-from .building import NO_LINKS
-from .scratch import Scratch, Stored
-from .table_pieces import Pieces, save_part
-from .table_ticks import Ticker, added, without_steps
-from .table_windows import Laid, Rules, Stretch, TableWindow, lay_window
+from ....errors import InputError
+from ....workers import may_be_remote, spread
+from ...large import sizes
+from ...large.balance import Balance, Turns
+from ...large.building import NO_LINKS
+from ...large.scratch import Scratch, Stored
+from ...missing import note_missing
+from ..columns import meaning
+from ..events import BLOCKING, STEP_WAIT
+from ..evidence import TOTALS
+from ..job import MAX_MISSING, add_totals, table_rank
+from ..parts import Part
+from ..rows import check_span
+from .pieces import Pieces, save_part
+from .ticks import Ticker, added, without_steps
+from .windows import Laid, Rules, Stretch, TableWindow, lay_window
 
 # Steps are no use if one holds this many windows' rows.
 TOO_LARGE = 2

@@ -8,7 +8,7 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Events
 from vapro_analysis.model.window import Readings
 
-from .table_columns import COUNTS
+from .columns import COUNTS
 
 # These are also gauges, which count up through the run.
 TOTALS = ("throttled", "steal")

@@ -10,11 +10,11 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array, group_order
 
-from ..table_events import BLOCKING
-from ..table_links import is_collective
-from ..table_rows import LISTED, Coded, Rows
-from .scratch import Scratch, Stored
-from .table_ticks import StepOrder, Ticker
+from ...large.scratch import Scratch, Stored
+from ..events import BLOCKING
+from ..links import is_collective
+from ..rows import LISTED, Coded, Rows
+from .ticks import StepOrder, Ticker
 
 # Of each batch's ticks, this many evenly spread ones stand for all when the cuts are chosen.
 MARKERS = 256

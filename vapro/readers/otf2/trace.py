@@ -18,10 +18,10 @@ import numpy as np
 from vapro_analysis.model.job import Events, Job, Kind, Links, Pattern, Rank, Site
 from vapro_analysis.settings import MIN_REPEATS
 
-from ..words import rank_list
-from .missing import note_missing
-from .otf2_files import Definitions, read_events
-from .table_links import pattern_of
+from ...words import rank_list
+from ..missing import note_missing
+from ..tables.links import pattern_of
+from .files import Definitions, read_events
 
 COUNTERS = {
     "PAPI_TOT_INS": "instructions",

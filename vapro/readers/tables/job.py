@@ -10,11 +10,11 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, each_group, label
 from vapro_analysis.model.job import Events, Job, Links, Rank, Site
 
-from ..errors import InputError
-from .missing import note_missing
-from .table_events import BLOCKING, STEP_WAIT, LaidOut, in_order, lay_rows, with_step_waits
-from .table_evidence import readings_of
-from .table_rows import EVIDENCE, Coded, Rows, check_span, column
+from ...errors import InputError
+from ..missing import note_missing
+from .events import BLOCKING, STEP_WAIT, LaidOut, in_order, lay_rows, with_step_waits
+from .evidence import readings_of
+from .rows import EVIDENCE, Coded, Rows, check_span, column
 
 # A rank's number beyond this says nothing about how many ranks there are.
 MAX_MISSING = 1 << 20

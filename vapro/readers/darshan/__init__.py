@@ -1,0 +1,1 @@
+"""Darshan logs, which hold a job's IO."""

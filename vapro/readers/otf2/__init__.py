@@ -1,0 +1,1 @@
+"""OTF2 traces, from Score-P and EZTrace."""

@@ -1,0 +1,1 @@
+"""Event tables that are too large to hold, read in windows."""

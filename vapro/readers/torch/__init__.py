@@ -1,0 +1,1 @@
+"""The files that PyTorch writes: profiler traces and flight recorder dumps."""
