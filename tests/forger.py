@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro.readers import chunks
+from vapro.readers.recording import chunks
 
 SLOT_BYTES, CHUNK_ROWS, UNIX_NS = 512, 1024, 1_800_000_000 * 10**9
 TABLES = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from vapro.readers.launches import Process, find_launches
+from vapro.readers.recording.launches import Process, find_launches
 
 NAMES = {
     "mpi": "PMIX_NAMESPACE",

@@ -10,7 +10,7 @@ import pytest
 
 import vapro
 from harness import RECORD, VAPRO, run, started, torch_ranks
-from vapro.readers.chunks import read_rank_file
+from vapro.readers.recording.chunks import read_rank_file
 
 KINDS = "stopped absent chain polling mismatch deadlock early busy phase woken"
 

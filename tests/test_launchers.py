@@ -9,7 +9,7 @@ import vapro
 from harness import VAPRO, need_namespaces, recorded, run
 from vapro.launch.environment import library_path, loadable
 from vapro.launch.launchers import forwarding
-from vapro.readers.chunks import read_rank_file
+from vapro.readers.recording.chunks import read_rank_file
 
 # Stands in for ssh: a cleared environment, another host name, and a clock that is 5000 s ahead.
 SSH = """#!/bin/sh

@@ -10,8 +10,8 @@ import pytest
 
 import vapro
 from harness import KEPT, VAPRO, run
-from vapro.readers import chunks
-from vapro.readers.symbols import readable
+from vapro.readers.recording import chunks
+from vapro.readers.recording.symbols import readable
 
 # Every family of MPI calls, and a torch job with a loader's worker, pauses and checkpoints.
 WHOLE = {
@@ -205,7 +205,7 @@ def test_symbols_read_as_their_authors_wrote_them(symbol, name):
 
 
 def test_requests_that_share_a_handle_are_completed_in_turn():
-    from vapro.readers.links import _requests
+    from vapro.readers.recording.links import _requests
 
     posts = np.array([1, 1, 0, 0, 1, 0, 1, 1, 0], bool)
     rows = dict.fromkeys(("request", "thread", "holes"), np.ones(len(posts), int))

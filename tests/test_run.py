@@ -111,7 +111,7 @@ def test_doctor_tries_the_collector():
 
 
 def test_a_run_without_a_report_needs_no_analysis_library():
-    script = "import sys, vapro.readers.symbols; print(*sys.modules)"
+    script = "import sys, vapro.readers.recording.symbols; print(*sys.modules)"
     assert not {"pandas", "scipy"} & set(run([sys.executable, "-c", script]).stdout.split())
 
 

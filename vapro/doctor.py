@@ -15,7 +15,7 @@ from vapro_collectors import installed_file
 from .errors import InputError, printable
 from .launch.environment import job_environment, library_path, loadable
 from .launch.launchers import launcher_kind
-from .readers.chunks import RankFile, read_rank_file
+from .readers.recording.chunks import RankFile, read_rank_file
 
 Check = tuple[bool, str, str]  # whether it works, what, and the detail or remedy
 

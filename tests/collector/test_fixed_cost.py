@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from days import Day
-from vapro.readers.chunks import read_rank_file
+from vapro.readers.recording.chunks import read_rank_file
 
 
 def only_file(recorder):

@@ -12,7 +12,7 @@ import pytest
 
 import vapro
 from harness import PROGRAMS, need, need_namespaces, run, started
-from vapro.readers.chunks import read_rank_file
+from vapro.readers.recording.chunks import read_rank_file
 from vapro_analysis.model.job import Kind
 from vapro_analysis.model.timeline import Timeline
 from vapro_analysis.waiting.matching import match_messages

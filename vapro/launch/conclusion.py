@@ -71,7 +71,7 @@ def _conclude(job: EndedJob, report: bool) -> None:
     # Libraries map far more memory than they use, so they load before the limit is set.
     if (free := free_bytes()) is not None and free < LIBRARY_BYTES:
         raise MemoryError
-    from ..readers.symbols import save_names
+    from ..readers.recording.symbols import save_names
 
     if report:
         from ..report import analyze

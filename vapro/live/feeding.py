@@ -18,11 +18,11 @@ from vapro_analysis.running import RunningJob
 from vapro_analysis.running_summaries import RunningSummaries
 from vapro_analysis.settings import Settings
 
-from ..readers.assembly import Assembler, Reading
-from ..readers.chunks import reading
-from ..readers.summaries import RecentSummary, RecordedSummary
-from ..readers.symbols import Namer
-from ..readers.ticks import Clock
+from ..readers.recording.assembly import Assembler, Reading
+from ..readers.recording.chunks import reading
+from ..readers.recording.summaries import RecentSummary, RecordedSummary
+from ..readers.recording.symbols import Namer
+from ..readers.recording.ticks import Clock
 from .follower import Follower
 from .forgetting import forget
 from .stretches import LONGEST_WINDOW_S, Cutter, may_be_full

@@ -12,8 +12,8 @@ import numpy as np
 from vapro_analysis.settings import HANG_S
 
 from ..errors import InputError
-from ..readers.chunks import reading
-from ..readers.launches import Launch, find_launches
+from ..readers.recording.chunks import reading
+from ..readers.recording.launches import Launch, find_launches
 from .tail import Tail
 
 LOOK_EVERY_S = 3.0

@@ -11,8 +11,8 @@ import numpy as np
 from vapro_analysis.model.columns import Array
 from vapro_analysis.settings import HANG_S
 
-from ..readers.chunks import Piece, RankFile
-from ..readers.windows import LAST_ROWS, LONG_WAITS
+from ..readers.recording.chunks import Piece, RankFile
+from ..readers.recording.windows import LAST_ROWS, LONG_WAITS
 
 CALLS, SAMPLES, CLOCK = range(3)  # the tables' numbers
 # A GPU may reach a call this long after its launch.

@@ -12,10 +12,10 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Kind, Pattern, Rank
 from vapro_analysis.model.window import Log, Window
 
-from ..readers.calls import take
 from ..readers.large.balance import Balance
 from ..readers.large.building import as_copies
 from ..readers.large.memory import HeldWindow
+from ..readers.recording.calls import take
 
 # A window is full after this long, if each rank has this many events, and at the latest after this.
 WINDOW_S, EVENTS_A_RANK, LONGEST_WINDOW_S = 15.0, 400, 300.0

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..readers.chunks import MAGIC, Piece, RankFile
-from ..readers.launches import Process, process_of
-from ..readers.rank import POLLS
+from ..readers.recording.chunks import MAGIC, Piece, RankFile
+from ..readers.recording.launches import Process, process_of
+from ..readers.recording.rank import POLLS
 from .forgetting import CLOCK, SAMPLES, forget, forget_calls, forget_measurements, forget_samples
 
 HEAD_BYTES = 1 << 15

@@ -9,14 +9,14 @@ from pathlib import Path
 from ..errors import InputError
 from ..folders import UNRECORDED
 from .catalog import Catalog
-from .chunks import MAGIC
 from .darshan.reader import DARSHAN_LOGS
 from .large.memory import in_windows
 from .logs import format_of, open_logs, read_matches
 from .otf2.reader import OTF2_TRACES
 from .progress import each_file
 from .reader import Head, Reader, Request
-from .recording import open_recording
+from .recording.chunks import MAGIC
+from .recording.reader import open_recording
 from .tables.reader import TABLES
 from .text import HEAD_BYTES, decode, read_bytes
 from .torch.flight import DUMPS

@@ -12,8 +12,8 @@ import numpy as np
 from vapro_analysis.model.columns import Array, latest, ranges, run_starts
 from vapro_analysis.model.job import Table
 
-from ..calls import Rows
-from ..notes import Notes
+from ..recording.calls import Rows
+from ..recording.notes import Notes
 from .bulk import PADDING, Chunks, Decoder, list_chunks
 from .index import Torch
 

@@ -12,13 +12,13 @@ from vapro_analysis.model.columns import Array, each_group
 from vapro_analysis.model.job import Rank
 from vapro_analysis.settings import HANG_S
 
-from ..assembly import Reading
-from ..chunks import reading
-from ..measurements import deep_counters
-from ..notes import UNKNOWN_SITE, ObjectNote, SiteNote, look_up
-from ..phases import Phases, StepRule
-from ..rank import bare_rank, lost_its_end, read_rank, read_rows
-from ..windows import LAST_ROWS, LONG_WAITS, Windows
+from ..recording.assembly import Reading
+from ..recording.chunks import reading
+from ..recording.measurements import deep_counters
+from ..recording.notes import UNKNOWN_SITE, ObjectNote, SiteNote, look_up
+from ..recording.phases import Phases, StepRule
+from ..recording.rank import bare_rank, lost_its_end, read_rank, read_rows
+from ..recording.windows import LAST_ROWS, LONG_WAITS, Windows
 from . import needs
 from .building import NO_EVENTS, NO_LINKS
 from .cuts import CutFinder, Plan

@@ -13,8 +13,8 @@ import numpy as np
 from vapro_analysis.model.columns import Array, each_group, latest, ranges, run_starts
 from vapro_analysis.model.job import Table
 
-from ..links import ANYBODY
-from ..phases import SPANS
+from ..recording.links import ANYBODY
+from ..recording.phases import SPANS
 from .rank_file import CallSlice, ScannedFile
 
 # Their rows are looked up by the times of other tables' rows.

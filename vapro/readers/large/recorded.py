@@ -14,12 +14,12 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Events, Links
 from vapro_analysis.model.window import Log, Readings, Window
 
-from ..calls import Rows, classify, take, to_events, with_holes_after
-from ..chunks import reading
-from ..device import on_device
-from ..links import find_links
-from ..measurements import LOGS, as_log, as_samples, deep_counters
-from ..phases import Phases, StepCount, StepProgress
+from ..recording.calls import Rows, classify, take, to_events, with_holes_after
+from ..recording.chunks import reading
+from ..recording.device import on_device
+from ..recording.links import find_links
+from ..recording.measurements import LOGS, as_log, as_samples, deep_counters
+from ..recording.phases import Phases, StepCount, StepProgress
 from .balance import Balance
 from .batch import Batch, Extent, Files
 from .building import WindowBuilder, make_copies

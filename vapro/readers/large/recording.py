@@ -22,12 +22,12 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Job
 
 from ...workers import spread
-from ..assembly import Assembler, Reading
-from ..chunks import reading
-from ..launches import Launch
-from ..notes import Notes, ObjectNote, Objects, SiteNote
-from ..symbols import Namer
-from ..windows import LAST_ROWS
+from ..recording.assembly import Assembler, Reading
+from ..recording.chunks import reading
+from ..recording.launches import Launch
+from ..recording.notes import Notes, ObjectNote, Objects, SiteNote
+from ..recording.symbols import Namer
+from ..recording.windows import LAST_ROWS
 from . import sizes
 from .balance import Balance
 from .batch import Extent, Files, RankColumns

@@ -10,7 +10,7 @@ from vapro_analysis.model.columns import Array, group_order, latest, run_starts
 from vapro_analysis.model.job import Events, Kind, Links, Pattern
 from vapro_analysis.settings import MIN_REPEATS
 
-from ..calls import take
+from ..recording.calls import take
 from .links import table_links
 from .overlaps import in_sequence, lay_out
 from .rows import DEFAULTS, Rows, column

@@ -10,10 +10,10 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Events, Links
 from vapro_analysis.model.window import Readings, Window
 
-from ...calls import take
 from ...large.balance import Balance, Turns
 from ...large.building import as_copies
 from ...large.scratch import Scratch, Stored
+from ...recording.calls import take
 from ..events import in_order, lay_rows, with_step_waits
 from ..evidence import TOTALS, readings_of
 from ..rows import EVIDENCE, Rows, column

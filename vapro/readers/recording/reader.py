@@ -8,17 +8,17 @@ from pathlib import Path
 
 from vapro_analysis.model.job import Job
 
-from ..errors import InputError
-from ..folders import UNRECORDED
-from ..workers import spread
+from ...errors import InputError
+from ...folders import UNRECORDED
+from ...workers import spread
+from ..catalog import Catalog, Entry
+from ..large import sizes
+from ..large.bulk import scan
+from ..large.cuts import operation_counts
+from ..large.recording import FileSummary, read_windowed
+from ..large.tasks import in_tasks
 from .assembly import Reading, assemble
-from .catalog import Catalog, Entry
 from .chunks import is_rank_file, read_rank_file, reading
-from .large import sizes
-from .large.bulk import scan
-from .large.cuts import operation_counts
-from .large.recording import FileSummary, read_windowed
-from .large.tasks import in_tasks
 from .launches import Launch, Process, find_launches, process_of
 from .symbols import Namer
 from .ticks import Clock

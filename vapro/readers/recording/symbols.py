@@ -19,7 +19,7 @@ import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from ..folders import FILE_MODE
+from ...folders import FILE_MODE
 from .chunks import is_rank_file, read_rank_file, reading
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from vapro_analysis.hangs.standstill import list_standstill
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 
-from ..words import rank_list
+from ...words import rank_list
+from ..large.rank_file import FilePart
+from ..missing import note_missing
 from .chunks import RankFile, reading
-from .large.rank_file import FilePart
-from .missing import note_missing
 from .notes import Catalogue
 from .overhead import overhead_of
 from .rank import read_rank

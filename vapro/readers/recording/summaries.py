@@ -10,9 +10,9 @@ from vapro_analysis.model.columns import Array, group_sum, look_up, mix
 from vapro_analysis.model.intervals import Activity, Intervals, Outliers, PieceSums, RankSummary
 from vapro_analysis.model.job import Kind
 
+from ..large.rank_file import FilePart, ScannedFile
 from .calls import Rows, take
 from .chunks import RankFile, reading
-from .large.rank_file import FilePart, ScannedFile
 from .measurements import in_seconds
 from .notes import Catalogue, FileNotes
 from .ticks import Clock, added_up, each_row

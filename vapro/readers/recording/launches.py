@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..tables.columns import MAX_RANKS
 from .chunks import RankFile
-from .tables.columns import MAX_RANKS
 from .ticks import Clock, clock_name
 
 # The variables that name a launch, from the innermost launcher to the scheduler.

@@ -21,7 +21,7 @@ from .ticks import Clock, added_up, after_loss, clock_name, each_row
 from .windows import LAST_ROWS, Windows
 
 POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
-DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment")
+DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment", "user", "uid")
 
 
 def _measured(file: RankFile, name: str, clock: Clock) -> Rows:

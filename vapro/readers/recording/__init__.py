@@ -1,0 +1,1 @@
+"""Reads vapro's own recordings."""
