@@ -52,6 +52,9 @@ static const char *const variables[] = {"OMP_NUM_THREADS",
                                         "CUDA_VISIBLE_DEVICES",
                                         "ROCR_VISIBLE_DEVICES",
                                         "SLURM_JOB_ID",
+                                        "SLURM_JOB_NAME",
+                                        "PBS_JOBID",
+                                        "LSB_JOBID",
                                         "SLURM_JOB_PARTITION",
                                         "SLURM_CPUS_PER_TASK",
                                         "SLURM_CPU_BIND_TYPE"};
@@ -99,6 +102,8 @@ void metadata_describe_process(void) {
     note_format(&note, "{\"process\":%d,\"ticks_per_ms\":%lu", getpid(), ticks_per_ms);
     note_field(&note, "collector", VAPRO_VERSION);
     note_field(&note, "program", program_invocation_short_name);
+    note_format(&note, ",\"uid\":%u", getuid());
+    if (getenv("USER")) note_field(&note, "user", getenv("USER"));
     note_field(&note, "host", system.nodename);
     note_field(&note, "kernel", system.release);
     note_field(&note, "machine", system.machine);
