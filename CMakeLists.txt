@@ -28,8 +28,8 @@ add_custom_command(
 
 file(GLOB sources CONFIGURE_DEPENDS ${native}/src/*.c ${native}/src/*.S)
 add_library(vapro MODULE ${sources} operations.inc wrappers.inc)
-add_executable(vapro-scribe ${native}/scribe.c ${native}/src/disk.c ${native}/src/space.c
-                            ${native}/src/system.c ${native}/src/text.c)
+add_executable(vapro-scribe ${native}/scribe.c ${native}/tasks.c ${native}/src/disk.c
+                            ${native}/src/space.c ${native}/src/system.c ${native}/src/text.c)
 set_target_properties(vapro vapro-scribe PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
 # What is built here must also start under glibc 2.17, which keeps threads and dlsym in libraries of
 # their own, and knows no packed relocations.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .coarse import add_hang, add_steps, add_totals, steps_as_a_job
+from .hangs.stacks import add_stacks
 from .ledger.summing import Account
 from .model.columns import ratio
 from .model.job import Job
@@ -109,6 +110,8 @@ def run(
         result.warnings.append(summaries.exactness())
     if job.issued:
         add_hang(result, job, settings.selection)
+        for hang in (each for each in result.findings if each.kind == "hang"):
+            add_stacks(hang, job)
     return analysis
 
 

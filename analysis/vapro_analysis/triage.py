@@ -50,7 +50,7 @@ class Triage:
     def diagnosis(self, fault: Fault) -> Diagnosis:
         if fault not in self.diagnoses:
             self.diagnoses[fault] = diagnose(
-                Evidence(fault, self.ledger, self.job, self.other_probe_s)
+                Evidence(fault, self.ledger, self.job, self.other_probe_s, self.account.zeros)
             )
         return self.diagnoses[fault]
 

@@ -97,6 +97,9 @@ def timed_call(call: Call, invoke: str) -> Iterator[str]:
     """Makes the call, and returns early if it failed or was a poll that found nothing."""
     found = "outcount" if call.name == "Testsome" else call.first("flag", default="")
     yield "poll_begin(t, &row);" if found else f"call_begin(t, OP_{call.name}, from, &row);"
+    if call.role == "exchange":
+        source, tag = call.first("source", "peer"), call.first("recvtag", "tag")
+        yield f"show_awaited(t, peer_code({source}), tag_code({tag}));"
     yield from watched(invoke)
     if found:
         yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || *(int *){found})) return rc;"

@@ -1,4 +1,5 @@
-/* vapro-scribe PATH: writes one rank's file on its behalf, taking requests on standard input.
+/* vapro-scribe PATH: writes one rank's file on its behalf, and looks for its competitors.
+ * It takes requests on standard input.
  *
  * A write to a hung file system often cannot be interrupted, and a process cannot end while one of
  * its threads is stuck in it. So the one that gets stuck must be another process.
@@ -9,6 +10,7 @@
 
 #include "clock.h"
 #include "disk.h"
+#include "tasks.h"
 #include "text.h"
 
 /* A launcher waits until the rank's pipes are closed, also by us. */
@@ -43,6 +45,18 @@ int __wrap___libc_start_main(word a, word b, word c, word d, word e, word f, wor
     return first_start_main(a, b, c, d, e, f, g);
 }
 
+static bool search_tasks(void) {
+    struct task_question question;
+    struct {
+        struct write_reply reply;
+        struct task_answer answer;
+    } both = {0};
+    if (!receive_all(STDIN_FILENO, &question, sizeof question)) return false;
+    tasks_search(&question, &both.answer);
+    both.reply.cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    return send_all(STDIN_FILENO, &both, sizeof both);
+}
+
 int main(int count, char **arguments) {
     static char data[128 << 10];
     struct owned_file file = {.fd = -1};
@@ -50,6 +64,10 @@ int main(int count, char **arguments) {
     if (count != 2) return 2;
     close_inherited();
     while (receive_all(STDIN_FILENO, &request, sizeof request)) {
+        if (request.offset == SEARCH_TASKS) {
+            if (search_tasks()) continue;
+            break;
+        }
         int error = 0;
         for (size_t done = 0, part; done < request.size; done += part) {
             part = request.size - done < sizeof data ? request.size - done : sizeof data;

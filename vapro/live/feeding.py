@@ -67,6 +67,7 @@ class Feeder:
                 clock = Clock(tail.file, follower.start_of(tail))
                 found = Reading.of(tail.file, clock, None)
             found.troubles.clear()  # a file that is being written is always incomplete
+            found.sighted = None  # reading them again at every pass would cost too much
             assembler.add(tail.file.path, found)
             if len(found.rank.events):
                 self._clocks[tail] = clock

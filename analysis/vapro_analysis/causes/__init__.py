@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from importlib import import_module
 
+from .code import describe_code, excess_by_function
 from .evidence import Diagnosis, Evidence
 
 # The files' names. They are asked in this order, and the first answer stands.
@@ -18,8 +19,10 @@ CAUSES = (
     "gc",
     "data_loading",
     "page_faults",
+    "gil",
     "blocked",
     "more_work",
+    "mpi_backlog",
     "network",
     "storage",
     "gpu",
@@ -29,9 +32,17 @@ CAUSES = (
 )
 
 
+def _with_code(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
+    functions, total = ([], 0.0) if diagnosis.is_program else excess_by_function(evidence)
+    if functions:
+        diagnosis.code, line = describe_code(functions, total)
+        diagnosis.evidence = [*diagnosis.evidence, line]
+    return diagnosis
+
+
 def diagnose(evidence: Evidence) -> Diagnosis:
     for name in CAUSES:
         ask: Callable[[Evidence], Diagnosis | None] = import_module(f"{__name__}.{name}").diagnose
         if diagnosis := ask(evidence):
-            return diagnosis
+            return _with_code(diagnosis, evidence)
     raise AssertionError("the last cause always answers")

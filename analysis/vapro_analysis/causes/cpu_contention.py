@@ -7,11 +7,20 @@ import numpy as np
 from ..detect.measured import HELPER_LOAD
 from ..model.channels import Channel
 from ..model.columns import Array
+from .competitors import Taker, find_takers
 from .evidence import Diagnosis, Evidence
 
 COMPETITOR = (
     "Another process or thread shared {cores}. Look there for other jobs, daemons or surplus "
-    "threads, and give each rank its own core (mpirun --bind-to core, srun --exclusive)."
+    "threads"
+)
+NAMED = "Stop that process, move it off {cores}, or ask for whole nodes (srun --exclusive)"
+KERNEL = "Ask the administrator of {hosts} what that kernel thread does, or keep ranks off its core"
+BIND_TOO = ", and give each rank its own core (mpirun --bind-to core, srun --cpu-bind=cores)"
+OWN_PROCESS = "The job itself started that process. Give it a core of its own, or make it do less."
+ONE_CORE = (
+    "All threads of a rank are bound to one core. Change the binding so that each has its own: "
+    "mpirun --map-by slot:PE=THREADS, or srun --cpus-per-task=THREADS."
 )
 BINDING = (
     "Give each rank of {hosts} a core of its own: start fewer ranks there, or bind them with "
@@ -21,6 +30,7 @@ THREADS = (
     "The job has more threads than {hosts} has cores for. Set OMP_NUM_THREADS to a rank's share of "
     "the cores, less one for each loader worker."
 )
+MAX_NAMED = 2
 
 
 def _cores_in(affinity: object) -> int:
@@ -50,19 +60,43 @@ def _own_threads_s(evidence: Evidence) -> float:
     return float(np.fmax(process - main, 0) + evidence.total("workers.cpu_s", where))
 
 
+def _for_a_stranger(taker: Taker | None, cores: int) -> str:
+    advice = COMPETITOR if taker is None else KERNEL if taker.task.is_kernel else NAMED
+    return advice + BIND_TOO * (cores != 1) + "."
+
+
+def _who_took_it(takers: list[Taker], was_searched: bool) -> list[str]:
+    if not takers:
+        return ["no task that this user can see accounts for it"] if was_searched else []
+    return [f"{each} took {each.cpu_s:,.1f} s of it" for each in takers[:MAX_NAMED]]
+
+
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.QUEUED:
         return None
+    takers, was_searched = find_takers(evidence)
     switches = int(evidence.total("involuntary_switches"))
     lines = [f"it was taken off its core {switches:,} times"] if switches else []
+    lines += _who_took_it(takers, was_searched)
+    found = Diagnosis("cpu_contention", "high", lines, "")
+    found.competitors = [each.as_field() for each in takers]
     ranks = int(_neighbours(evidence, 1).sum())
     cores = _cores_in(evidence.culprits[0].details.get("affinity"))
-    if 0 < cores < ranks:
-        lines.append(f"{ranks} ranks may run on only {cores} core{'s' * (cores > 1)}")
-        return Diagnosis("cpu_contention", "high", lines, BINDING)
-    if (own := _own_threads_s(evidence)) >= evidence.excess:
-        lines.append(f"the job's other threads used {own:.1f} s of the same cores")
+    first, own_s = next(iter(takers), None), _own_threads_s(evidence)
+    # What a search saw outweighs what the counts suggest.
+    is_stranger = first is not None and not first.is_own and first.cpu_s > evidence.excess / 2
+    if not is_stranger and (0 < cores < ranks or (first and first.rank is not None)):
+        if 0 < cores < ranks:
+            lines.append(f"{ranks} ranks may run on only {cores} core{'s' * (cores > 1)}")
+        found.advice = BINDING
+    elif not is_stranger and (own_s >= evidence.excess or (first and first.task.is_thread)):
+        if not first:
+            lines.append(f"the job's other threads used {own_s:.1f} s of the same cores")
         # A rank makes way for the threads that move its data, a little at every step.
-        is_helpers = evidence.fault.is_background and evidence.size < HELPER_LOAD
-        return Diagnosis("cpu_contention", "high", lines, THREADS, is_program=is_helpers)
-    return Diagnosis("cpu_contention", "high", lines, COMPETITOR, blames_host=True)
+        found.is_program = evidence.fault.is_background and evidence.size < HELPER_LOAD
+        found.advice = ONE_CORE if cores == 1 else THREADS
+    elif first and first.is_own:
+        found.advice = OWN_PROCESS
+    else:
+        found.advice, found.blames_host = _for_a_stranger(first, cores), True
+    return found

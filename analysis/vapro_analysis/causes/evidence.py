@@ -6,6 +6,7 @@ themselves at other times and their peers at the same time.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,13 +15,17 @@ import numpy as np
 from ..model.channels import Channel
 from ..model.columns import Array, ratio, weighted_median
 from ..model.fault import Fault
+from ..model.finding import CodeShare, Competitor
 from ..model.job import Job, Rank
 from ..model.ledger import Ledger
+from ..model.sightings import Sightings
 
 # A factor that explains this share of the excess is named as the cause.
 CAUSE_SHARE = 0.25
 # A control needs this share of the time that it is compared with.
 CONTROL_SHARE = 0.05
+# The sightings of only this many ranks are read, for a fault and for each of its controls.
+SIGHTED_RANKS = 8
 
 
 @dataclass
@@ -33,6 +38,8 @@ class Diagnosis:
     kind: str | None = None  # if the cause changes the fault's kind
     ranks: Array | None = None  # if only some of the fault's ranks are the culprits
     is_program: bool = False  # it is the program's own time, and no loss
+    competitors: list[Competitor] = field(default_factory=list)
+    code: list[CodeShare] = field(default_factory=list)
 
 
 @dataclass
@@ -43,6 +50,8 @@ class Evidence:
     ledger: Ledger
     job: Job
     other_probe_s: float = field(default=np.nan)  # the test loop's time in a compared run
+    # The ledger's time 0 on each rank's own clock. Only a job with sightings or windows needs it.
+    zeros: Array = field(default_factory=lambda: np.zeros(1))
 
     @property
     def channel(self) -> Channel:
@@ -136,8 +145,32 @@ class Evidence:
         near = (self.ledger.end > start - margin_s) & (self.ledger.start < end + margin_s)
         return self.total(name, near & self.is_culprit[:, None])
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """Its first and last second."""
+        cells = self.fault.cells.rank, self.fault.cells.bin
+        return float(self.ledger.start[cells].min()), float(self.ledger.end[cells].max())
+
+    def sightings_in(self, cells: Array, weight: Array) -> Iterator[tuple[int, Sightings, Array]]:
+        """For the ranks with most weight in the cells: what was seen of each, and its bins."""
+        totals = (weight * cells).sum(axis=1)
+        for rank in np.argsort(-totals, kind="stable")[:SIGHTED_RANKS].tolist():
+            if totals[rank] > 0 and (source := self.job.sightings.get(self.job.ranks[rank].number)):
+                yield rank, source.read(), np.flatnonzero(cells[rank])
+
+    def ledger_time(self, rank: int, time: Array) -> Array:
+        """From the rank's own clock."""
+        return np.asarray(time - self.zeros[rank])
+
+    def lies_in(self, rank: int, bins: Array, time: Array) -> Array:
+        """Whether each time, on the rank's own clock, is in one of its bins."""
+        time = self.ledger_time(rank, time)
+        start, end = self.ledger.start[rank, bins], self.ledger.end[rank, bins]
+        place = np.searchsorted(start, time, "right") - 1
+        return np.asarray((place >= 0) & (time < end[place]))
+
     def of_rank(self, rank: int) -> Evidence:
         """Of one culprit's part in the fault."""
         cells = self.fault.cells.take(self.fault.cells.rank == rank)
         part = Fault(self.fault.kind, self.channel, cells, is_steady=self.fault.is_steady)
-        return Evidence(part, self.ledger, self.job, self.other_probe_s)
+        return Evidence(part, self.ledger, self.job, self.other_probe_s, self.zeros)

@@ -7,6 +7,7 @@ import numpy as np
 from ..model.channels import Channel
 from ..model.columns import ratio, row_quantile
 from ..model.job import COMPUTE
+from .code import excess_by_function
 from .counts import Counts
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 from .probe import read_probe
@@ -23,6 +24,7 @@ GROWING_IO = (
 ONE_FRAGMENT = (
     "Check what this code does on these ranks at this time that it does not do otherwise."
 )
+NEW_CODE = "Look at why that function runs on these ranks at this time, and make it do less."
 # Code with less than this share of a rank's computation leaves enough of the rest as a control.
 SHORT_SHARE = 0.1
 # Equal work has differed this much between ranks, by where their arrays happened to lie.
@@ -119,6 +121,17 @@ def _in_one_fragment(evidence: Evidence) -> Diagnosis | None:
     return Diagnosis("more_work", "medium", [line], ONE_FRAGMENT)
 
 
+def _in_new_code(evidence: Evidence) -> Diagnosis | None:
+    """A slower machine runs the same code for longer."""
+    functions, total = excess_by_function(evidence)
+    new_s = sum(each.seconds for each in functions if each.is_new)
+    if not new_s or new_s < 2 * CAUSE_SHARE * total:
+        return None
+    line = "the excess is in code that healthy repeats hardly ever run"
+    kind = "imbalance" if evidence.fault.is_steady else None
+    return Diagnosis("more_work", "high", [line], NEW_CODE, kind=kind)
+
+
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is Channel.SURPLUS:
         return _assigned(evidence)
@@ -128,4 +141,5 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     if (counts := Counts.of(evidence)) and counts.has("instructions"):
         return _counted(evidence, counts)
-    return _in_one_fragment(evidence) or _on_a_steady_core(evidence)
+    found = _in_one_fragment(evidence) or _on_a_steady_core(evidence)
+    return found if found and found.is_program else _in_new_code(evidence) or found

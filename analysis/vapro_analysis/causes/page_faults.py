@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 import numpy as np
 
 from ..model.channels import Channel
@@ -21,6 +23,12 @@ BUFFERS = (
     "Messages arrive in memory that was not touched before. Keep the receive buffers from one step "
     "to the next, and check {hosts} for memory pressure."
 )
+LEAK = (
+    "The program keeps taking new memory, and may run out of it. Look for a leak, or for a list or "
+    "cache that only grows."
+)
+MIN_READINGS = 3
+PAGE_BYTES = 4096
 # No working disk takes longer for a page.
 SLOWEST_PAGE_S = 0.2
 # Only this many of a wide fault's ranks are looked at one by one.
@@ -91,6 +99,28 @@ def _in_calls(evidence: Evidence) -> Diagnosis | None:
     return Diagnosis("page_faults", "medium", lines, BUFFERS, ranks=ranks)
 
 
+def _growing_memory(evidence: Evidence) -> str | None:
+    """Of the main culprit, if its memory rose through the fault and did not come back."""
+    start, end = evidence.span
+    lost = evidence.fault.cells.dense(evidence.ledger.ranks, evidence.ledger.bins)
+    for rank, sightings, _ in islice(evidence.sightings_in(evidence.inside, lost), 1):
+        time = evidence.ledger_time(rank, sightings.memory.time)
+        memory = sightings.memory.take((start <= time) & (time <= end))
+        if len(memory) < MIN_READINGS:
+            return None
+        size = memory.resident_bytes
+        parts = [part.mean() for part in np.array_split(size, MIN_READINGS)]
+        rise, seconds = size[-1] - size[0], memory.time[-1] - memory.time[0]
+        # Other faults than those of new memory must not make up most of them.
+        new_pages, faults = rise / PAGE_BYTES, evidence.of_rank(rank).total("minor_faults")
+        if np.all(np.diff(parts) > 0) and new_pages >= CAUSE_SHARE * faults > 0:
+            return (
+                f"its memory grew steadily, by {rise / seconds / 2**20:,.1f} MiB a second, "
+                f"to {size[-1] / 2**20:,.0f} MiB"
+            )
+    return None
+
+
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     by_channel = {
         Channel.PAGING: _measured,
@@ -98,4 +128,8 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         Channel.RUNNING: _on_the_cpu,
         Channel.TRANSFER: _in_calls,
     }
-    return by_channel[evidence.channel](evidence) if evidence.channel in by_channel else None
+    found = by_channel[evidence.channel](evidence) if evidence.channel in by_channel else None
+    if found and (growth := _growing_memory(evidence)):
+        found.evidence.append(growth)
+        found.advice = LEAK
+    return found

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..model.columns import Array, group_sum, label
 from ..model.job import Doing, Ending, Events, Issued, Job, Kind, Pattern, Rank
+from ..model.sightings import Stack
 from ..settings import HANG_S, MIN_REPEATS
 from ..waiting.wrong_clocks import clock_leads
 
@@ -20,6 +22,9 @@ WOKEN_S = 3.0
 
 # Of a rank's last links, as many as tell where it is.
 RECENT_LINKS = 64
+
+# By rank: when it was last found standing still, and where.
+Stacks = dict[int, tuple[float, Stack]]
 
 
 @dataclass
@@ -122,6 +127,14 @@ def _shifts(ranks: list[Rank]) -> list[float]:
     return [-float(lead) for lead in clock_leads(ranks, dict(enumerate(begins)))]
 
 
+def _message(pattern: int, partner: int | None, tag: int) -> str:
+    """`tag` is as in the links: 0 for any, else one more than the program's."""
+    which = f"with tag {tag - 1}" if tag else "with any tag"
+    if pattern == Pattern.SEND:
+        return "" if partner is None else f"for rank {partner} to receive a message {which}"
+    return f"for a message from {'any rank' if partner is None else f'rank {partner}'} {which}"
+
+
 class _Lister:
     """Lists what the ranks had begun, in the form in which other tools dump it."""
 
@@ -147,16 +160,20 @@ class _Lister:
         name = place.with_line if place.function or place.location else ""
         call = Issued(each.rank.number, "", None, place.operation, "", time, False, None, name)
         if link and link[1] in self.members:
-            pattern, group, peer, tag = link
+            pattern, group, peer, tag, *source = link
             call.group = self.names[group]
             if pattern >= Pattern.ALL:
                 call.number = tag
             else:
                 call.peer = self.members[group].get(peer)
+                partner = self.members[group].get(source[0]) if source else call.peer
+                if place.operation.startswith("MPI_"):  # torch's tags mean nothing to its users
+                    call.message = _message(pattern, partner, tag)
         self.job.issued.append(call)
         return call
 
-    def add_rank(self, each: Standing, doing: Doing, shift: float) -> None:
+    def add_rank(self, each: Standing, doing: Doing, shift: float) -> Issued:
+        """Returns the entry for the rank's last known place."""
         events, links = each.rank.events, each.rank.links
         waits = doing == Doing.WAITING
         stop = each.last + (2 if waits and each.is_over else 1)
@@ -182,6 +199,7 @@ class _Lister:
         site = each.site if each.site is not None and inside else int(events.site[each.last])
         place = self.add(each, site, (each.began if inside else each.since) + shift)
         place.doing, place.until = doing, each.until + shift
+        return place
 
 
 def _doing(each: Standing, middle: float, end: float, least_wait: float) -> Doing:
@@ -198,7 +216,7 @@ def _doing(each: Standing, middle: float, end: float, least_wait: float) -> Doin
     return Doing.WAITING if in_call else Doing.COMPUTING
 
 
-def list_standstill(job: Job) -> None:
+def list_standstill(job: Job, read_stacks: Callable[[], Stacks] = dict) -> None:
     """Fill in `job.issued` if a wait is still open that is too long to be healthy."""
     pairs = [(rank, rank.ending) for rank in job.ranks if rank.ending]
     if all(ending.is_complete for _, ending in pairs):
@@ -228,6 +246,8 @@ def list_standstill(job: Job) -> None:
     idle = [
         e.rank.number for e, doing in zip(standings, doings, strict=True) if doing != Doing.WAITING
     ]
-    lister = _Lister(job, standings, idle)
+    lister, stacks = _Lister(job, standings, idle), read_stacks()
     for each, doing, shift in zip(standings, doings, shifts, strict=True):
-        lister.add_rank(each, doing, shift + (job.epoch or 0))
+        place = lister.add_rank(each, doing, shift + (job.epoch or 0))
+        time, stack = stacks.get(each.rank.number, (0.0, ()))
+        place.stack = stack if each.since < time <= each.until + WOKEN_S else ()

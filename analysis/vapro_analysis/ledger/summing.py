@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..model.columns import Array
 from ..model.ledger import Ledger
 from .tallies import Tallies
 from .windows import Summary
@@ -31,6 +32,7 @@ class Account:
     judged_s: float = 0.0
     recorded_s: float = 0.0
     in_scope_s: float = 0.0
+    zeros: Array = field(default_factory=lambda: np.zeros(0))  # as in the latest window
     _parts: list[Ledger] = field(default_factory=list)
 
     def add(self, summary: Summary) -> None:
@@ -46,6 +48,7 @@ class Account:
     def count(self, summary: Summary) -> None:
         """Add all but its ledger."""
         self.tallies = self.tallies.merged(summary.tallies) if self.tallies else summary.tallies
+        self.zeros = summary.zeros
         self.judged_s += summary.judged_s
         self.recorded_s += summary.recorded_s
         self.in_scope_s += summary.in_scope_s

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..model.columns import Array
 from ..model.job import Job
 from ..model.ledger import Ledger
 from ..model.window import WindowSource
@@ -34,7 +35,7 @@ def without_events(job: Job) -> Job:
         replace(rank, events=events, links=links, samples={}, gauges={}, logs={}, ending=None)
         for rank in job.ranks
     ]
-    return replace(job, ranks=ranks, windows=[], summaries=[], issued=[], groups={})
+    return replace(job, ranks=ranks, windows=[], summaries=[], issued=[], groups={}, sightings={})
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Summary:
     judged_s: float
     recorded_s: float
     in_scope_s: float
+    zeros: Array  # the ledger's time 0, on each rank's own clock
 
 
 @dataclass
@@ -71,9 +73,9 @@ class WindowJudge:
         judged = float(timeline.sum_by_thread(time * pieces.is_judged) @ timeline.active)
         unrecorded = float(np.sum(unrecorded_time(pieces) * (time > 0)))
         tallies = tally(pieces, self.settings)
-        return Summary(
-            enter(pieces, bins), tallies, timeline.span[1], judged, in_scope - unrecorded, in_scope
-        )
+        seconds = judged, in_scope - unrecorded, in_scope
+        ledger, zeros = enter(pieces, bins), pieces.observation.zeros
+        return Summary(ledger, tallies, timeline.span[1], *seconds, zeros)
 
     def __call__(self, numbered: tuple[int, WindowSource]) -> Summary:
         number, source = numbered

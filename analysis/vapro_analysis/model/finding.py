@@ -13,6 +13,33 @@ class Spike:
     excess_s: float
 
 
+@dataclass
+class Competitor:
+    name: str
+    pid: int
+    user: str | None
+    own: bool
+    cpu_s: float
+
+
+@dataclass
+class CodeLine:
+    function: str
+    file: str | None
+    line: int | None
+
+
+@dataclass
+class CodeShare(CodeLine):
+    share: float
+
+
+@dataclass
+class StackGroup:
+    ranks: list[int]
+    frames: list[CodeLine]
+
+
 @dataclass(kw_only=True)
 class Finding:
     kind: str
@@ -36,3 +63,6 @@ class Finding:
     share_s: float = 0.0
     breakdown: dict[str, float] = field(default_factory=dict)  # by the channels' names
     spikes: list[Spike] = field(default_factory=list)
+    competitors: list[Competitor] = field(default_factory=list)
+    code: list[CodeShare] = field(default_factory=list)
+    stacks: list[StackGroup] = field(default_factory=list)

@@ -14,6 +14,7 @@ from .columns import Array
 
 if TYPE_CHECKING:
     from .intervals import SummarySource
+    from .sightings import SightingsSource
     from .window import WindowSource
 
 CATEGORIES = ("compute", "communication", "io")
@@ -135,7 +136,9 @@ class OpenCall:
     start: float
     site: int
     kind: int
-    link: tuple[int, ...]  # its pattern, group, peer and tag, if it names whom it waits for
+    # Its pattern, group, peer and tag, if it names whom it waits for. An exchange may wait for
+    # either partner, so it has no peer, and ends with the source of its message.
+    link: tuple[int, ...]
 
 
 @dataclass
@@ -168,6 +171,7 @@ class Rank:
     device: str | None = None  # the GPU on whose clock the events are
     role: str = ""  # only ranks of one role should do the same work
     ending: Ending | None = None
+    pid: int = 0
 
 
 class Doing(IntEnum):
@@ -198,6 +202,9 @@ class Issued:
     # If the entry is the rank's last known place:
     doing: Doing = Doing.UNKNOWN
     until: float = 0.0
+    stack: Sequence[Sequence[Any]] = ()  # the fields of each `Frame`
+    # If it is one end of a message:
+    message: str = ""  # such as "for a message from rank 1 with tag 7"
 
 
 @dataclass
@@ -232,6 +239,7 @@ class Job:
     # For each rank, if all have them. They are judged in place of the events if those have gaps.
     summaries: list[SummarySource] = field(default_factory=list)
     needs_summaries: bool = False
+    sightings: dict[int, SightingsSource] = field(default_factory=dict)  # by the ranks' numbers
 
     @property
     def rank_count(self) -> int:

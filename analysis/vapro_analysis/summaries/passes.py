@@ -130,7 +130,8 @@ class FromSummaries:
         ledger, account = entered.ledger, Account()
         in_scope = float(entered.pace.elapsed.sum(dtype=float))
         wall_s, tallies = float(ledger.end.max()), _tallies(ranks, ledger)
-        account.add(Summary(ledger, tallies, wall_s, entered.judged_s, in_scope, in_scope))
+        zeros = knowledge.origin + self._leads
+        account.add(Summary(ledger, tallies, wall_s, entered.judged_s, in_scope, in_scope, zeros))
         return account
 
     def examine(self, tasks: list[Task]) -> Iterable[WindowDetails]:

@@ -199,4 +199,6 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
         advice=_advice(diagnosis, job, hosts, _cores(fault, ledger), devices),
         breakdown=_breakdown(fault),
         spikes=_largest(spikes, job) if spikes else [],
+        competitors=diagnosis.competitors,
+        code=diagnosis.code,
     )

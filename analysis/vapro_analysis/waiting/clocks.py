@@ -23,6 +23,15 @@ class Alignment:
     rough: bool  # some clocks are known only from messages, to within about a transfer
     estimates: Estimates  # of those clocks
 
+    def zeros(self, at: float) -> Array:
+        """What each rank's clock reads beyond the aligned one, around that aligned time."""
+        time = at + self.origin
+        shifts = [
+            0 if o is UNCHANGED else np.interp(time, o.time + o.shift, o.shift)
+            for o in self.offsets
+        ]
+        return np.asarray(self.origin - np.array(shifts, float))
+
     def convert_all(self, ranks: list[int], times: list[Array]) -> Array:
         """Each rank's times on the aligned clock, joined."""
         moved = [

@@ -25,6 +25,7 @@ class Observation:
     timeline: Timeline
     waiting: Waiting
     origin: float  # the job's first event, on the first rank's clock
+    zeros: Array  # the same on each rank's own clock
     clocks: Estimates
     samples: Table
     gauges: Table
@@ -97,6 +98,7 @@ def observe(
         timeline,
         waiting,
         alignment.origin,
+        alignment.zeros(timeline.span[1]),
         alignment.estimates,
         samples,
         gather_gauges(timeline, alignment),

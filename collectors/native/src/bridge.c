@@ -12,6 +12,7 @@
 #include "loader.h"
 #include "notes.h"
 #include "process.h"
+#include "python_threads.h"
 #include "queue.h"
 #include "recorder.h"
 #include "system.h"
@@ -95,6 +96,7 @@ static uint64_t begin(const uint64_t *a) {
     occupy();
     if (t->fold.row.count) fold_close(t, 0);
     call_open(t, &row);
+    poke(t->is_in_python_call, true);
     leave();
     return row.start;
 }
@@ -115,6 +117,7 @@ static uint64_t end(const uint64_t *a) {
     if (row.start < free_from) row.start = free_from;
     row.end = a[7] ? row.start : now();
     if (t->ring && row.end - row.start > ticks_of_us(SLEPT_US)) t->next_check = 0;
+    poke(t->is_in_python_call, false);
     emit(t, &row);
     call_end(t, &row);
     return row.end;
@@ -183,6 +186,7 @@ INLINE void *call(uint64_t (*target)(const uint64_t *), ssize_t texts, bool alwa
         a[i] = i < texts ? (word)api.as_bytes(given[i]) : api.as_number(given[i]);
     if (api.error()) return NULL;
     int saved = errno;
+    if (target == end && acquire(recording)) python_note_thread_names();
     uint64_t result = count >= texts && (always || acquire(recording)) ? target(a) : 0;
     errno = saved;
     return api.number(result);

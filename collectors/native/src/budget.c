@@ -14,8 +14,8 @@
 #define FIXED_BYTES 32000
 
 static const double shares[ACCOUNTS] = {
-    [ACCOUNT_NOTES] = 0.05,    [ACCOUNT_SUMMARIES] = 0.45, [ACCOUNT_TIMELINE] = 0.40,
-    [ACCOUNT_CONTROLS] = 0.05, [ACCOUNT_TROUBLE] = 0.05,
+    [ACCOUNT_NOTES] = 0.05,    [ACCOUNT_SUMMARIES] = 0.45, [ACCOUNT_TIMELINE] = 0.35,
+    [ACCOUNT_CONTROLS] = 0.05, [ACCOUNT_TROUBLE] = 0.05,   [ACCOUNT_EVIDENCE] = 0.05,
 };
 
 /* Of a share, a quarter comes in the first hour, a half evenly over the first day, and the rest

@@ -12,6 +12,7 @@ enum account {
     ACCOUNT_TIMELINE,  /* every call, from the start of the run */
     ACCOUNT_CONTROLS,  /* every call, now and then */
     ACCOUNT_TROUBLE,   /* every call, when the job slows down */
+    ACCOUNT_EVIDENCE,  /* stacks and competitors */
     ACCOUNTS
 };
 

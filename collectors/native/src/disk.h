@@ -14,6 +14,8 @@ struct write_request {
 /* As offsets, these ask how much room there is, without and with a listing of the folder. */
 #define MEASURE (UINT64_MAX - 1)
 #define MEASURE_AND_LIST (UINT64_MAX - 2)
+/* As an offset, this is followed by a `task_question`, and its reply by a `task_answer`. */
+#define SEARCH_TASKS (UINT64_MAX - 3)
 
 struct write_reply {
     uint64_t error, cpu_ns, asked;

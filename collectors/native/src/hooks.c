@@ -210,6 +210,7 @@ static void refresh(void *unused) {
     modules_update();
     if (!startup_count) {
         startup_count = loaded_count;
+        python_bind_for_good();
         real_dlsym = loader_hooks[0].next = (function)certain_target("dlsym");
         if (real_dlsym) add_hooks(loader_hooks);
     }

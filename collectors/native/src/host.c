@@ -15,7 +15,7 @@
 
 /* Only the writer comes here. Large enough for /proc/stat on a thousand cores. */
 static char text[128 << 10];
-static uint64_t own_turn, thread_count;
+static uint64_t own_turn, thread_count, resident_pages;
 
 /* A rank reads the whole host once in this many seconds: more of them with more ranks there. */
 #define LEAST_TURNS 2
@@ -84,11 +84,13 @@ static const char *process_status(void) {
 }
 
 #define THREADS_FIELD 17
+#define RESIDENT_FIELD 21
 #define OWN_THREADS 2
 
 bool host_process_is_over(void) {
     const char *status = process_status();
     thread_count = nth_number(status, THREADS_FIELD);
+    resident_pages = nth_number(status, RESIDENT_FIELD);
     return *status == 'Z' && thread_count <= 1 + OWN_THREADS;
 }
 
@@ -128,6 +130,7 @@ void host_read(uint64_t values[HOST_WIDTH], uint64_t second) {
     values[HOST_throttled_ns] = throttled_ns();
     values[HOST_process_cpu_ns] = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     values[HOST_threads] = elapsed(OWN_THREADS, thread_count);
+    values[HOST_resident_kb] = resident_pages * getauxval(AT_PAGESZ) / 1024;
     bool known = !sched_getaffinity(getpid(), sizeof allowed, allowed);
     values[HOST_allowed_cpus] = known ? (uint64_t)CPU_COUNT_S(sizeof allowed, allowed) : 0;
 }

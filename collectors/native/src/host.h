@@ -3,14 +3,15 @@
 
 #include "common.h"
 
-/* Running totals, but for the last three. */
+/* Running totals, but for the last four. */
 #define HOST_COLUMNS(X)                                                                            \
     X(time)                                                                                        \
     X(throttled_ns)                                                                                \
     X(steal_ns)                                                                                    \
     X(cpu_pressure_ns)                                                                             \
     X(io_pressure_ns)                                                                              \
-    X(memory_pressure_ns) X(process_cpu_ns) X(frequency_khz) X(threads) X(allowed_cpus)
+    X(memory_pressure_ns) X(process_cpu_ns) X(frequency_khz) X(threads) X(allowed_cpus) \
+        X(resident_kb)
 
 enum {
 #define X(name) HOST_##name,

@@ -1,10 +1,13 @@
 #include "modules.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "hooks.h"
 #include "loader.h"
@@ -14,11 +17,15 @@
 /* Written with both the loader's lock and ours, so either one is enough to read them. */
 static struct module modules[MAX_OBJECTS];
 static size_t module_count;
+static uint32_t changes;
 
 static void add(struct module *entry, const struct object *object) {
     static char resolved[PATH_MAX];
     static struct module module;
     module = (struct module){object->base, object->low, object->high, .digest = object->digest};
+    for (size_t i = 0; i < object->header_count; i++)
+        if (object->headers[i].p_type == PT_GNU_EH_FRAME)
+            module.frame_index = object->base + object->headers[i].p_vaddr;
     const char *path = object->path;
     /* Where the loader itself was run as a command, /proc/self/exe is not the program. */
     if (!*path && !getauxval(AT_BASE)) path = program_invocation_name;
@@ -31,6 +38,7 @@ static void add(struct module *entry, const struct object *object) {
     lock_take();
     *entry = module;
     if (entry == modules + module_count) module_count++;
+    poke(changes, changes + 1);
     lock_drop();
 }
 
@@ -50,6 +58,7 @@ void modules_update(void) {
         if (present[i] || !modules[i].digest) continue;
         lock_take();
         modules[i].digest = 0;
+        poke(changes, changes + 1);
         lock_drop();
     }
     for (size_t i = 0, vacant = 0; i < loaded_count; i++) {
@@ -69,3 +78,12 @@ const struct module *module_containing(word address) {
     }
     return innermost;
 }
+
+const char *module_path(const struct module *module) {
+    static char program[sizeof module->path];
+    if (*module->path) return module->path;
+    if (!*program) syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
+    return *program ? program : "/proc/self/exe";
+}
+
+uint32_t modules_changes(void) { return peek(changes); }

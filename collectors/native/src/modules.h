@@ -6,6 +6,7 @@
 
 struct module {
     word base, low, high;
+    word frame_index; /* its .eh_frame_hdr, or 0 */
     uint64_t digest; /* 0 in a free entry */
     enum { NO_BINDING, FORTRAN_BINDING, PYTHON_BINDING } binding;
     char build_id[65], path[900];
@@ -15,3 +16,6 @@ struct module {
 void modules_update(void);
 /* With the collector's lock held. */
 const struct module *module_containing(word address);
+const char *module_path(const struct module *module);
+/* Rises whenever a module comes or goes. */
+uint32_t modules_changes(void);

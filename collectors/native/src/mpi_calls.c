@@ -77,6 +77,11 @@ INLINE uint32_t peer_code(word peer) {
 
 INLINE uint32_t tag_code(word tag) { return (int)tag >= 0 ? (uint32_t)tag + 1 : 0; }
 
+/* An exchange that hangs mostly waits for its receive, so the heartbeat shows that half. */
+INLINE void show_awaited(struct thread *t, uint32_t peer, uint32_t tag) {
+    poke(t->open_call.peer, peer), poke(t->open_call.tag, tag);
+}
+
 INLINE bool is_wild(word source, word tag) {
     return (int)source == abi.any_source || ((int)source >= 0 && (int)tag == abi.any_tag);
 }

@@ -34,14 +34,16 @@ void note_field(struct note *note, const char *name, const char *value) {
     note_string(note, value, strlen(value));
 }
 
-void note_submit(struct note *note) {
+void note_submit(struct note *note) { note_submit_on(note, ACCOUNT_NOTES); }
+
+void note_submit_on(struct note *note, enum account account) {
     note_format(note, "}");
     if (note->used == note->size - 1) return;
     queue_lock();
-    uint8_t *payload = queue_reserve(note->used, ACCOUNT_NOTES);
+    uint8_t *payload = queue_reserve(note->used, account);
     if (payload) {
         memcpy(payload, note->text, note->used);
-        queue_commit(note->used, CHUNK_NOTE, ACCOUNT_NOTES);
+        queue_commit(note->used, CHUNK_NOTE, account);
     }
     queue_unlock();
 }

@@ -1,7 +1,7 @@
 /* Notes: the JSON objects in a recording that define what its tables refer to. */
 #pragma once
 
-#include "common.h"
+#include "budget.h"
 
 struct note {
     char *text;
@@ -20,3 +20,4 @@ void note_string(struct note *note, const char *text, size_t length);
 void note_field(struct note *note, const char *name, const char *value);
 /* Closes the object and queues it. */
 void note_submit(struct note *note);
+void note_submit_on(struct note *note, enum account account);

@@ -94,6 +94,12 @@ struct space output_space(bool list_folder) {
     return space_measure(path, list_folder);
 }
 
+bool output_search_tasks(const struct task_question *question, struct task_answer *answer) {
+    struct write_reply reply;
+    return tell_scribe(question, sizeof *question, SEARCH_TASKS, &reply) &&
+           receive_all(scribe.fd, answer, sizeof *answer);
+}
+
 void output_stop(void) {
     output_write(NULL, 0, 0);
     owned_close(&scribe);

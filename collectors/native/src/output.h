@@ -3,6 +3,7 @@
 #pragma once
 
 #include "space.h"
+#include "tasks.h"
 
 /* Finds the scribe. Unlike the rest, this is for the thread that starts the writer. */
 void output_prepare(void);
@@ -16,3 +17,5 @@ void output_stop(void);
 uint64_t output_cpu_ns(void);
 /* For a forked child, which must not keep the scribe alive. */
 void output_abandon(void);
+/* Only the scribe searches, since a read of another task's state can get stuck. */
+bool output_search_tasks(const struct task_question *question, struct task_answer *answer);

@@ -15,7 +15,7 @@ void fold_close(struct thread *t, uint64_t limit) {
     }
     if (fold->polls) {
         fold->row.bytes = ns_of_ticks(fold->inside);
-        poke(t->open_call.site, 0);
+        poke(t->open_call.site, 0), poke(t->is_polling, false);
     }
     emit(t, &fold->row);
     *fold = (struct fold){0};
@@ -45,6 +45,7 @@ void poll_failed(struct thread *t, enum operation op, void *from, struct row *ro
     if (fold->row.count) fold_close(t, row->start);
     row->site = site_number(op, from);
     show_open_call(t, row);
+    poke(t->is_polling, true);
     *fold = (struct fold){.row = {row->start, row->end, .site = row->site, .count = 1},
                           .stride = 1,
                           .timed_count = 1,

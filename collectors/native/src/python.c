@@ -5,6 +5,7 @@
 #include "hooks.h"
 #include "loader.h"
 #include "lock.h"
+#include "python_threads.h"
 #include "recorder.h"
 
 #define PLACE_BITS 12
@@ -24,10 +25,19 @@ static struct {
     void (*drop)(void *);
 } api;
 
-static bool usable;
+static bool usable, is_permanent;
+static int version;
+static word code_type, runtime;
 static struct python_place places[1 << PLACE_BITS];
 static size_t place_count;
 static __thread const struct python_place *released_at;
+
+static int find_version(void) {
+    const unsigned long *stated = (void *)first_definition("Py_Version");
+    if (first_definition("_Py_DecRefShared")) return 0;
+    if (stated) return *stated >> 16 & 0xff;
+    return first_definition("Py_NewRef") ? 10 : 9;
+}
 
 void python_bind(void) {
     if (usable) return;
@@ -50,7 +60,15 @@ void python_bind(void) {
     /* The instruction's index is cheaper than its line, where there is a call for it. */
     BIND(position, "PyFrame_GetLasti");
     if (!api.position) api.position = api.line;
+    version = find_version();
+    code_type = first_definition("PyCode_Type"), runtime = first_definition("_PyRuntime");
+    python_threads_bind();
     release(usable, essentials && api.lock_holder);
+}
+
+void python_bind_for_good(void) {
+    if (first_definition("PyEval_GetFrame")) python_bind();
+    release(is_permanent, usable);
 }
 
 /* The string lives as long as the code object, to which the table keeps a reference. */
@@ -94,7 +112,10 @@ static const struct python_place *current_place(void) {
 }
 
 static void *wrap_save_thread(void) {
-    if (acquire(recording) && acquire(usable)) released_at = current_place();
+    if (acquire(recording) && acquire(usable)) {
+        released_at = current_place();
+        if (api.running()) python_note_thread_names();
+    }
     return ((void *(*)(void))peek(python_hooks[0].next))();
 }
 
@@ -106,4 +127,18 @@ const struct python_place *python_caller(void) {
     /* Not PyGILState_Check, which says yes to every thread once a subinterpreter exists. */
     void *holder = api.lock_holder();
     return holder && holder == api.own_state() ? current_place() : released_at;
+}
+
+word python_own_state(void) { return acquire(is_permanent) && api.running() ? (word)api.own_state() : 0; }
+
+word python_running_state(void) { return acquire(is_permanent) ? (word)api.lock_holder() : 0; }
+
+int python_version(void) { return acquire(is_permanent) ? version : 0; }
+
+word python_code_type(void) { return acquire(is_permanent) ? code_type : 0; }
+
+word python_code_address(void) { return acquire(is_permanent) ? (word)api.frame : 0; }
+
+bool python_is_in_runtime(word address, size_t runtime_bytes) {
+    return acquire(is_permanent) && runtime && address - runtime < runtime_bytes;
 }

@@ -50,6 +50,11 @@ struct thread {
     uint64_t lost_rows, missing_ticks, untimed_calls, upkeep_ticks, last_upkeep;
     uint64_t counts[OPERATIONS];
     struct sampler sampler;
+    /* For the writer's looks at it: */
+    int id, core;
+    bool is_polling, is_in_python_call;
+    word call_address, python_state;
+    uint64_t page_faults;
     struct thread *next;
 };
 

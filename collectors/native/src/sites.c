@@ -1,10 +1,7 @@
 #include "sites.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "lock.h"
 #include "modules.h"
@@ -63,20 +60,13 @@ static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding
     return slot->number;
 }
 
-static const char *path_of(const struct module *module) {
-    static char program[sizeof module->path];
-    if (*module->path) return module->path;
-    if (!*program) syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
-    return *program ? program : "/proc/self/exe";
-}
-
 static __attribute__((noinline)) uint32_t define_native(enum operation op, void *from) {
     int saved = errno;
     uint32_t binding = 0;
     begin_definition();
     const struct module *module = module_containing((word)from);
     if (module) {
-        note_field(&place, "module", path_of(module));
+        note_field(&place, "module", module_path(module));
         note_format(&place, ",\"offset\":%lu,\"build_id\":\"%s\"", (word)from - module->base,
                     module->build_id);
         if (op < OP_open && module->binding == FORTRAN_BINDING) binding = SITE_FORTRAN;

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "competitors.h"
 #include "host.h"
 #include "intervals.h"
+#include "profile.h"
 #include "queue.h"
 #include "recent.h"
 #include "threads.h"
@@ -252,6 +254,10 @@ void tables_describe(struct note *note) {
                 "]},{\"name\":\"clock\",\"columns\":[\"time\",\"monotonic_ns\",\"realtime_ns\"]}");
     note_format(note, ",{\"name\":\"host\",\"columns\":[%s]}", &(HOST_COLUMNS(X))[1]);
     intervals_describe(note);
+    note_format(note, ",{\"name\":\"frames\",\"columns\":[%s]}", &(FRAME_COLUMNS(X))[1]);
+    note_format(note, ",{\"name\":\"profile\",\"columns\":[%s]}", &(PROFILE_COLUMNS(X))[1]);
+    note_format(note, ",{\"name\":\"competitors\",\"columns\":[%s]}",
+                &(COMPETITOR_COLUMNS(X))[1]);
     for (size_t i = 0; i < LENGTH(python_tables); i++)
         note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,
                     python_tables[i].columns);

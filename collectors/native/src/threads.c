@@ -1,6 +1,8 @@
 #include "threads.h"
 
 #include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "drain.h"
 #include "loader.h"
@@ -13,6 +15,8 @@
 #define MAX_RINGS 64
 #define MAX_SCRATCH (2u << 20)
 #define MAX_REPORTED_CALLS 32
+#define DRIVER_FACTOR 50
+#define DRIVER_TURNS 32
 
 __thread struct local local;
 bool recording;
@@ -72,6 +76,46 @@ struct thread *threads_find(uint32_t number) {
     return t;
 }
 
+/* Loggers and loaders make many file calls, and do not run the main loop. */
+static uint64_t leading_calls(const struct thread *t) {
+    uint64_t calls = 0;
+    for (int op = 0; op < OPERATIONS; op++)
+        if (op < OP_open || op > OP_fflush) calls += peek(t->counts[op]);
+    return calls;
+}
+
+/* The first thread, unless another one makes nearly all the calls. */
+static struct thread *choose_driver(void) {
+    struct thread *busiest = NULL, *first = threads_find(0);
+    uint64_t most_calls = 0;
+    for (struct thread *t = threads; t; t = t->next) {
+        uint64_t calls = t->ring ? leading_calls(t) : 0;
+        if (calls > most_calls) busiest = t, most_calls = calls;
+    }
+    return first && leading_calls(first) * DRIVER_FACTOR >= most_calls ? first : busiest;
+}
+
+struct driver threads_driver(void) {
+    static uint32_t number, turns;
+    struct driver driver = {0};
+    lock_take();
+    struct thread *t = threads_find(number);
+    if (!t || ++turns % DRIVER_TURNS == 0) t = choose_driver();
+    if (t) {
+        number = t->number;
+        driver = (struct driver){.id = t->id,
+                                 .core = peek(t->core),
+                                 .rows = acquire(t->head),
+                                 .is_polling = peek(t->is_polling),
+                                 .page_faults = peek(t->page_faults),
+                                 .call_address = t->call_address,
+                                 .python_state = peek(t->python_state)};
+        driver.is_in_python_call = peek(t->is_in_python_call) && peek(t->open_call.site);
+    }
+    lock_drop();
+    return driver;
+}
+
 struct thread *thread_start(void) {
     int saved = errno;
     lock_take();
@@ -82,6 +126,7 @@ struct thread *thread_start(void) {
         ring_count += t->ring != NULL;
         untimed_threads += !t->ring;
         t->number = thread_count++;
+        t->id = (int)syscall(SYS_gettid), t->call_address = (word)&local.call;
         t->next_check = t->ring ? 0 : UINT64_MAX;
         if (t->ring) sampler_start(&t->sampler);
         t->next = threads;

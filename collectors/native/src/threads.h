@@ -7,6 +7,16 @@
 bool threads_start(void);
 /* With the lock held: the living thread that has this number, or NULL. */
 struct thread *threads_find(uint32_t number);
+/* The thread that runs the main loop, as it is now. Its `id` is 0 if there is none. */
+struct driver {
+    int id, core;
+    uint32_t rows; /* changes whenever it makes a call */
+    bool is_polling, is_in_python_call;
+    uint64_t page_faults;
+    word call_address; /* of its `local.call` */
+    word python_state;
+};
+struct driver threads_driver(void);
 /* Whether a summary's interval is written only if it is over, or anyway, or is the last one. */
 enum draining { DRAIN_DUE, DRAIN_ALL, DRAIN_LAST };
 /* Moves what every thread holds into the queue. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "drain.h"
+#include "python.h"
 #include "queue.h"
 
 /* Checks are closer together while the thread keeps losing its core, to place each loss well. */
@@ -52,6 +53,8 @@ uint64_t check_up(struct thread *t, uint64_t time) {
         if (time - start < ticks_of_us(PREEMPTED_US)) break;
     }
     if (!t->number) poke(recent_cpu, t->sampler.cpu);
+    poke(t->core, t->sampler.cpu), poke(t->python_state, python_own_state());
+    poke(t->page_faults, t->sampler.totals[SAMPLE_minor_faults]);
     bool disturbed =
         !is_calm(&t->sampler) && time - t->sampler.left_core_at < ticks_of_us(DISTURBED_US);
     t->next_check = time + ticks_of_us(disturbed ? DISTURBED_CHECK_US : CHECK_US);

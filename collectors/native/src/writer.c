@@ -13,6 +13,7 @@
 #include "depth.h"
 #include "descriptors.h"
 #include "detail.h"
+#include "evidence.h"
 #include "host.h"
 #include "intervals.h"
 #include "loader.h"
@@ -102,6 +103,7 @@ static void write_heartbeat(struct moment moment, bool complete) {
     if (failure || starved) note_field(&note, "error", error_text(failure ? failure : ENOSPC));
     if (frozen_until) note_format(&note, ",\"frozen\":[%lu,%lu]", frozen_from, frozen_until);
     threads_report(&note);
+    evidence_report(&note);
     note_format(&note, "}");
     uint8_t *chunks = (uint8_t *)slot;
     size_t size = chunk_seal(header, note.used, CHUNK_HEARTBEAT);
@@ -145,6 +147,16 @@ static void add_readings(struct moment moment, bool is_asked) {
     queue_unlock();
 }
 
+/* Returns at the next tick, or when there is something to write. */
+static void look_until_woken(uint32_t woken) {
+    uint64_t time = clock_ns(CLOCK_REALTIME), tick = time / TICK_NS;
+    while (time / TICK_NS == tick && acquire(wakes) == woken) {
+        uint64_t until = least(evidence_look(time), (tick + 1) * TICK_NS);
+        wait_for_change(&wakes, woken, least(elapsed(clock_ns(CLOCK_REALTIME), until), TICK_NS));
+        time = clock_ns(CLOCK_REALTIME);
+    }
+}
+
 static void *run(void *unused) {
     uint64_t last_tick = 0, last_second = 0;
     struct moment before = clock_moment();
@@ -154,6 +166,7 @@ static void *run(void *unused) {
     create_file();
     /* The job's standard error must close when the job closes it. */
     if (is_private && !SANITIZED) syscall(SYS_close, STDERR_FILENO);
+    if (is_private) evidence_start();
     for (bool last = false; !last;) {
         uint32_t woken = acquire(wakes), wanted = acquire(flushes_wanted);
         struct moment moment = clock_moment();
@@ -173,6 +186,7 @@ static void *run(void *unused) {
             clock_note(moment);
             detail_advance(moment.realtime_ns);
             queue_unlock();
+            evidence_tick(asked);
         }
         write_queue();
         if (full_round) write_heartbeat(moment, last);
@@ -182,7 +196,7 @@ static void *run(void *unused) {
         if (last) output_stop();
         release(flushes_done, wanted);
         if (asked) wake_waiters(&flushes_done);
-        if (!last) wait_for_change(&wakes, woken, TICK_NS - clock_ns(CLOCK_REALTIME) % TICK_NS);
+        if (!last) look_until_woken(woken);
     }
     release(unanswered, true);
     return unused;
@@ -210,6 +224,7 @@ bool writer_start(const char *directory, int rank) {
     text_format(folder, sizeof folder, "%s", directory);
     own_rank = rank;
     host_start(rank);
+    evidence_prepare();
     output_prepare();
     pthread_attr_init(&detached);
     pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);

@@ -13,14 +13,18 @@ import numpy as np
 from vapro_analysis.hangs.standstill import list_standstill
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
+from vapro_analysis.model.sightings import Stack
 
 from ...words import rank_list
 from ..large.rank_file import FilePart
 from ..missing import note_missing
 from .chunks import RankFile, reading
+from .frames import Place
 from .notes import Catalogue
 from .overhead import overhead_of
 from .rank import read_rank
+from .sightings import RecordedSightings, has_sightings
+from .stacks import frames_of
 from .summaries import RecordedSummary, has_summaries, missing_share
 from .symbols import Namer
 from .ticks import Clock
@@ -83,6 +87,12 @@ def _troubles(file: RankFile) -> Iterator[str]:
         yield "more than 64 threads made calls at once; the rest were counted but not timed"
 
 
+def _standstill(file: RankFile, clock: Clock) -> tuple[float, list[Place]]:
+    beat = file.heartbeat
+    places = [(file.code[code], at) for code, at in beat.get("stack", []) if code in file.code]
+    return float(clock.seconds(np.array([beat["standstill"]]))[0]) if places else 0.0, places
+
+
 @dataclass
 class Reading:
     rank: Rank
@@ -93,6 +103,8 @@ class Reading:
     summarised: FilePart | None  # if the file has summaries that can stand for its events
     missing: float  # the share of the run that its timeline lacks
     lacks_its_end: bool
+    sighted: FilePart | None  # if the file has stacks and competitors
+    standstill: tuple[float, list[Place]]  # when it was last found standing still, and where
 
     @classmethod
     def of(cls, file: RankFile, clock: Clock, windows: Windows | None) -> Reading:
@@ -116,10 +128,13 @@ class Reading:
         counts = _counts(file, seen, worker_reads)
         # Summaries are on the host's clock, where all that a GPU does looks like waiting.
         has_use = has_summaries(file) and not rank.device
-        part = FilePart(file.path, file.length, clock.start) if has_use else None
+        whole = FilePart(file.path, file.length, clock.start)
+        part = whole if has_use else None
         troubles, missing = list(_troubles(file)), missing_share(file, clock)
         overhead_s, lacks_end = overhead_of(file, clock), bool(file.recent)
-        return cls(rank, catalogue, counts, overhead_s, troubles, part, missing, lacks_end)
+        sighted = whole if has_sightings(file) else None
+        more = lacks_end, sighted, _standstill(file, clock)
+        return cls(rank, catalogue, counts, overhead_s, troubles, part, missing, *more)
 
 
 class Assembler:
@@ -133,6 +148,7 @@ class Assembler:
         self.troubles: dict[str, list[int]] = defaultdict(list)
         self.calls: Counter[str] = Counter()
         self.phases: Counter[str] = Counter()
+        self.standstills: dict[int, tuple[float, list[Place]]] = {}
         self.recorded: list[float] = []  # of each rank's run, in its timeline
 
     def _renumber(self, rank: Rank, catalogue: Catalogue) -> tuple[Array, Array]:
@@ -164,6 +180,11 @@ class Assembler:
         self.phases += found.catalogue.phases
         if has_events or len(found.rank.events):
             self.job.ranks.append(found.rank)
+            if found.sighted:
+                self.job.sightings[found.rank.number] = RecordedSightings(
+                    found.sighted, self.namer.frames
+                )
+            self.standstills[found.rank.number] = found.standstill
             if found.summarised:
                 self.job.summaries.append(RecordedSummary(found.summarised, *numbers))
             self.job.needs_summaries |= found.missing > MOST_MISSING or found.lacks_its_end
@@ -174,6 +195,12 @@ class Assembler:
         """For one rank and the whole run, from the totals of all ranks' timelines."""
         return {name: total / max(sum(self.recorded), 1e-9) for name, total in totals.items()}
 
+    def stacks_at_standstill(self) -> dict[int, tuple[float, Stack]]:
+        """By rank, with the time at which each was seen."""
+        namer, seen = self.namer.frames, self.standstills
+        namer.learn(place for _, places in seen.values() for place in places)
+        return {rank: (time, frames_of(places, namer)) for rank, (time, places) in seen.items()}
+
     def finish(self, size: int) -> None:
         """`size` is how many ranks there should be."""
         job = self.job
@@ -183,7 +210,7 @@ class Assembler:
             job.summaries, job.needs_summaries = [], False
         job.warnings += [f"On {rank_list(ranks)}, {text}." for text, ranks in self.troubles.items()]
         note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
-        list_standstill(job)
+        list_standstill(job, self.stacks_at_standstill)
 
 
 def assemble(readings: Iterable[tuple[Path, Reading]], size: int, namer: Namer, job: Job) -> None:

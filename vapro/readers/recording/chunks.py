@@ -50,6 +50,9 @@ class RankFile:
     facts: dict[str, Any] = field(default_factory=dict)
     sites: dict[int, dict[str, Any]] = field(default_factory=dict)
     objects: dict[int, dict[str, Any]] = field(default_factory=dict)
+    code: dict[int, dict[str, Any]] = field(default_factory=dict)
+    tasks: dict[int, dict[str, Any]] = field(default_factory=dict)
+    python_threads: list[dict[str, Any]] = field(default_factory=list)
     serves: dict[int, int] = field(default_factory=dict)
     heartbeat: dict[str, Any] = field(default_factory=dict)
     pieces: dict[int, list[Piece]] = field(default_factory=dict)
@@ -144,6 +147,12 @@ class RankFile:
             self.sites[note["site"]] = note
         elif "object" in note:
             self.objects[note["object"]] = note
+        elif "code" in note:
+            self.code[note["code"]] = note
+        elif "task" in note:
+            self.tasks[note["task"]] = note
+        elif "python_thread" in note:
+            self.python_threads.append(note)
         elif "serves" in note:
             self.serves[note["thread"]] = note["serves"]
         elif "abi" in note and note.get("world_size") == 1:

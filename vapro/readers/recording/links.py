@@ -86,15 +86,20 @@ def memberships(objects: dict[int, dict[str, Any]]) -> dict[int, tuple[int, int]
     return {identity: (me, size) for identity, size, me, _ in groups}
 
 
-def open_link(operation: list[str], note: dict[str, Any], peer: int, tag: int) -> tuple[int, ...]:
-    """The pattern, group, peer and tag of a call in progress, if it names whom it waits for."""
+def open_link(
+    operation: list[str], note: dict[str, Any], peer: int, tag: int, version: int
+) -> tuple[int, ...]:
+    """The `link` of an `OpenCall`, in a file of that format version."""
     _, role, _ = operation
     if role not in PATTERNS or "group" not in note:
         return ()
     identity, _, _, offset = group_of(note)
-    # An exchange names only the rank that it sends to.
-    known = peer >= FIRST_PEER and role != "exchange"
-    return PATTERNS[role], identity, int(peer - FIRST_PEER + offset) if known else -1, int(tag)
+    partner = int(peer - FIRST_PEER + offset) if peer >= FIRST_PEER else -1
+    if role != "exchange":
+        return PATTERNS[role], identity, partner, int(tag)
+    if version == 1 or peer == NOBODY:  # it names no source
+        return Pattern.SEND, identity, -1, int(tag)
+    return Pattern.RECV, identity, -1, int(tag), partner
 
 
 def _traits(operation: list[str]) -> int:

@@ -87,7 +87,7 @@ def _ending(file: RankFile, clock: Clock, catalogue: Catalogue) -> Ending | None
     for thread, site, start, number, peer, tag in beat["open_calls"]:
         if note := file.sites.get(site):
             operation = file.facts["operations"][note["op"]]
-            link = open_link(operation, file.objects.get(number, {}), peer, tag)
+            link = open_link(operation, file.objects.get(number, {}), peer, tag, file.version)
             began = float(clock.seconds(np.array([start]))[0])
             # A failed poll stays the open call until the next, however long the rank computes.
             if not POLLS.fullmatch(operation[0]):
@@ -120,6 +120,7 @@ def bare_rank(
         events,
         links,
         details={name: facts[name] for name in DETAILS if name in facts},
+        pid=int(facts["process"]),
         ending=_ending(file, clock, catalogue),
     )
 

@@ -1,0 +1,174 @@
+"""Where in the program a fault's excess went: the culprits' profile, less that of the controls."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..model.channels import Channel
+from ..model.columns import Array
+from ..model.finding import CodeShare
+from ..model.sightings import Frame, Owner, Seen, Stack
+from .evidence import Evidence
+
+# The samples that can show a channel's excess. A rank that lost its core lost it anywhere.
+SEEN_ON = {
+    Channel.RUNNING: (Seen.ON_CPU,),
+    Channel.SURPLUS: (Seen.ON_CPU,),
+    Channel.BLOCKED: (Seen.ASLEEP, Seen.AWAITING_INTERPRETER),
+    Channel.PAGING: (Seen.AT_PAGE_FAULT,),
+    Channel.TRANSFER: (Seen.IN_A_CALL,),
+    Channel.STORAGE: (Seen.IN_A_CALL,),
+}
+MIN_SAMPLES = 3
+# A function's excess must be this many standard deviations of its count of samples.
+MIN_DEVIATIONS = 2
+MAX_LISTED = 10
+# Healthy repeats hardly run a function if they give it less than this part of its share in a fault.
+RARE_PART = 0.1
+# Naming a line of the program that holds more than this share of a normal profile tells nothing.
+ENCLOSING_SHARE = 0.5
+
+Function = tuple[str, str | None]  # its name and file
+
+
+@dataclass
+class Tally:
+    """A profile of some cells of the ledger."""
+
+    expected_s: float = 0.0  # of those cells
+    samples: Counter[Stack] = field(default_factory=Counter)
+    seconds: dict[Stack, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def count(self) -> int:
+        return self.samples.total()
+
+
+@dataclass
+class FunctionExcess:
+    frame: Frame  # at the line with most of the excess
+    callers: Stack
+    seconds: float
+    is_new: bool  # healthy repeats hardly ever run it
+
+
+def tally(evidence: Evidence, cells: Array, seen: Iterable[Seen]) -> Tally:
+    found = Tally()
+    for rank, sightings, bins in evidence.sightings_in(cells, evidence.ledger.busy):
+        profile = sightings.profile
+        is_inside = evidence.lies_in(rank, bins, profile.time)
+        if not is_inside.any():
+            continue
+        # The rate of samples varies, and some stretches have none.
+        length = (evidence.ledger.end - evidence.ledger.start)[rank, bins].sum()
+        scale = length / max(profile.seconds[is_inside].sum(), length / 4, 1e-9)
+        found.expected_s += float(evidence.ledger.busy[rank, bins].sum())
+        rows = np.flatnonzero(is_inside & np.isin(profile.seen, list(seen)))
+        is_fault = profile.seen[rows] == Seen.AT_PAGE_FAULT
+        weights = np.where(is_fault, 1, profile.seconds[rows] * scale)
+        for number, seconds in zip(profile.stack[rows].tolist(), weights.tolist(), strict=True):
+            if stack := sightings.stacks[number]:
+                found.samples[stack] += 1
+                found.seconds[stack] += seconds
+    return found
+
+
+def _enclosing_frames(tallies: list[Tally]) -> set[Frame]:
+    counts: Counter[Frame] = Counter()
+    for each in tallies:
+        for stack, samples in each.samples.items():
+            counts.update(dict.fromkeys(stack, samples))
+    total = sum(each.count for each in tallies)
+    return {frame for frame, count in counts.items() if count > ENCLOSING_SHARE * total}
+
+
+def _known_part(stack: Stack, enclosing: set[Frame]) -> Stack:
+    """From the innermost frame that the program's author would know, and can learn from."""
+    own = next((n for n, frame in enumerate(stack) if frame.owner == Owner.PROGRAM), None)
+    if own is not None and stack[own] not in enclosing:
+        return stack[own:]
+    return stack[next((n for n, frame in enumerate(stack) if frame.owner != Owner.RUNTIME), 0) :]
+
+
+def _by_function(profile: Tally, enclosing: set[Frame]) -> dict[Function, Tally]:
+    functions: dict[Function, Tally] = defaultdict(Tally)
+    for stack, samples in profile.samples.items():
+        known = _known_part(stack, enclosing)
+        own = functions[known[0].function, known[0].file]
+        own.samples[known] += samples
+        own.seconds[known] += profile.seconds[stack]
+    return functions
+
+
+def _heaviest(own: Tally, controls: list[tuple[Tally, float]]) -> Stack:
+    """The commonest stack of the line with most excess. Each control comes with its scale."""
+    lines: dict[Frame, float] = defaultdict(float)
+    for part, scale in [(own, 1.0), *((each, -scale / len(controls)) for each, scale in controls)]:
+        for stack, seconds in part.seconds.items():
+            lines[stack[0]] += scale * seconds
+    return max(own.samples, key=lambda stack: (lines[stack[0]], own.samples[stack]))
+
+
+def excess_by_function(evidence: Evidence) -> tuple[list[FunctionExcess], float]:
+    """The functions with more excess than chance gives, the largest first, and that of all."""
+    seen = SEEN_ON.get(evidence.channel, ())
+    inside = tally(evidence, evidence.inside, seen) if seen else Tally()
+    if inside.count < MIN_SAMPLES:
+        return [], 0.0
+    # Page faults have an ideal of zero, and need no control.
+    masks = [] if evidence.channel is Channel.PAGING else evidence.controls
+    controls = [tally(evidence, each, seen) for each in masks]
+    controls = [each for each in controls if each.expected_s]
+    if not controls and evidence.channel is not Channel.PAGING:
+        return [], 0.0
+    enclosing = _enclosing_frames(controls)
+    usual = [(_by_function(c, enclosing), inside.expected_s / c.expected_s) for c in controls]
+    found, total = [], 0.0
+    for function, own in _by_function(inside, enclosing).items():
+        seconds = sum(own.seconds.values())
+        normal = [(each[function], scale) for each, scale in usual]
+        normal_s = max((scale * sum(c.seconds.values()) for c, scale in normal), default=0.0)
+        total += max(seconds - normal_s, 0)
+        variance = seconds**2 / own.count
+        variance += max((normal_s**2 / c.count for c, _ in normal if c.count), default=0)
+        is_certain = seconds - normal_s >= min(MIN_DEVIATIONS * math.sqrt(variance), seconds)
+        if own.count >= MIN_SAMPLES and is_certain:
+            stack = _heaviest(own, normal)
+            pairs = zip(normal, controls, strict=True)
+            rare = [_is_rare(own, inside, part, whole) for (part, _), whole in pairs]
+            is_new = bool(rare) and all(rare)
+            found.append(FunctionExcess(stack[0], stack[1:], seconds - normal_s, is_new))
+    return sorted(found, key=lambda each: -each.seconds), total
+
+
+def _is_rare(own: Tally, inside: Tally, normal: Tally, control: Tally) -> bool:
+    """Whether the control would have shown the function, at the share that it has in the fault."""
+    at_equal_share = control.count * own.count / inside.count
+    return at_equal_share >= 2 * MIN_SAMPLES and normal.count <= RARE_PART * at_equal_share
+
+
+def place_of(frame: Frame) -> str:
+    file = (frame.file or "").rpartition("/")[2]
+    where = f"{file}:{frame.line}" if frame.line else file
+    return f"{frame.function} ({where})" if where else frame.function
+
+
+def with_callers(frame: Frame, callers: Stack) -> str:
+    names = [each.function for each in callers if each.owner != Owner.RUNTIME]
+    path = [name for name in dict.fromkeys(names) if name not in (frame.function, "<module>")]
+    return place_of(frame) + (f", called from {' < '.join(path[:4])}" if path else "")
+
+
+def describe_code(functions: list[FunctionExcess], total: float) -> tuple[list[CodeShare], str]:
+    """With a line of evidence. There must be a function."""
+    shares = [
+        CodeShare(each.frame.function, each.frame.file, each.frame.line, each.seconds / total)
+        for each in functions[:MAX_LISTED]
+    ]
+    place = with_callers(functions[0].frame, functions[0].callers)
+    return shares, f"{shares[0].share:.0%} of it was sampled in {place}"

@@ -1,0 +1,96 @@
+"""Which tasks took the culprits' cores during a fault."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..model.columns import Array
+from ..model.finding import Competitor
+from ..model.job import Job, Rank
+from ..model.sightings import Task
+from .evidence import Evidence
+
+# A task that took less of what the rank lost is the machine's usual background.
+LEAST_SHARE = 0.1
+MAX_LISTED = 5
+
+
+@dataclass
+class Taker:
+    task: Task
+    cpu_s: float
+    is_own: bool
+    rank: int | None = None  # if it is a rank of the job
+    processes: int = 1  # of that name, user and cgroup
+
+    def as_field(self) -> Competitor:
+        return Competitor(self.task.name, self.task.pid, self.task.user, self.is_own, self.cpu_s)
+
+    def __str__(self) -> str:
+        task = self.task
+        if task.is_thread:
+            return f"its own thread {task.name}"
+        if task.is_kernel:
+            return f"the kernel's thread {task.name}"
+        if self.rank is not None:
+            return f"rank {self.rank} of the same job"
+        facts = [f"pid {task.pid}" + f" and {self.processes - 1:,} more" * (self.processes > 1)]
+        if not self.is_own:
+            facts += [f"user {task.user}"] * bool(task.user) + _group_of(task)
+        whose = "short-lived children of " * task.is_children + "the job's own " * self.is_own
+        return f"{whose}{task.name} ({', '.join(facts)})"
+
+
+def _group_of(task: Task) -> list[str]:
+    if job := re.search(r"slurm.*/job_(\d+)", task.cgroup or ""):
+        return [f"Slurm job {job[1]}"]
+    return [f"cgroup {task.cgroup}"] if task.cgroup else []
+
+
+def _ranks_by_pid(job: Job, beside: Rank) -> dict[int, int]:
+    return {rank.pid: rank.number for rank in job.ranks if rank.pid and rank.host == beside.host}
+
+
+def find_takers(evidence: Evidence) -> tuple[list[Taker], bool]:
+    """The largest first, and whether any search was made during the fault."""
+    ledger, was_searched, lost_s = evidence.ledger, False, 0.0
+    lost = evidence.fault.cells.dense(ledger.ranks, ledger.bins)
+    taken: dict[tuple[object, ...], dict[Task, Taker]] = defaultdict(dict)
+    for rank, sightings, _ in evidence.sightings_in(evidence.inside, lost):
+        takings, ranks = sightings.takings, _ranks_by_pid(evidence.job, evidence.job.ranks[rank])
+        # A search tells who took the core since the search before, but not when.
+        queued = np.maximum(ledger.excess[evidence.channel][rank], lost[rank])
+        start, end = (evidence.ledger_time(rank, each) for each in (takings.start, takings.end))
+        in_fault = _between(evidence, rank, lost[rank], start, end)
+        in_all = _between(evidence, rank, queued, start, end)
+        seconds = np.minimum(takings.cpu_s * in_fault / np.maximum(in_all, 1e-9), in_fault)
+        was_searched |= bool(np.any(in_fault > 0))
+        lost_s += float(lost[rank].sum())
+        for row in np.flatnonzero((seconds > 0) & (takings.task >= 0)).tolist():
+            task = sightings.tasks[takings.task[row]]
+            is_own = not ranks.keys().isdisjoint((task.pid, *task.parents))
+            as_rank = None if task.is_thread or task.is_children else ranks.get(task.pid)
+            kind = task.name, task.user, task.cgroup, task.is_thread, is_own, as_rank
+            taker = taken[kind].setdefault(task, Taker(task, 0.0, is_own, as_rank))
+            taker.cpu_s += float(seconds[row])
+    takers = sorted(map(_joined, taken.values()), key=lambda each: -each.cpu_s)
+    large = [each for each in takers if each.cpu_s >= LEAST_SHARE * lost_s]
+    return large[:MAX_LISTED], was_searched
+
+
+def _between(evidence: Evidence, rank: int, cells: Array, start: Array, end: Array) -> Array:
+    """How much of one rank's cells lies between each start and end."""
+    ends = np.maximum.accumulate(np.nan_to_num(evidence.ledger.end[rank]))
+    knots = np.append(np.nanmin(evidence.ledger.start[rank]), ends)
+    total = np.append(0, np.cumsum(np.maximum(cells, 0)))
+    return np.asarray(np.interp(end, knots, total) - np.interp(start, knots, total))
+
+
+def _joined(alike: dict[Task, Taker]) -> Taker:
+    largest = max(alike.values(), key=lambda each: each.cpu_s)
+    cpu_s, processes = sum(each.cpu_s for each in alike.values()), len({t.pid for t in alike})
+    return Taker(largest.task, cpu_s, largest.is_own, largest.rank, processes)

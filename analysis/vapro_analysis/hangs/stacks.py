@@ -1,0 +1,67 @@
+"""Adds to a hang where each rank is in its code, and which messages are awaited."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ..model.finding import CodeLine, Finding, StackGroup
+from ..model.job import Doing, Issued, Job
+from ..model.sightings import Frame, Owner, Stack
+from .blame import ABSENT
+
+MAX_LINES = 3
+MAX_NAMED_FRAMES = 6
+IN_ITS_CODE = "Read the culprits' code at the top of that stack: it loops or waits there."
+
+
+def _stack_of(place: Issued) -> Stack:
+    stack = tuple(Frame(*frame) for frame in place.stack)
+    if place.doing != Doing.COMPUTING:
+        return stack
+    # A rank that runs in a loop is found in a different helper of the runtime each time.
+    return stack[next((n for n, each in enumerate(stack) if each.owner != Owner.RUNTIME), 0) :]
+
+
+def _groups(job: Job, culprits: set[int]) -> list[tuple[list[int], Stack]]:
+    """The culprits' first. Ranks that differ only in their innermost line are one group."""
+    ranks: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    stacks: dict[tuple[object, ...], Stack] = {}
+    for place in job.issued:
+        if stack := _stack_of(place):
+            line = None if place.doing == Doing.COMPUTING else stack[0].line
+            key = stack[0].function, line, stack[1:]
+            ranks[key].append(place.rank)
+            stacks.setdefault(key, stack)
+    groups = [(sorted(ranks[key]), stack) for key, stack in stacks.items()]
+    return sorted(groups, key=lambda group: (culprits.isdisjoint(group[0]), len(group[0])))
+
+
+def _who(ranks: list[int]) -> str:
+    return f"rank {ranks[0]}" + f", like {len(ranks) - 1:,} more," * bool(ranks[1:])
+
+
+def _path(stack: Stack) -> str:
+    """From the outside in, by the frames that the program's author would know."""
+    best = min(frame.owner for frame in stack)
+    known = [frame for frame in stack if frame.owner == best][:MAX_NAMED_FRAMES]
+    file, line = (known[0].file or "").rpartition("/")[2], known[0].line
+    return " > ".join(frame.function for frame in known[::-1]) + f" ({file}:{line})" * bool(line)
+
+
+def _awaited_messages(job: Job, culprits: set[int]) -> list[str]:
+    calls = {call.rank: call for call in job.issued if call.is_open and call.message}
+    first = sorted(calls.values(), key=lambda call: (call.rank not in culprits, call.rank))
+    return [f"rank {call.rank} waits {call.message}" for call in first[:MAX_LINES]]
+
+
+def add_stacks(hang: Finding, job: Job) -> None:
+    culprits = set(hang.ranks)
+    groups = _groups(job, culprits)
+    hang.stacks = [
+        StackGroup(ranks, [CodeLine(each.function, each.file, each.line) for each in stack])
+        for ranks, stack in groups
+    ]
+    hang.evidence += _awaited_messages(job, culprits)
+    hang.evidence += [f"{_who(ranks)} is in {_path(stack)}" for ranks, stack in groups[:MAX_LINES]]
+    if groups and hang.advice == ABSENT.advice and not culprits.isdisjoint(groups[0][0]):
+        hang.advice = IN_ITS_CODE

@@ -1,0 +1,26 @@
+/* Finds the tasks that ran on a core while a rank waited for it. This runs in the scribe. */
+#pragma once
+
+#include "common.h"
+
+#define MAX_COMPETITORS 4
+#define MAX_PARENTS 8
+
+struct task_question {
+    int process, thread, core; /* of the one who waited */
+    uint64_t waited_ns; /* since the last question */
+};
+
+struct competitor {
+    uint64_t cpu_ns; /* 0 in an unused entry */
+    int process, thread, user, parents[MAX_PARENTS];
+    bool is_kernel;
+    bool is_children; /* the time is that of children of the process, which have ended */
+    char name[32], cgroup[200];
+};
+
+struct task_answer {
+    struct competitor competitors[MAX_COMPETITORS];
+};
+
+void tasks_search(const struct task_question *question, struct task_answer *answer);
