@@ -30,10 +30,14 @@ CAUSES = (
     "memory",
     "unknown",
 )
+# These slow down whatever code runs, so naming some would mislead.
+SLOW_EVERYWHERE = ("slow_core", "gpu")
 
 
 def _with_code(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
-    functions, total = ([], 0.0) if diagnosis.is_program else excess_by_function(evidence)
+    if diagnosis.is_program or diagnosis.cause in SLOW_EVERYWHERE:
+        return diagnosis
+    functions, total = excess_by_function(evidence)
     if functions:
         diagnosis.code, line = describe_code(functions, total)
         diagnosis.evidence = [*diagnosis.evidence, line]

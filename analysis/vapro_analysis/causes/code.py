@@ -30,6 +30,8 @@ MIN_DEVIATIONS = 2
 MAX_LISTED = 10
 # Healthy repeats hardly run a function if they give it less than this part of its share in a fault.
 RARE_PART = 0.1
+# Chance leaves out this many samples of a function about once in fifty times.
+MIN_MISSED = 4
 # Naming a line of the program that holds more than this share of a normal profile tells nothing.
 ENCLOSING_SHARE = 0.5
 
@@ -118,13 +120,16 @@ def excess_by_function(evidence: Evidence) -> tuple[list[FunctionExcess], float]
     """The functions with more excess than chance gives, the largest first, and that of all."""
     seen = SEEN_ON.get(evidence.channel, ())
     inside = tally(evidence, evidence.inside, seen) if seen else Tally()
+    # Where page faults were not sampled, their time shows in the code that follows them.
+    if seen == (Seen.AT_PAGE_FAULT,) and inside.count < MIN_SAMPLES:
+        inside = tally(evidence, evidence.inside, seen := (Seen.ON_CPU,))
     if inside.count < MIN_SAMPLES:
         return [], 0.0
     # Page faults have an ideal of zero, and need no control.
-    masks = [] if evidence.channel is Channel.PAGING else evidence.controls
+    masks = [] if seen == (Seen.AT_PAGE_FAULT,) else evidence.controls
     controls = [tally(evidence, each, seen) for each in masks]
     controls = [each for each in controls if each.expected_s]
-    if not controls and evidence.channel is not Channel.PAGING:
+    if not controls and seen != (Seen.AT_PAGE_FAULT,):
         return [], 0.0
     enclosing = _enclosing_frames(controls)
     usual = [(_by_function(c, enclosing), inside.expected_s / c.expected_s) for c in controls]
@@ -139,17 +144,21 @@ def excess_by_function(evidence: Evidence) -> tuple[list[FunctionExcess], float]
         is_certain = seconds - normal_s >= min(MIN_DEVIATIONS * math.sqrt(variance), seconds)
         if own.count >= MIN_SAMPLES and is_certain:
             stack = _heaviest(own, normal)
-            pairs = zip(normal, controls, strict=True)
-            rare = [_is_rare(own, inside, part, whole) for (part, _), whole in pairs]
-            is_new = bool(rare) and all(rare)
+            counts = [
+                (part.count, whole.count) for (part, _), whole in zip(normal, controls, strict=True)
+            ]
+            is_new = _is_rare(own.count / inside.count, counts)
             found.append(FunctionExcess(stack[0], stack[1:], seconds - normal_s, is_new))
     return sorted(found, key=lambda each: -each.seconds), total
 
 
-def _is_rare(own: Tally, inside: Tally, normal: Tally, control: Tally) -> bool:
-    """Whether the control would have shown the function, at the share that it has in the fault."""
-    at_equal_share = control.count * own.count / inside.count
-    return at_equal_share >= 2 * MIN_SAMPLES and normal.count <= RARE_PART * at_equal_share
+def _is_rare(share: float, controls: list[tuple[int, int]]) -> bool:
+    """Whether the controls would have shown a function that has this share of a fault's samples.
+
+    Each control is the function's samples in it, and all its samples.
+    """
+    is_absent = all(own <= RARE_PART * share * whole for own, whole in controls)
+    return is_absent and share * sum(whole for _, whole in controls) >= MIN_MISSED
 
 
 def place_of(frame: Frame) -> str:

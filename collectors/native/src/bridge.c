@@ -117,7 +117,7 @@ static uint64_t end(const uint64_t *a) {
     if (row.start < free_from) row.start = free_from;
     row.end = a[7] ? row.start : now();
     if (t->ring && row.end - row.start > ticks_of_us(SLEPT_US)) t->next_check = 0;
-    poke(t->is_in_python_call, false);
+    poke(t->is_in_python_call, false), poke(t->uses_torch, true);
     emit(t, &row);
     call_end(t, &row);
     return row.end;

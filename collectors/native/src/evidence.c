@@ -4,34 +4,21 @@
 #include <string.h>
 
 #include "competitors.h"
+#include "look_rate.h"
 #include "native_stack.h"
 #include "profile.h"
 #include "python_stack.h"
 #include "python_threads.h"
-#include "queue.h"
 #include "recorder.h"
 #include "safe_read.h"
 #include "threads.h"
 
-/* Each slot of the wall clock has one moment for a look, which is the same on all ranks. So a job
- * of many ranks is not held up by one after the other. */
-#define SLOT_NS 20000000ul
-#define MOST_STRIDE 32
-/* Looks take this fraction of the time. */
-#define COST_FRACTION 1600
-#define COST_MEMORY 16
-#define FIRST_COST_NS 25000
-/* What a look costs beside the writer's own time: two task switches, and the kernel's copy. */
-#define WAKE_UP_NS 10000
-#define LOOK_BYTES 16
-/* The room that is left would last this long. */
-#define SPREAD_S 200
 /* Since the last look. */
 #define MANY_FAULTS 1000
+#define LONGEST_GAP_NS 1000000000u
 #define STANDSTILL_US 1000000
 
-static bool is_wanted, is_on, has_room = true;
-static double bytes_a_second;
+static bool is_wanted, is_on;
 static struct driver driver;
 static uint64_t moved_at;
 
@@ -116,7 +103,10 @@ static void take_look(bool is_kept) {
         return;
     }
     python_stack_read(driver.python_state, &look->python);
-    if (sleeps) {
+    /* torch's compiled frames are deep and slow to follow, and its users think in Python's. */
+    if (driver.uses_torch && look->python.depth && !look->stands_still) {
+        finish(look, NULL, sleeps ? SLEEPING : ON_CPU);
+    } else if (sleeps) {
         finish(look, &registers, SLEEPING);
     } else if (!registers_request(TRAP_SOON)) {
         bool is_in_call = registers_of_caller(&registers);
@@ -139,45 +129,28 @@ static void look_at_page_faults(void) {
     faults_before = driver.page_faults;
 }
 
-/* One slot in this many has a look, so that time and disk both suffice. Ranks with different
- * strides still look together, since strides are powers of two. */
-static uint64_t stride_for(uint64_t cost_ns) {
-    uint64_t stride = 1;
-    while (stride < MOST_STRIDE && (cost_ns * COST_FRACTION > stride * SLOT_NS ||
-                                    LOOK_BYTES * 1e9 > bytes_a_second * (double)(stride * SLOT_NS)))
-        stride *= 2;
-    return stride;
-}
-
 uint64_t evidence_look(uint64_t realtime_ns) {
-    static uint64_t due_ns, cost_ns = FIRST_COST_NS;
+    static uint64_t due_ns;
     if (!is_on) return UINT64_MAX;
     /* The wall clock may have been set back. */
-    if (realtime_ns < due_ns && due_ns - realtime_ns <= 2 * MOST_STRIDE * SLOT_NS) return due_ns;
+    if (realtime_ns < due_ns && due_ns - realtime_ns < LONGEST_GAP_NS) return due_ns;
     uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     follow_driver();
-    if (driver.id) take_look(has_room);
-    if (driver.id && has_room) look_at_page_faults();
-    uint64_t spent_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns + WAKE_UP_NS;
-    cost_ns += spent_ns / COST_MEMORY - cost_ns / COST_MEMORY;
-    if (driver.id && has_room) competitors_check(driver.id, driver.core, registers_queued_ns());
-
-    uint64_t stride = stride_for(cost_ns);
-    uint64_t slot = (realtime_ns / SLOT_NS / stride + 1) * stride;
-    /* The moment varies, so that looks do not keep step with the program. */
-    return due_ns = slot * SLOT_NS + (mix(slot, 0) >> 32) % SLOT_NS;
+    bool is_kept = driver.id && look_rate_has_room();
+    if (driver.id) take_look(is_kept);
+    if (is_kept && !driver.uses_torch) look_at_page_faults();
+    uint64_t queued_ns = is_kept ? registers_queued_ns() : 0;
+    due_ns = look_rate_next(realtime_ns, clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+    if (is_kept) competitors_check(driver.id, driver.core, queued_ns);
+    return due_ns;
 }
 
 void evidence_tick(bool is_flushing) {
     if (!is_on) return;
     python_want_thread_names();
     profile_flush(is_flushing);
-    queue_lock();
-    /* A run's first stacks are all new, so it may borrow a little from later. */
-    double loan = (double)budget_share(ACCOUNT_EVIDENCE) / 8;
-    double room = budget_balance(ACCOUNT_EVIDENCE) + loan;
-    queue_unlock();
-    has_room = room > 0, bytes_a_second = room / SPREAD_S;
+    follow_driver();
+    if (!is_flushing) look_rate_tick(driver.rows);
 }
 
 void evidence_report(struct note *note) {

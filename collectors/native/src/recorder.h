@@ -52,7 +52,7 @@ struct thread {
     struct sampler sampler;
     /* For the writer's looks at it: */
     int id, core;
-    bool is_polling, is_in_python_call;
+    bool is_polling, uses_torch, is_in_python_call;
     word call_address, python_state;
     uint64_t page_faults;
     struct thread *next;

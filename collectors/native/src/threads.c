@@ -107,6 +107,7 @@ struct driver threads_driver(void) {
                                  .core = peek(t->core),
                                  .rows = acquire(t->head),
                                  .is_polling = peek(t->is_polling),
+                                 .uses_torch = peek(t->uses_torch),
                                  .page_faults = peek(t->page_faults),
                                  .call_address = t->call_address,
                                  .python_state = peek(t->python_state)};

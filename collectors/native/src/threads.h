@@ -11,7 +11,7 @@ struct thread *threads_find(uint32_t number);
 struct driver {
     int id, core;
     uint32_t rows; /* changes whenever it makes a call */
-    bool is_polling, is_in_python_call;
+    bool is_polling, uses_torch, is_in_python_call;
     uint64_t page_faults;
     word call_address; /* of its `local.call` */
     word python_state;

@@ -96,7 +96,7 @@ class Namer:
 
 
 def save_names(folder: Path) -> None:
-    """Keep the names of code with a recording, for when its binaries are rebuilt or out of reach."""
+    """Keep names with a recording, for when its binaries are rebuilt or out of reach."""
     namer, places = Namer([folder]), dict[tuple[str, str, int], Place]()
     for path in sorted(folder.rglob("*.vapro")):
         if path.is_file() and is_rank_file(path):
