@@ -11,7 +11,7 @@ import pytest
 import vapro
 from harness import KEPT, VAPRO, run
 from vapro.readers.recording import chunks
-from vapro.readers.recording.symbols import readable
+from vapro.readers.recording.binaries import readable
 
 # Every family of MPI calls, and a torch job with a loader's worker, pauses and checkpoints.
 WHOLE = {

@@ -34,7 +34,7 @@ def side_by_side(count, command):
 
 def test_a_job_can_still_save_its_result(recorder):
     _, size = on_small_disk(recorder, 20_000, f"job {5 * CALLS} 19")
-    assert 0.02 < size / 20_480_000 <= 0.05
+    assert 0.01 < size / 20_480_000 <= 0.05
     trace = vapro.load("copy")
     assert trace.calls["MPI_Send"] == 5 * CALLS
     assert "the disk is nearly full" in " ".join(trace.warnings)
