@@ -14,7 +14,8 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Job, Kind, Pattern, Rank
 
-from ..readers.tables.exported import JOB, RANK, SAME_CALL, VERSION, WAIT
+from ..readers.tables.exported import JOB, RANK, SAME_CALL, SIGHTINGS, VERSION, WAIT
+from ..readers.tables.exported_sightings import as_cells
 
 TEXTS = ["host", "name", "kind", "function", "location", "path", "role", "op", "group"]
 TEXTS += ["event", "details"]
@@ -84,12 +85,16 @@ def _rank_rows(job: Job, rank: Rank) -> pd.DataFrame:
         "clock": rank.clock,
         "drivers": rank.drivers,
         "device": rank.device,
+        "pid": rank.pid,
         "logs": list(rank.logs),
     }
     parts = [
         _calls(job, rank),
         _aside(RANK, rank.events.start[:1], details=json.dumps(rank.details | facts)),
     ]
+    if sighted := job.sightings.get(rank.number):
+        cells = as_cells(sighted.read())
+        parts.append(_aside(SIGHTINGS, np.repeat(rank.events.start[:1], len(cells)), details=cells))
     for name, table in {"sample": rank.samples, "gauge": rank.gauges, **rank.logs}.items():
         if len(table.get("time", ())):
             columns = {

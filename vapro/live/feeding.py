@@ -13,6 +13,7 @@ import numpy as np
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Result
+from vapro_analysis.model.sightings import SightingsSource
 from vapro_analysis.model.window import WindowSource
 from vapro_analysis.running import RunningJob
 from vapro_analysis.running_summaries import RunningSummaries
@@ -32,6 +33,8 @@ from .tail import Tail
 SILENT_S = 10.0
 # So many of the last intervals are held, and judged at every look.
 RECENT_INTERVALS = 256
+# Competitors and stacks are read again after this long, or this share of the job's age.
+SIGHTINGS_S, SIGHTINGS_SHARE = 0.5, 0.002
 
 
 class Feeder:
@@ -44,6 +47,8 @@ class Feeder:
         self._cuts: dict[Tail, int] = {}  # in ticks, since a growing file's seconds shift a little
         # The rows that had been read at the last cut, less those left open, and the time of it.
         self._rows_cut, self._cut_s = 0, 0.0
+        self._sightings: dict[int, SightingsSource] = {}
+        self._sighted_s = 0.0
         self._by_summaries: RunningSummaries | None = None
 
     @property
@@ -67,17 +72,24 @@ class Feeder:
                 clock = Clock(tail.file, follower.start_of(tail))
                 found = Reading.of(tail.file, clock, None)
             found.troubles.clear()  # a file that is being written is always incomplete
-            found.sighted = None  # reading them again at every pass would cost too much
             assembler.add(tail.file.path, found)
             if len(found.rank.events):
                 self._clocks[tail] = clock
         assembler.finish(follower.launch.first.size)
+        self._reuse_sightings(job)
         if self._cuts:  # the chunks at hand are no longer the whole run
             job.phases = {}
         if job.needs_summaries and not self._by_summaries:
             self._by_summaries = RunningSummaries(Settings())
             self.engine, self._cutter = RunningJob(Settings()), None  # to free their memory
         return job, list(self._clocks)
+
+    def _reuse_sightings(self, job: Job) -> None:
+        """They are read from the whole of a file, which is too much for every pass."""
+        now = self.follower.now
+        if now - self._sighted_s > max(SIGHTINGS_S, SIGHTINGS_SHARE * now):
+            self._sightings, self._sighted_s = {}, now
+        job.sightings = self._sightings = job.sightings | self._sightings
 
     def _resumed(self, job: Job, tails: list[Tail]) -> Cutter:
         if not self._cutter or self._cuts.keys() != set(tails):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -34,6 +36,10 @@ RARE_PART = 0.1
 MIN_MISSED = 4
 # Naming a line of the program that holds more than this share of a normal profile tells nothing.
 ENCLOSING_SHARE = 0.5
+MIN_CALLER_SAMPLES = 10
+# A function that holds less than this share of the computation is only a helper.
+HELPER_SHARE = 0.25
+OUTERMOST = ("main", "MAIN", "<module>")
 
 Function = tuple[str, str | None]  # its name and file
 
@@ -171,6 +177,29 @@ def with_callers(frame: Frame, callers: Stack) -> str:
     names = [each.function for each in callers if each.owner != Owner.RUNTIME]
     path = [name for name in dict.fromkeys(names) if name not in (frame.function, "<module>")]
     return place_of(frame) + (f", called from {' < '.join(path[:4])}" if path else "")
+
+
+def known_caller(evidence: Evidence, site: str) -> str | None:
+    """The function that the culprits worked in, if their site names only helpers that make calls.
+
+    That is the innermost function that holds most of their samples.
+    """
+    inside = tally(evidence, evidence.inside, (Seen.ON_CPU, Seen.ASLEEP, Seen.IN_A_CALL))
+    working = tally(evidence, evidence.inside, (Seen.ON_CPU, Seen.ASLEEP))
+    named = set(re.findall(r"[\w:]+", site))
+    in_named = sum(
+        n for stack, n in working.samples.items() if any(f.function in named for f in stack)
+    )
+    if inside.count < MIN_CALLER_SAMPLES or in_named > HELPER_SHARE * working.count:
+        return None
+    paths: Counter[tuple[str, ...]] = Counter()
+    for stack, samples in (inside if evidence.channel.category else working).samples.items():
+        path = tuple(f.function for f in stack[::-1] if f.owner != Owner.RUNTIME)
+        paths.update({path[:depth]: samples for depth in range(1, len(path) + 1)})
+    most = ENCLOSING_SHARE * max(paths.values(), default=0)
+    path = max((each for each in paths if paths[each] > most), key=len, default=())
+    known = list(takewhile(lambda name: name not in named, path))
+    return known[-1] if known and known[-1] not in OUTERMOST else None
 
 
 def describe_code(functions: list[FunctionExcess], total: float) -> tuple[list[CodeShare], str]:

@@ -14,11 +14,13 @@ from vapro_analysis.model.job import Events, Issued, Job, Kind, Links, Pattern, 
 
 from ...errors import InputError
 from .columns import Cells
+from .exported_sightings import from_cells
 
 # The values of `event` in rows that are no event of their own.
 SAME_CALL, RANK, JOB = "same call", "rank", "job"
 WAIT = "wait"
 # Changes only if an older reader would misread a table.
+SIGHTINGS = "sightings"
 VERSION = 1
 
 
@@ -146,10 +148,13 @@ class Reader:
                     logs=logs,
                     drivers=tuple(details.pop("drivers")),
                     device=details.pop("device"),
+                    pid=details.pop("pid", 0),
                     role=self.texts("role")[own[0]],
                     details=details,
                 )
             )
+            if len(sighted := rows[what[rows] == SIGHTINGS]):
+                job.sightings[number] = from_cells(self.texts("details")[sighted])
         job.missing_ranks = sorted(
             {*job.missing_ranks, *facts["ranks"]} - {r.number for r in job.ranks}
         )
