@@ -68,7 +68,10 @@ def _for_a_stranger(taker: Taker | None, cores: int) -> str:
 def _who_took_it(takers: list[Taker], was_searched: bool) -> list[str]:
     if not takers:
         return ["no task that this user can see accounts for it"] if was_searched else []
-    return [f"{each} took {each.cpu_s:,.1f} s of it" for each in takers[:MAX_NAMED]]
+    return [
+        f"{each} took {each.cpu_s:,.{1 if each.cpu_s >= 1 else 2}f} s of it"
+        for each in takers[:MAX_NAMED]
+    ]
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:

@@ -1,5 +1,7 @@
 #include "native_stack.h"
 
+#include <string.h>
+
 #include "frame_rules.h"
 #include "lock.h"
 #include "modules.h"
@@ -12,7 +14,10 @@
 #define MODULE_BITS 9
 /* The frames inside a call are followed too, though they are not kept. */
 #define MAX_STEPS (2 * MAX_FRAMES)
-#define MAX_SEARCHED_WORDS 4096
+#define MAX_SEARCHED_BYTES 16384
+#define FRAME_ALIGNMENT 16
+#define LEAST_ADDRESS 65536
+#define ADDRESS_BITS 47
 #define DIRECT_CALL 0xe8
 
 enum owner { NOBODY, PROGRAM, COLLECTOR, BINDING, INTERPRETER };
@@ -87,29 +92,43 @@ static bool read_stack(const struct walk *walk, word address, word *value) {
     return is_current && read_changing(address, value, sizeof *value);
 }
 
-/* Whether a call of the function could return to that address. */
-static bool may_return_to(word address, word function_start) {
+/* Where a linker's stub at that address jumps to, or 0. */
+static word behind_stub(word stub) {
+    uint8_t code[12];
+    if (!read_constant(stub, code, sizeof code)) return 0;
+    /* The jump may follow a landing mark and a prefix. */
+    for (size_t at = 0; at + 6 <= sizeof code; at++) {
+        if (code[at] != 0xff || code[at + 1] != 0x25) continue;
+        int32_t distance;
+        word target;
+        memcpy(&distance, code + at + 2, sizeof distance);
+        return read_memory(stub + at + 6 + (word)distance, &target, sizeof target) ? target : 0;
+    }
+    return 0;
+}
+
+/* A stack is full of old return addresses, so only a call that names the function is trusted. */
+static bool follows_call_of(word address, word function_start) {
     struct {
         uint8_t before[3], code;
         int32_t distance;
     } call;
+    if (address < LEAST_ADDRESS || address >> ADDRESS_BITS) return false;
     lock_take();
     bool is_code = module_containing(address);
     lock_drop();
     if (!is_code || !read_constant(address - sizeof call, &call, sizeof call)) return false;
-    if (!look_up(address - 1)->rule.function) return false;
     word target = address + (word)call.distance;
-    if (call.code != DIRECT_CALL || target == function_start) return true;
-    /* A call of another function is stale, but one of a linker's stub may lead anywhere. */
-    return look_up(target)->rule.function != target;
+    return call.code == DIRECT_CALL &&
+           (target == function_start || behind_stub(target) == function_start);
 }
 
 /* The kernel does not tell a sleeping thread's frame pointer. It points below a return address. */
 static word find_frame_pointer(const struct walk *walk, word function_start) {
-    word at = walk->registers.stack, value;
-    for (int i = 0; i < MAX_SEARCHED_WORDS; i++, at += sizeof at) {
+    word at = walk->registers.stack, stop = at + MAX_SEARCHED_BYTES, value;
+    for (at += at % FRAME_ALIGNMENT; at < stop; at += FRAME_ALIGNMENT) {
         if (!read_stack(walk, at + sizeof at, &value)) return 0;
-        if (at % 16 == 0 && may_return_to(value, function_start)) return at;
+        if (follows_call_of(value, function_start)) return at;
     }
     return 0;
 }
