@@ -14,13 +14,15 @@ from pathlib import Path
 
 COLLECTIVE_ROLES = {"all", "some", "from_root", "to_root", "shared_io"}
 
-# Recorded by hand-written code (io.c, sections.c, bridge.c), but numbered with the rest.
+# Recorded by hand-written code (io.c, sections.c, bridge.c, serial.c), but numbered with the rest.
 OTHER_OPERATIONS = {
     "io": "open close read write pread pwrite readv writev sendfile copy_file_range fsync "
     "fdatasync fopen fclose fread fwrite fgets fputs fputc fprintf fflush",
     "mark": "section_begin section_end",
     "phase": "phase_begin phase_end",
     "complete": "wait",
+    "init": "program_start",
+    "finalize": "program_end",
 }
 # torch starts each of these, and waits for it later.
 TORCH_OPERATIONS = {

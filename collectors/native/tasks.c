@@ -15,6 +15,7 @@
 #define KERNEL_THREAD 0x00200000
 /* Over a longer time than this, a task may have had its CPU time on any core. */
 #define RECENT_NS 3000000000u
+#define TOO_BRIEF_NS 40000000
 /* A task that shares a core fairly runs about as long as the other one waits. */
 #define PLAUSIBLE_FACTOR 3
 
@@ -104,6 +105,10 @@ static void consider(const struct task *task, int process, int thread, struct ta
     if (task->core != asked->core || thread == asked->thread) return;
     const struct task *known = earlier(task);
     uint64_t cpu_ns = elapsed(known ? known->cpu_ns : 0, task->cpu_ns);
+    /* The search before may have been for another of the rank's threads, a moment ago. */
+    uint64_t since_ns = time_ns - searched_ns;
+    if (task->is_running && since_ns < asked->span_ns / 2)
+        cpu_ns = since_ns < TOO_BRIEF_NS ? task->cpu_ns : cpu_ns * (asked->span_ns / since_ns);
     /* Without an earlier reading, only a task that is new or wants the core now is a suspect. */
     bool is_measured = known || (searched_ns && task->started_ns >= searched_ns);
     if (!task->is_running && !(is_measured && is_plausible(cpu_ns))) return;

@@ -65,8 +65,8 @@ def find_takers(evidence: Evidence) -> tuple[list[Taker], bool]:
         # A search tells who took the core since the search before, but not when.
         queued = np.maximum(ledger.excess[evidence.channel][rank], lost[rank])
         start, end = (evidence.ledger_time(rank, each) for each in (takings.start, takings.end))
-        in_fault = _between(evidence, rank, lost[rank], start, end)
-        in_all = _between(evidence, rank, queued, start, end)
+        in_fault = between(evidence, rank, lost[rank], start, end)
+        in_all = between(evidence, rank, queued, start, end)
         seconds = np.minimum(takings.cpu_s * in_fault / np.maximum(in_all, 1e-9), in_fault)
         was_searched |= bool(np.any(in_fault > 0))
         lost_s += float(lost[rank].sum())
@@ -82,7 +82,7 @@ def find_takers(evidence: Evidence) -> tuple[list[Taker], bool]:
     return large[:MAX_LISTED], was_searched
 
 
-def _between(evidence: Evidence, rank: int, cells: Array, start: Array, end: Array) -> Array:
+def between(evidence: Evidence, rank: int, cells: Array, start: Array, end: Array) -> Array:
     """How much of one rank's cells lies between each start and end."""
     ends = np.maximum.accumulate(np.nan_to_num(evidence.ledger.end[rank]))
     knots = np.append(np.nanmin(evidence.ledger.start[rank]), ends)

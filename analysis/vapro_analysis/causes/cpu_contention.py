@@ -9,6 +9,7 @@ from ..model.channels import Channel
 from ..model.columns import Array
 from .competitors import Taker, find_takers
 from .evidence import Diagnosis, Evidence
+from .workers import held_worker
 
 COMPETITOR = (
     "Another process or thread shared {cores}. Look there for other jobs, daemons or surplus "
@@ -60,9 +61,9 @@ def _own_threads_s(evidence: Evidence) -> float:
     return float(np.fmax(process - main, 0) + evidence.total("workers.cpu_s", where))
 
 
-def _for_a_stranger(taker: Taker | None, cores: int) -> str:
+def _for_a_stranger(taker: Taker | None, is_bound: bool) -> str:
     advice = COMPETITOR if taker is None else KERNEL if taker.task.is_kernel else NAMED
-    return advice + BIND_TOO * (cores != 1) + "."
+    return advice + BIND_TOO * (not is_bound) + "."
 
 
 def _who_took_it(takers: list[Taker], was_searched: bool) -> list[str]:
@@ -75,20 +76,29 @@ def _who_took_it(takers: list[Taker], was_searched: bool) -> list[str]:
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:
-    if evidence.channel is not Channel.QUEUED:
+    worker = held_worker(evidence)
+    if evidence.channel is not Channel.QUEUED and not worker:
         return None
     takers, was_searched = find_takers(evidence)
     switches = int(evidence.total("involuntary_switches"))
     lines = [f"it was taken off its core {switches:,} times"] if switches else []
+    if worker:
+        lines = [f"it waited for its thread {worker.thread}, which waited for core {worker.core}"]
     lines += _who_took_it(takers, was_searched)
     found = Diagnosis("cpu_contention", "high", lines, "")
     found.competitors = [each.as_field() for each in takers]
     ranks = int(_neighbours(evidence, 1).sum())
     cores = _cores_in(evidence.culprits[0].details.get("affinity"))
     first, own_s = next(iter(takers), None), _own_threads_s(evidence)
+    # Binding helps only ranks that share a set of cores with each other.
+    is_bound = cores == 1 or ranks == 1
     # What a search saw outweighs what the counts suggest.
     is_stranger = first is not None and not first.is_own and first.cpu_s > evidence.excess / 2
-    if not is_stranger and (0 < cores < ranks or (first and first.rank is not None)):
+    if worker and not (first and first.is_own):
+        advice = _for_a_stranger(first, is_bound=True)
+        found.advice = advice.replace("{cores}", f"core {worker.core} of {{hosts}}")
+        found.blames_host = True
+    elif not is_stranger and (0 < cores < ranks or (first and first.rank is not None)):
         if 0 < cores < ranks:
             lines.append(f"{ranks} ranks may run on only {cores} core{'s' * (cores > 1)}")
         found.advice = BINDING
@@ -101,5 +111,5 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     elif first and first.is_own:
         found.advice = OWN_PROCESS
     else:
-        found.advice, found.blames_host = _for_a_stranger(first, cores), True
+        found.advice, found.blames_host = _for_a_stranger(first, is_bound), True
     return found

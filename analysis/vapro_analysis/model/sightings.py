@@ -74,6 +74,18 @@ class Takings(Table):
 
 
 @dataclass
+class Workers(Table):
+    """The rank's other threads, in the stretches in which they waited much for their cores."""
+
+    start: Array
+    end: Array
+    thread: Array
+    core: Array
+    cpu_s: Array
+    queued_s: Array
+
+
+@dataclass
 class Memory(Table):
     time: Array
     resident_bytes: Array
@@ -86,6 +98,7 @@ class Sightings:
     takings: Takings
     tasks: list[Task]
     memory: Memory
+    workers: Workers
 
     def read(self) -> Sightings:
         return self

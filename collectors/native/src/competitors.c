@@ -9,7 +9,7 @@
 
 /* The kernel counts a task's CPU time in steps of 10 ms. */
 #define LEAST_WAIT_NS 30000000
-#define LEAST_GAP_US 100000
+#define LEAST_SPAN_NS 100000000
 /* Searches may take this fraction of the time that the rank has lost anyway. */
 #define COST_FRACTION 100
 /* What is saved up pays for this many searches in a row. */
@@ -41,8 +41,7 @@ static uint32_t number_of(const struct competitor *task) {
     return known[at].number;
 }
 
-static void record(const struct task_question *question, const struct task_answer *answer,
-                   uint64_t span_ns) {
+static void record(const struct task_question *question, const struct task_answer *answer) {
     uint64_t rows[MAX_COMPETITORS][6], time = now();
     uint32_t count = 0;
     for (int i = 0; i < MAX_COMPETITORS; i++) {
@@ -51,7 +50,7 @@ static void record(const struct task_question *question, const struct task_answe
         if (!task->cpu_ns && (count || i < MAX_COMPETITORS - 1)) continue;
         uint64_t number = task->cpu_ns ? number_of(task) : 0;
         uint64_t row[] = {time,    number, task->cpu_ns, question->waited_ns,
-                          span_ns, (uint64_t)question->core};
+                          question->span_ns, (uint64_t)question->core};
         memcpy(rows[count++], row, sizeof row);
     }
     queue_lock();
@@ -60,21 +59,30 @@ static void record(const struct task_question *question, const struct task_answe
     queue_unlock();
 }
 
-void competitors_check(int thread_id, int core, uint64_t queued_ns) {
-    static uint64_t searched_at, searched_queued_ns, cost_ns, debt_ns;
-    static int followed;
-    if (followed != thread_id)
-        followed = thread_id, searched_at = now(), searched_queued_ns = queued_ns;
-    uint64_t waited_ns = elapsed(searched_queued_ns, queued_ns);
-    uint64_t debt_left_ns = elapsed(waited_ns / COST_FRACTION, debt_ns);
-    if (waited_ns < LEAST_WAIT_NS || debt_left_ns > (BURST - 1) * cost_ns) return;
-    if (now() - searched_at < ticks_of_us(LEAST_GAP_US)) return;
-
-    struct task_question question = {getpid(), thread_id, core, waited_ns};
+/* Returns false if it is too soon, or would cost too much. */
+static bool search(struct task_question question) {
+    static uint64_t cost_ns, debt_ns;
+    uint64_t debt_left_ns = elapsed(question.waited_ns / COST_FRACTION, debt_ns);
+    if (question.waited_ns < LEAST_WAIT_NS || debt_left_ns > (BURST - 1) * cost_ns) return false;
+    if (question.span_ns < LEAST_SPAN_NS) return false;
     struct task_answer answer;
-    uint64_t cpu_ns = output_cpu_ns(), span_ns = ns_of_ticks(now() - searched_at);
-    searched_at = now(), searched_queued_ns = queued_ns;
-    if (!output_search_tasks(&question, &answer)) return;
+    uint64_t cpu_ns = output_cpu_ns();
+    if (output_search_tasks(&question, &answer)) record(&question, &answer);
     cost_ns = output_cpu_ns() - cpu_ns, debt_ns = debt_left_ns + cost_ns;
-    record(&question, &answer, span_ns);
+    return true;
+}
+
+void competitors_check(int thread_id, int core, uint64_t queued_ns) {
+    static uint64_t since, queued_before_ns;
+    static int followed;
+    struct task_question question = {getpid(), thread_id, core,
+                                     elapsed(queued_before_ns, queued_ns),
+                                     ns_of_ticks(now() - since)};
+    if (followed != thread_id || search(question))
+        followed = thread_id, since = now(), queued_before_ns = queued_ns;
+}
+
+void competitors_check_worker(struct held_worker worker) {
+    search((struct task_question){getpid(), worker.id, worker.core, worker.queued_ns,
+                                  worker.span_ns});
 }

@@ -150,7 +150,12 @@ void evidence_tick(bool is_flushing) {
     python_want_thread_names();
     profile_flush(is_flushing);
     follow_driver();
-    if (!is_flushing) look_rate_tick(driver.rows);
+    if (is_flushing) return;
+    bool is_slow = look_rate_tick(driver.rows);
+    if (!driver.id || !look_rate_has_room()) return;
+    struct held_worker worker = workers_read(driver.id, is_slow);
+    /* A thread that shares the driver's core has the driver's competitors. */
+    if (worker.id && worker.core != driver.core) competitors_check_worker(worker);
 }
 
 void evidence_report(struct note *note) {

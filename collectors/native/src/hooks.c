@@ -8,6 +8,7 @@
 #include "modules.h"
 #include "mpi_abi.h"
 #include "python.h"
+#include "sensors.h"
 #include "text.h"
 #include "trampolines.h"
 
@@ -146,6 +147,15 @@ static void patch_import(const struct object *object, struct import *import, str
         object_overwrite(object, import->slot, (word)hook->wrapper);
 }
 
+/* Returns whether the slot now leads to a sensor. */
+static bool patch_sensor(const struct object *object, const struct import *import) {
+    if (is_sensor_code(*import->slot)) return true;
+    word target = import->kind == IMPORT_DATA ? 0 : slot_target(object, import);
+    word wrapper = target ? sensor_wrapper(import->name, target) : 0;
+    if (wrapper) object_overwrite(object, import->slot, wrapper);
+    return wrapper;
+}
+
 /* Returns a slot that was changed, or else one that could have been, or NULL. */
 static word *patch_object(const struct object *object) {
     if (object_contains(object, (word)patch_object)) return NULL;
@@ -156,6 +166,8 @@ static word *patch_object(const struct object *object) {
     for (size_t cursor = 0; object_next_import(object, &cursor, &import);) {
         if (starts_with(import.name, "_Z")) continue;
         struct hook *hook = *index_slot(import.name);
+        if (!hook && is_sensor_name(import.name) && patch_sensor(object, &import))
+            changed = import.slot;
         if (!hook && !(user_fortran && is_fortran_call(import.name))) continue;
         if (hook)
             patch_import(object, &import, hook);

@@ -66,7 +66,7 @@ static double follow_pace(double pace) {
     return lost;
 }
 
-void look_rate_tick(uint32_t rows) {
+bool look_rate_tick(uint32_t rows) {
     static uint64_t ticked_at;
     static uint32_t rows_before;
     double span_ns = (double)ns_of_ticks(now() - (ticked_at ?: clock_origin.ticks)) + 1;
@@ -80,6 +80,7 @@ void look_rate_tick(uint32_t rows) {
     room_bytes = budget_balance(ACCOUNT_EVIDENCE);
     room_bytes += LOAN_PART * (double)budget_share(ACCOUNT_EVIDENCE);
     queue_unlock();
+    return is_slow;
 }
 
 bool look_rate_has_room(void) { return room_bytes > 0; }

@@ -9,6 +9,7 @@
 #include "python.h"
 #include "recorder.h"
 #include "safe_read.h"
+#include "sensors.h"
 
 #define KNOWN_BITS 11
 #define MODULE_BITS 9
@@ -20,7 +21,7 @@
 #define ADDRESS_BITS 47
 #define DIRECT_CALL 0xe8
 
-enum owner { NOBODY, PROGRAM, COLLECTOR, BINDING, INTERPRETER };
+enum owner { NOBODY, PROGRAM, COLLECTOR, SENSOR, BINDING, INTERPRETER };
 
 /* What is known of one instruction. */
 struct known {
@@ -69,7 +70,7 @@ static const struct known *look_up(word instruction) {
     const struct module *module = module_containing(instruction);
     if (module) {
         index = module->frame_index;
-        entry->owner = owner_of(module);
+        entry->owner = is_sensor_code(instruction) ? SENSOR : owner_of(module);
         entry->frame = (struct frame){number_of(module), (uint32_t)(instruction - module->base)};
     }
     lock_drop();
@@ -164,7 +165,8 @@ bool native_stack_read(struct walk walk, struct stack *stack) {
         if (here.owner == NOBODY || (here.owner == INTERPRETER && walk.stops_at_python)) break;
         if (here.owner == COLLECTOR)
             is_in_call = true, stack->depth = 0;
-        else if (here.frame.code && (here.owner != BINDING || stack->depth || !is_in_call))
+        else if (here.frame.code && here.owner != SENSOR &&
+                 (here.owner != BINDING || stack->depth || !is_in_call))
             stack_add(stack, here.frame);
         if (!step_out(&walk, here.rule)) break;
     }

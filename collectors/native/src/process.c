@@ -19,6 +19,8 @@
 #include "output.h"
 #include "queue.h"
 #include "recorder.h"
+#include "sensors.h"
+#include "serial.h"
 #include "share.h"
 #include "text.h"
 #include "threads.h"
@@ -87,6 +89,7 @@ static bool prepare(int size) {
 
 bool process_start(int rank, int size, const char *abi_name, const char *mpi_version) {
     int saved = errno;
+    if (acquire(recording)) serial_give_way();
     lock_take();
     bool first = acquire(allowed) && !owner;
     if (first) release(recording, prepare(size));
@@ -120,7 +123,9 @@ __attribute__((constructor)) static void on_load(void) {
     allowed = loader_start() && threads_start();
     if (allowed) {
         pthread_atfork(NULL, NULL, in_forked_child);
+        sensors_start();
         hooks_start();
+        serial_begin();
     }
     errno = saved;
 }
@@ -129,6 +134,7 @@ __attribute__((destructor)) void process_finish(void) {
     release(allowed, false);
     /* A child of vfork or clone gets here without the fork handler. */
     if (!acquire(recording) || getpid() != owner) return;
+    serial_end();
     if (!is_nested() && local.thread && local.thread->fold.row.count) {
         occupy();
         fold_close(local.thread, 0);

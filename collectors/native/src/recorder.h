@@ -168,3 +168,17 @@ INLINE void call_end(struct thread *t, const struct row *row) {
     if (unlikely(row->end > t->next_check)) check_call(t, row->site, row->start, row->end);
     leave();
 }
+
+/* The edge of a section, in a call that has been entered. */
+INLINE void record_mark(struct thread *t, uint32_t site, double work) {
+    /* A float's bits keep both fractions and huge amounts in four bytes. */
+    union {
+        float amount;
+        uint32_t bits;
+    } declared = {work > 0 && work < 1e38 ? (float)work : 0};
+    struct row row = {.site = site, .bytes = declared.bits};
+    call_begin_at(t, &row);
+    row.end = row.start;
+    emit(t, &row);
+    call_end(t, &row);
+}

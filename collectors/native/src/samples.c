@@ -98,6 +98,14 @@ bool sampler_is_due(const struct sampler *sampler, uint64_t time) {
     return time - sampler->probed_at >= ticks_of_us(every_us);
 }
 
+/* Waiting for a thread that waits for its core counts as that wait, and not as time on the CPU. */
+static void add_held_up(const struct sampler *sampler, uint64_t *row, uint64_t time) {
+    uint64_t wall_ns = ns_of_ticks(time - sampler->sampled_at);
+    row[SAMPLE_runqueue_ns] = least(row[SAMPLE_runqueue_ns] + sampler->held_up_ns, wall_ns);
+    row[SAMPLE_cpu_ns] = least(row[SAMPLE_cpu_ns], wall_ns - row[SAMPLE_runqueue_ns]);
+    row[SAMPLE_system_ns] = least(row[SAMPLE_system_ns], row[SAMPLE_cpu_ns]);
+}
+
 void sampler_check(struct sampler *sampler, uint64_t time) {
     if (unlikely(!sampler->opened)) open_sources(sampler);
     uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -109,6 +117,7 @@ void sampler_check(struct sampler *sampler, uint64_t time) {
     sampler->recently_absent_ns = least(before + absent_ns * (left_core && !first), RECENT_NS);
     sampler->checked_at = time;
     sampler->checked_cpu_ns = cpu_ns;
+    left_core |= sampler->held_up_ns > 0;
     if (left_core) sampler->left_core_at = time;
     if (!left_core && !due) return;
 
@@ -119,6 +128,8 @@ void sampler_check(struct sampler *sampler, uint64_t time) {
     for (int i = 0; i < SAMPLE_WIDTH; i++)
         row[i] = first || totals[i] < sampler->totals[i] ? 0 : totals[i] - sampler->totals[i];
     memcpy(sampler->totals, totals, sizeof totals);
+    if (sampler->held_up_ns && !first) add_held_up(sampler, row, time);
+    sampler->held_up_ns = 0, sampler->sampled_at = time;
     row[SAMPLE_time] = time;
     sampler->cpu = sched_getcpu();
     row[SAMPLE_cpu] = sampler->cpu < 0 ? 0 : (uint64_t)sampler->cpu;

@@ -17,15 +17,5 @@ EXPORT void vapro_mark_v1(int begins, const char *name, size_t length, double wo
     if (!name || (!acquire(recording) && !start_recording())) return;
     enum operation op = begins ? OP_section_begin : OP_section_end;
     struct thread *t = enter(op);
-    if (!t) return;
-    /* A float's bits keep both fractions and huge amounts in four bytes. */
-    union {
-        float amount;
-        uint32_t bits;
-    } declared = {work > 0 && work < 1e38 ? (float)work : 0};
-    struct row row = {.site = site_of_section(op, name, length), .bytes = declared.bits};
-    call_begin_at(t, &row);
-    row.end = row.start;
-    emit(t, &row);
-    call_end(t, &row);
+    if (t) record_mark(t, site_of_section(op, name, length), work);
 }

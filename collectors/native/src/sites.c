@@ -60,11 +60,13 @@ static uint32_t end_definition(enum operation op, uint64_t key, uint32_t binding
     return slot->number;
 }
 
-static __attribute__((noinline)) uint32_t define_native(enum operation op, void *from) {
+static __attribute__((noinline)) uint32_t define_native(enum operation op, void *from,
+                                                        const char *sensor) {
     int saved = errno;
     uint32_t binding = 0;
     begin_definition();
     const struct module *module = module_containing((word)from);
+    if (sensor) note_field(&place, "sensor", sensor);
     if (module) {
         note_field(&place, "module", module_path(module));
         note_format(&place, ",\"offset\":%lu,\"build_id\":\"%s\"", (word)from - module->base,
@@ -77,11 +79,11 @@ static __attribute__((noinline)) uint32_t define_native(enum operation op, void 
     return number;
 }
 
-static uint32_t native_site(enum operation op, void *from) {
+static uint32_t native_site(enum operation op, void *from, const char *sensor) {
     uint32_t number = known(site_key(op, (word)from));
     /* With the table full, all new sites of an operation are one, and need no lock. */
     if (!number && peek(slot_count) >= MAX_SITES) number = known(site_key(op, 0));
-    return number ? number : define_native(op, from);
+    return number ? number : define_native(op, from, sensor);
 }
 
 static __attribute__((noinline)) uint32_t define_python(enum operation op,
@@ -94,14 +96,14 @@ static __attribute__((noinline)) uint32_t define_python(enum operation op,
 }
 
 uint32_t site_search(enum operation op, void *from) {
-    uint32_t number = native_site(op, from);
+    uint32_t number = native_site(op, from, NULL);
     if (number == SITE_FORTRAN) {
-        number = native_site(op, fortran_caller);
+        number = native_site(op, fortran_caller, NULL);
     } else if (number == SITE_PYTHON) {
         const struct python_place *at = python_caller();
         if (at && !(number = known(site_key(op, (word)at)))) number = define_python(op, at);
     }
-    return number < SITE_PYTHON ? number : native_site(op, NULL);
+    return number < SITE_PYTHON ? number : native_site(op, NULL, NULL);
 }
 
 uint32_t site_of_fields(enum operation op, const char *fields) {
@@ -119,4 +121,8 @@ uint32_t site_of_section(enum operation op, const char *name, size_t length) {
     note_format(&place, ",\"section\":");
     note_string(&place, name, length);
     return end_definition(op, key, 0);
+}
+
+uint32_t site_of_sensor(enum operation op, const char *name, word address) {
+    return native_site(op, (void *)address, name);
 }

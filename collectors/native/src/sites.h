@@ -28,6 +28,8 @@ uint32_t site_search(enum operation op, void *from);
 /* A site that the Python collector describes, as JSON fields. */
 uint32_t site_of_fields(enum operation op, const char *fields);
 uint32_t site_of_section(enum operation op, const char *name, size_t length);
+/* `name` is one of the collector's own. One place has one name. */
+uint32_t site_of_sensor(enum operation op, const char *name, word address);
 
 INLINE uint64_t site_key(enum operation op, word place) { return place ^ (uint64_t)(op + 1) << 52; }
 

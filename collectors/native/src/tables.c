@@ -9,6 +9,7 @@
 #include "queue.h"
 #include "recent.h"
 #include "threads.h"
+#include "workers.h"
 
 #define CALL_COLUMNS(X)                                                                            \
     X(site) X(gap) X(duration) X(bytes) X(object) X(peer) X(tag) X(request) X(count)
@@ -258,6 +259,7 @@ void tables_describe(struct note *note) {
     note_format(note, ",{\"name\":\"profile\",\"columns\":[%s]}", &(PROFILE_COLUMNS(X))[1]);
     note_format(note, ",{\"name\":\"competitors\",\"columns\":[%s]}",
                 &(COMPETITOR_COLUMNS(X))[1]);
+    note_format(note, ",{\"name\":\"threads\",\"columns\":[%s]}", &(WORKER_COLUMNS(X))[1]);
     for (size_t i = 0; i < LENGTH(python_tables); i++)
         note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,
                     python_tables[i].columns);

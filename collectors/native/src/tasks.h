@@ -8,7 +8,7 @@
 
 struct task_question {
     int process, thread, core; /* of the one who waited */
-    uint64_t waited_ns; /* since the last question */
+    uint64_t waited_ns, span_ns; /* how long it waited, in how much time */
 };
 
 struct competitor {

@@ -51,6 +51,14 @@ entry fortran_thunks
     jmp *(%r10, %r11, 8)
     .cfi_endproc
 
+    .section vapro_sensors, "ax", %progbits
+entry llvm_fork_trampoline
+    endbr64
+    cmp $(MAX_SHARED), %esi
+    jbe wrap_llvm_fork
+    jmp *llvm_fork_target(%rip)
+    .cfi_endproc
+
 #elif defined(__aarch64__)
 
 .macro run_first hook
@@ -96,6 +104,14 @@ entry fortran_thunks
     add x16, x16, :lo12:fortran_targets
     ldr x16, [x16, x9, lsl 3]
     br x16
+    .cfi_endproc
+
+    .section vapro_sensors, "ax", %progbits
+entry llvm_fork_trampoline
+    cmp w1, MAX_SHARED
+    b.hi 1f
+    b wrap_llvm_fork
+1:  jump_through llvm_fork_target
     .cfi_endproc
 
 #endif

@@ -19,6 +19,7 @@
 #include "loader.h"
 #include "output.h"
 #include "queue.h"
+#include "serial.h"
 #include "share.h"
 #include "tables.h"
 #include "text.h"
@@ -147,6 +148,20 @@ static void add_readings(struct moment moment, bool is_asked) {
     queue_unlock();
 }
 
+/* Returns false if the process ends before it is worth a file. */
+static bool await_work(void) {
+    for (uint32_t woken = acquire(wakes); serial_is_idle(); woken = acquire(wakes)) {
+        uint32_t wanted = acquire(flushes_wanted);
+        bool is_over = acquire(finishing) || host_process_is_over();
+        if (is_over) release(unanswered, true);
+        release(flushes_done, wanted);
+        wake_waiters(&flushes_done);
+        if (is_over) return false;
+        wait_for_change(&wakes, woken, TICK_NS / 2);
+    }
+    return true;
+}
+
 /* Returns at the next tick, or when there is something to write. */
 static void look_until_woken(uint32_t woken) {
     uint64_t time = clock_ns(CLOCK_REALTIME), tick = time / TICK_NS;
@@ -159,10 +174,12 @@ static void look_until_woken(uint32_t woken) {
 
 static void *run(void *unused) {
     uint64_t last_tick = 0, last_second = 0;
-    struct moment before = clock_moment();
+    struct moment before;
     local.call = NEVER_RECORDED;
     prctl(PR_SET_NAME, "vapro");
     bool is_private = descriptors_go_private();
+    if (!await_work()) return unused;
+    before = clock_moment();
     create_file();
     /* The job's standard error must close when the job closes it. */
     if (is_private && !SANITIZED) syscall(SYS_close, STDERR_FILENO);

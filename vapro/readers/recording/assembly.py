@@ -52,7 +52,8 @@ def _counts(file: RankFile, seen: Counter[str], worker_reads: int) -> Counter[st
     counts = Counter({str(operations[op][0]): int(n) for op, n in file.heartbeat.get("counts", [])})
     counts |= seen
     counts += Counter(read=worker_reads)
-    ours = {"wait", *(name for name, role, _ in operations if role in ("mark", "phase"))}
+    ours = {"wait", "program_start", "program_end"}
+    ours |= {name for name, role, _ in operations if role in ("mark", "phase")}
     return Counter({name: n for name, n in counts.items() if name not in ours})
 
 

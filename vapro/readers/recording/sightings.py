@@ -8,24 +8,34 @@ from typing import Any
 import numpy as np
 
 from vapro_analysis.model.columns import Array
-from vapro_analysis.model.sightings import Memory, Profile, Seen, Sightings, Stack, Takings, Task
+from vapro_analysis.model.sightings import (
+    Memory,
+    Profile,
+    Seen,
+    Sightings,
+    Stack,
+    Takings,
+    Task,
+    Workers,
+)
 
 from ..large.bulk import as_pieces, scan, slices
 from ..large.rank_file import FilePart
 from .chunks import RankFile, reading
 from .frames import FrameNamer, places_in
+from .measurements import in_seconds
 from .notes import look_up
 from .stacks import frames_of
 from .ticks import Clock, added_up
 
-TABLES = ("frames", "profile", "competitors", "host")
+TABLES = ("frames", "profile", "competitors", "host", "threads")
 # A longer gap between two samples was not sampled.
 MAX_GAP_S = 1.5
 UNNAMED_THREAD = "(unnamed)"
 
 
 def has_sightings(file: RankFile) -> bool:
-    return any(table["name"] == "profile" for table in file.facts["tables"])
+    return any(table["name"] == "threads" for table in file.facts["tables"])
 
 
 def _read_tables(part: FilePart) -> RankFile:
@@ -90,6 +100,12 @@ def _durations(rows: dict[str, Array]) -> Array:
     return seconds
 
 
+def _workers(file: RankFile, clock: Clock) -> Workers:
+    rows = in_seconds(_timed_rows(file, "threads", clock))
+    span = rows["time"] - rows["span_s"], rows["time"]
+    return Workers(*span, rows["tid"], rows["core"], rows["cpu_s"], rows["runqueue_s"])
+
+
 def _sightings(file: RankFile, clock: Clock, namer: FrameNamer) -> Sightings:
     stacks, rows = _stacks(file, namer), _timed_rows(file, "profile", clock)
     tasks = [_task(note, file, namer) for note in file.tasks.values()]
@@ -108,7 +124,8 @@ def _sightings(file: RankFile, clock: Clock, namer: FrameNamer) -> Sightings:
         rows["time"] - rows["span_ns"] / 1e9, rows["time"], task, rows["cpu_ns"] / 1e9
     )
     memory = Memory(host["time"], host["resident_kb"] * 1024.0)
-    return Sightings(profile, [stacks.get(n, ()) for n in sampled.tolist()], takings, tasks, memory)
+    seen = [stacks.get(number, ()) for number in sampled.tolist()]
+    return Sightings(profile, seen, takings, tasks, memory, _workers(file, clock))
 
 
 @dataclass

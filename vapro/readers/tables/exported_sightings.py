@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from vapro_analysis.model.job import Table
-from vapro_analysis.model.sightings import Frame, Memory, Profile, Sightings, Takings, Task
+from vapro_analysis.model.sightings import Frame, Memory, Profile, Sightings, Takings, Task, Workers
 
 # A spreadsheet's cell holds 32,767 characters.
 CELL_CHARACTERS = 30_000
@@ -26,6 +26,7 @@ def as_cells(sightings: Sightings) -> list[str]:
         "profile": sightings.profile,
         "takings": sightings.takings,
         "memory": sightings.memory,
+        "workers": sightings.workers,
     }
     content = {
         "frames": list(frames),
@@ -51,4 +52,5 @@ def from_cells(cells: Iterable[str]) -> Sightings:
         table(Takings, "takings", "task"),
         [Task(**each | {"parents": tuple(each["parents"])}) for each in content["tasks"]],
         table(Memory, "memory"),
+        table(Workers, "workers", "thread", "core"),
     )

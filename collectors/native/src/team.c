@@ -1,0 +1,69 @@
+#include "team.h"
+
+#include <errno.h>
+
+#include "clock.h"
+#include "descriptors.h"
+#include "lock.h"
+#include "system.h"
+#include "text.h"
+
+/* A shorter absence is an interrupt, or a thread waking up. */
+#define LEAST_ABSENCE_US 500
+#define INNOCENT_MEMORY 16
+
+static __thread uint64_t known_queued_ns;
+/* How long it has lately been absent without waiting for its core, as when it sleeps. */
+static __thread uint64_t innocent;
+
+/* Since it last asked. The file is opened each time, which is seldom and saves a descriptor. */
+static uint64_t newly_queued(void) {
+    char text[96] = "";
+    int saved = errno;
+    lock_take();
+    bool may_open = descriptors_may_open();
+    lock_drop();
+    if (may_open) read_text("/proc/thread-self/schedstat", text, sizeof text);
+    errno = saved;
+    uint64_t total_ns = nth_number(text, 1), new_ns = elapsed(known_queued_ns, total_ns);
+    known_queued_ns += new_ns;
+    return ticks_of_ns(new_ns);
+}
+
+struct share team_enter(const struct team *team) {
+    bool is_long = team->last_length >= ticks_of_us(LEAST_ABSENCE_US);
+    return (struct share){is_long ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0};
+}
+
+/* Of the time since the fork. */
+static uint64_t queued_by(const struct team *team, struct share share, uint64_t time) {
+    uint64_t absent = elapsed(team->forked_at, time);
+    if (absent >= ticks_of_us(LEAST_ABSENCE_US) && share.cpu_ns)
+        absent = elapsed(ticks_of_ns(clock_ns(CLOCK_THREAD_CPUTIME_ID) - share.cpu_ns), absent);
+    if (absent < ticks_of_us(LEAST_ABSENCE_US)) return 0;
+    innocent -= innocent / INNOCENT_MEMORY;
+    if (absent < innocent) return 0;
+    uint64_t queued = least(absent, newly_queued());
+    if (queued < absent / INNOCENT_MEMORY) innocent = absent + absent / 2;
+    return queued;
+}
+
+void team_leave(struct team *team, struct share share, bool is_first_thread) {
+    uint64_t ended = now(), queued = queued_by(team, share, ended), time = now();
+    /* The scheduler often takes the core during those very system calls. */
+    if (time - ended >= ticks_of_us(LEAST_ABSENCE_US)) queued += time - ended;
+    if (!queued) return;
+    if (is_first_thread) {
+        team->first_thread_queued = queued;
+        return;
+    }
+    uint64_t seen = peek(team->held_up_until), own = time + queued;
+    while (own > seen && !__atomic_compare_exchange_n(&team->held_up_until, &seen, own, true,
+                                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        continue;
+}
+
+/* A thread that ended early had that much to spare. */
+uint64_t team_delay(const struct team *team, uint64_t joined_at) {
+    return elapsed(joined_at + team->first_thread_queued, peek(team->held_up_until));
+}
