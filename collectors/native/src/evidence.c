@@ -16,6 +16,8 @@
 /* Since the last look. */
 #define MANY_FAULTS 1000
 #define LONGEST_GAP_NS 1000000000u
+/* In one tick. */
+#define HELD_UP_NS 25000000
 #define STANDSTILL_US 1000000
 
 static bool is_wanted, is_on;
@@ -151,7 +153,9 @@ void evidence_tick(bool is_flushing) {
     profile_flush(is_flushing);
     follow_driver();
     if (is_flushing) return;
-    bool is_slow = look_rate_tick(driver.rows);
+    static uint64_t held_up_ns;
+    bool is_slow = look_rate_tick(driver.rows) || driver.held_up_ns - held_up_ns > HELD_UP_NS;
+    held_up_ns = driver.held_up_ns;
     if (!driver.id || !look_rate_has_room()) return;
     struct held_worker worker = workers_read(driver.id, is_slow);
     /* A thread that shares the driver's core has the driver's competitors. */

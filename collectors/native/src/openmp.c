@@ -73,6 +73,7 @@ static void end_run(const struct run *run) {
         region->trials++, region->shortest = least(region->shortest, length - delay);
     if (delay && run->thread->ring && acquire(recording)) {
         run->thread->sampler.held_up_ns += ns_of_ticks(delay);
+        poke(run->thread->held_up_ns, run->thread->held_up_ns + ns_of_ticks(delay));
         run->thread->next_check = 0;
     }
     if (run->is_marked) sensor_end(NAME, region->place);

@@ -54,7 +54,7 @@ struct thread {
     int id, core;
     bool is_polling, uses_torch, is_in_python_call;
     word call_address, python_state;
-    uint64_t page_faults;
+    uint64_t page_faults, held_up_ns;
     struct thread *next;
 };
 

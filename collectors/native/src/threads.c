@@ -108,6 +108,7 @@ struct driver threads_driver(void) {
                                  .rows = acquire(t->head),
                                  .is_polling = peek(t->is_polling),
                                  .uses_torch = peek(t->uses_torch),
+                                 .held_up_ns = peek(t->held_up_ns),
                                  .page_faults = peek(t->page_faults),
                                  .call_address = t->call_address,
                                  .python_state = peek(t->python_state)};

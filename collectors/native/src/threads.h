@@ -13,6 +13,7 @@ struct driver {
     uint32_t rows; /* changes whenever it makes a call */
     bool is_polling, uses_torch, is_in_python_call;
     uint64_t page_faults;
+    uint64_t held_up_ns; /* by the other threads of its OpenMP regions, in all */
     word call_address; /* of its `local.call` */
     word python_state;
 };
