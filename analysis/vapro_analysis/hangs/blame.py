@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.finding import Finding
 from ..model.job import Doing, Issued, Job
@@ -63,6 +63,14 @@ STUCK = Reason(
     "medium",
     "Check that all ranks pass the same sizes, and then the links between their hosts.",
 )
+BEHIND = Reason(
+    "compute",
+    "unknown",
+    "high",
+    "Look for a CUDA error in the culprits' output, and for Xid errors in their hosts' logs.",
+)
+# No member can complete one of these before every member has begun it.
+NEEDS_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 BY_DOING = {Doing.STOPPED: STOPPED, Doing.IO: STORAGE, Doing.ENDED: LEFT}
 LAST_SEEN = {
     Doing.STOPPED: "was stopped or died after",
@@ -115,15 +123,46 @@ def _awaited(job: Job, waits: list[Issued], idle: set[int]) -> dict[int, Issued]
     return awaited
 
 
+def _left_behind(job: Job, waits: list[Issued]) -> Blame | None:
+    """The ranks on which a collective is still open, though another member has completed it."""
+    completed: dict[str, int] = defaultdict(int)
+    for call in job.issued:
+        if call.number and not call.is_open:
+            completed[call.group] = max(completed[call.group], call.number)
+    stale = [
+        call
+        for call in waits
+        if call.operation in NEEDS_ALL and call.number and call.number <= completed[call.group]
+    ]
+    culprits = {call.rank for call in stale}
+    others = {call.rank for call in waits} - culprits
+    # A healthy job's ranks are dumped one after another, so most are behind the last of them.
+    # Such dumps are taken for their timings, and then nobody else waits.
+    if not stale or len(culprits) > job.rank_count / 2 or (job.ranks and not others):
+        return None
+    first = stale[0]
+    evidence = (
+        f"{first.operation} {first.number} of group {first.group} is still open on rank "
+        f"{first.rank}, and has completed on its peers"
+    )
+    if not others:
+        return replace(BEHIND, confidence="low"), culprits, stale, evidence
+    waiting = f"{len(others):,} other ranks are" if len(others) > 1 else "one other rank is"
+    return BEHIND, culprits, stale, f"{evidence}; {waiting} waiting"
+
+
 def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
     waits = sorted((call for call in job.issued if call.is_open), key=lambda call: call.time)
     meetings: dict[tuple[str, int], list[Issued]] = defaultdict(list)
     for call in job.issued:
-        if call.number is not None:
+        if call.number is not None and call.operation:
             meetings[call.group, call.number].append(call)
     for calls in sorted(meetings.values(), key=lambda calls: calls[0].time):
         if any(call.is_open for call in calls) and (odd := _mismatch(calls)):
             return odd
+    # Where the ranks' places are known, those say more.
+    if not places and (behind := _left_behind(job, waits)):
+        return behind
 
     # A rank that is itself waiting only passes the delay on.
     waiting, missing = {call.rank for call in waits}, set(job.missing_ranks)

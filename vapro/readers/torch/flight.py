@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import pickle
 import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +20,13 @@ from vapro_analysis.model.job import Issued, Job
 from ...errors import InputError
 from ...words import rank_list
 from ..catalog import Catalog
+from ..collectives import ends_after, meetings
 from ..progress import each_file
 from ..reader import Head, Reader, Request
 from ..tables.columns import MAX_RANKS
 from ..tables.files import ranks_from_names
 from ..tables.job import read_table
+from ..tables.rows import LONGEST_S
 from ..text import decode, read_bytes
 from .operations import torch_name
 
@@ -82,77 +88,133 @@ def _issued(rank: int, entry: dict[str, Any], members: dict[str, list[int]]) -> 
     )
 
 
-def _row(call: Issued, entry: dict[str, Any], size: int) -> dict[str, Any]:
-    return {
-        "rank": call.rank,
-        "name": f"{call.operation} at {call.site}" if call.site else call.operation,
-        "op": call.operation,
-        "kind": "communication",
-        "start": call.time,
-        "duration": max(float(entry["duration_ms"]), 0) / 1e3,
-        "group": call.group,
-        "group_size": size or None,
-        "tag": str(call.number or ""),
-        "peer": call.peer,
+@dataclass
+class Dump:
+    """What one rank's file says."""
+
+    rank: int
+    calls: list[Issued]
+    seconds: list[float]  # for each call; NaN if it was not timed
+    members: dict[str, list[int]]
+    # The rank numbers its groups for itself. For each number:
+    group_names: dict[str, str]
+    last_completed: dict[str, int]
+
+
+def _seconds(entry: dict[str, Any]) -> float:
+    given = entry.get("duration_ms")
+    return math.nan if given is None else max(float(given), 0) / 1e3
+
+
+def _read_dump(path: Path, rank: int, warnings: list[str]) -> Dump:
+    dump = _load(path, warnings)
+    members = {_text(name): _members(each) for name, each in dump.get("pg_config", {}).items()}
+    entries, status = dump.get("entries", []), dump.get("pg_status", {})
+    calls = [_issued(rank, entry, members) for entry in entries]
+    if not all(0 <= call.time < LONGEST_S and 0 <= (call.number or 0) < 2**62 for call in calls):
+        raise ValueError("a time or a sequence number is impossible")
+    names = {_text(e.get("pg_id")): call.group for e, call in zip(entries, calls, strict=True)}
+    completed = {
+        _text(number): int(each.get("last_completed_collective", -1))
+        for number, each in status.items()
     }
+    return Dump(rank, calls, [_seconds(entry) for entry in entries], members, names, completed)
 
 
-def read_dumps(paths: list[Path], warnings: list[str]) -> Job:
+def _ranks(paths: list[Path]) -> list[int]:
     # torch appends the rank to a prefix.
-    endings = [re.search(r"(\d{1,7})(?:\.[a-z]+)*$", path.name) for path in paths]
+    endings = [re.search(r"(\d{1,7})(?:\.[a-z]+2?)*$", path.name) for path in paths]
     ranks = ranks_from_names(paths) or [int(each[1]) for each in endings if each]
     if len(set(ranks)) < len(paths):
         raise InputError(
             f"{paths[0]}: the names must give each dump's rank, once; end each with it"
         )
-    issued, rows = [], []
-    groups: dict[str, list[int]] = {}
-    dumped: set[int] = set()
-    for rank, path in zip(ranks, each_file(paths), strict=False):
+    return ranks
+
+
+def _readable_dumps(paths: list[Path], warnings: list[str]) -> list[Dump]:
+    dumps = []
+    for rank, path in zip(_ranks(paths), each_file(paths), strict=False):
         try:
-            dump = _load(path, warnings)
-            members = {_text(n): _members(each) for n, each in dump.get("pg_config", {}).items()}
-            entries = dump.get("entries", [])
-            calls = [_issued(rank, entry, members) for entry in entries]
-            timed = [
-                (c, e)
-                for c, e in zip(calls, entries, strict=True)
-                if e.get("duration_ms") is not None
-            ]
-            rows += [_row(call, entry, len(members.get(call.group, ()))) for call, entry in timed]
+            dumps.append(_read_dump(path, rank, warnings))
         except InputError:
             raise
         except Exception as error:  # a pickle can hold anything
-            problem = (
-                f"not a readable flight recorder dump ({str(error)[:100] or 'it is cut short'})"
-            )
-            if len(paths) == 1 or (path == paths[-1] and not dumped):
+            reason = str(error)[:100] or "it is cut short"
+            problem = f"not a readable flight recorder dump ({reason})"
+            if path == paths[-1] and not dumps:
                 raise InputError(f"{path}: {problem}; copy it again") from None
             warnings.append(f"{path.name} is {problem}, and was left out.")
-            continue
-        issued += calls
-        groups |= {name: each for name, each in members.items() if each}
-        dumped.add(rank)
-    table = pd.DataFrame(rows)
-    job = (
-        read_table(table.astype({"peer": float, "group_size": float}), str(paths[0]), size=None)
-        if rows
-        else Job()
+    return dumps
+
+
+def _unlisted(dumps: list[Dump], groups: dict[str, list[int]]) -> Iterator[Issued]:
+    """The last collective that a rank completed before those that its dump lists.
+
+    A dump may list only the open ones. What the collective was is not known.
+    """
+    collectives = [call for dump in dumps for call in dump.calls if call.number]
+    newest = {call.group: call for call in sorted(collectives, key=lambda c: c.number or 0)}
+    numbers = {name: number for dump in dumps for number, name in dump.group_names.items()}
+    for dump in dumps:
+        oldest = {call.group: call.number for call in reversed(dump.calls) if call.number}
+        for group, latest in newest.items():
+            if group in oldest:
+                number = oldest[group] - 1
+            elif dump.rank in groups[group] and numbers.get(group) not in dump.group_names:
+                number = dump.last_completed.get(numbers.get(group, ""), 0)
+            else:
+                continue
+            # The status also counts messages, and the rank may number this group otherwise.
+            if 0 < number <= (latest.number or 0):
+                yield Issued(dump.rank, group, number, "", "", latest.time, False, None, "")
+
+
+def _timings(dumps: list[Dump]) -> pd.DataFrame:
+    """An event table of the calls that were timed."""
+    table = pd.DataFrame(
+        {
+            "rank": call.rank,
+            "name": f"{call.operation} at {call.site}" if call.site else call.operation,
+            "op": call.operation,
+            "kind": "communication",
+            "start": call.time,
+            "duration": seconds,
+            "group": call.group,
+            "group_size": len(dump.members.get(call.group, ())) or math.nan,
+            "tag": str(call.number or ""),
+            "peer": math.nan if call.peer is None else call.peer,
+        }
+        for dump in dumps
+        for call, seconds in zip(dump.calls, dump.seconds, strict=True)
+        if seconds < LONGEST_S
     )
-    for group in {call.group for call in issued} - set(groups):
+    if table.empty:
+        return table
+    # An entry's time is when the host queued the call, which may be long before a GPU ran it.
+    queued, duration = table.start.to_numpy(), table.duration.to_numpy()
+    meeting = meetings(table.op, table.group, table.tag)
+    ends = ends_after(queued, duration, table["rank"].to_numpy(), meeting)
+    return table.assign(start=ends - duration)
+
+
+def read_dumps(paths: list[Path], warnings: list[str]) -> Job:
+    dumps = _readable_dumps(paths, warnings)
+    calls, dumped = [call for dump in dumps for call in dump.calls], {each.rank for each in dumps}
+    groups = {name: each for dump in dumps for name, each in dump.members.items() if each}
+    for group in {call.group for call in calls} - set(groups):
         # Gloo lists no members.
-        groups[group] = sorted(
-            dumped if group == "0" else {c.rank for c in issued if c.group == group}
-        )
-    job.issued, job.groups, job.epoch = issued, groups, 0.0
+        users = {call.rank for call in calls if call.group == group}
+        groups[group] = sorted(dumped if group == "0" else users)
+    table = _timings(dumps)
+    job = read_table(table, str(paths[0]), size=None) if len(table) else Job()
+    job.issued, job.groups, job.epoch = [*calls, *_unlisted(dumps, groups)], groups, 0.0
     job.size = max([*dumped, *(rank for each in groups.values() for rank in each)]) + 1
     job.missing_ranks = sorted(set(range(job.size)) - dumped)
-    job.calls = {
-        str(k): int(n) for k, n in pd.Series([c.operation for c in issued]).value_counts().items()
-    }
+    job.calls = dict(Counter(call.operation for call in calls).most_common())
     if job.missing_ranks:
         warnings.append(f"No dump from {rank_list(job.missing_ranks)}.")
-    if not rows:
+    if table.empty:
         warnings.append(
             "The dumps hold no durations. Set TORCH_NCCL_ENABLE_TIMING=1 to have them judged."
         )
