@@ -12,8 +12,8 @@ import numpy as np
 from vapro_analysis.settings import HANG_S
 
 from ..errors import InputError
-from ..readers.chunks import reading
-from ..readers.launches import Launch, find_launches
+from ..readers.recording.chunks import reading
+from ..readers.recording.launches import Launch, find_launches
 from .tail import Tail
 
 LOOK_EVERY_S = 3.0
@@ -76,7 +76,7 @@ class Follower:
 
     @property
     def rate(self) -> float:
-        return float(np.mean([each.file.calls / max(each.age, 0.1) for each in self.ranks]))
+        return float(np.mean([each.calls / max(each.age, 0.1) for each in self.ranks]))
 
     @property
     def is_still(self) -> bool:

@@ -19,7 +19,7 @@ from vapro_analysis.settings import Settings
 
 from ..errors import InputError
 from ..folders import REPORT_JSON, UNRECORDED
-from ..readers.recording import read_recording
+from ..readers.recording.reader import read_recording
 from ..workers import spread
 from . import limits
 from .asks import Asker
@@ -67,7 +67,8 @@ class Watcher:
         return is_news
 
     def _horizon(self) -> float:
-        return max(limits.LIVE_HORIZON_S, limits.LIVE_ROWS / max(self.follower.rate, 1e-3))
+        by_calls = limits.LIVE_ROWS / max(self.follower.rate, 1e-3)
+        return max(limits.LIVE_HORIZON_S, by_calls, limits.LIVE_INTERVALS * self.feeder.interval_s)
 
     def _min_cost(self) -> float:
         """A new fault is a trifle beside a long run's past, and must not wait until it is more."""

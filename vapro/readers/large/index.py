@@ -12,13 +12,13 @@ from vapro_analysis.model.columns import Array, each_group
 from vapro_analysis.model.job import Rank
 from vapro_analysis.settings import HANG_S
 
-from ..assembly import Reading
-from ..chunks import reading
-from ..measurements import deep_counters
-from ..notes import UNKNOWN_SITE, ObjectNote, SiteNote, look_up
-from ..phases import Phases, StepRule
-from ..rank import bare_rank, lost_its_end, read_rank, read_rows
-from ..windows import LAST_ROWS, LONG_WAITS, Windows
+from ..recording.assembly import Reading
+from ..recording.chunks import reading
+from ..recording.measurements import deep_counters
+from ..recording.notes import UNKNOWN_SITE, ObjectNote, SiteNote, look_up
+from ..recording.phases import Phases, StepRule
+from ..recording.rank import bare_rank, lost_its_end, read_rank, read_rows
+from ..recording.windows import LAST_ROWS, LONG_WAITS, Windows
 from . import needs
 from .building import NO_EVENTS, NO_LINKS
 from .cuts import CutFinder, Plan
@@ -86,8 +86,10 @@ class _Census:
     def add(self, calls: CallSlice) -> None:
         count, firsts, weights = calls["count"], calls.decoder.firsts, None
         if count.any():
-            # A run of polls may mix operations, so only the heartbeat can count those.
-            is_exact = calls.at(self._is_io) | (not self.scanned.file.heartbeat)
+            # A fold may mix operations, so only the heartbeat can count its calls.
+            file = self.scanned.file
+            is_exact = calls.at(self._is_io) & ~((count > 1) & file.folds_across_sites)
+            is_exact |= not file.heartbeat
             weights = np.where(count > 0, count * is_exact, 1)
         if calls["site"].itemsize > 2:
             self.totals += np.bincount(calls.site, weights, len(self.totals))
@@ -201,7 +203,7 @@ def _index(scanned: ScannedFile, plan: Plan, last_rows: int) -> RankIndex:
     layout = {name: file.facts[name] for name in ("tables", "has_runqueue")}
     layout["deep_counters"] = len(deep_counters(file.facts))
     return RankIndex(
-        Reading.counted(file, rank, scanned.catalogue, seen, worker_reads),
+        Reading.counted(file, clock, rank, scanned.catalogue, seen, worker_reads),
         facts,
         layout,
         Torch(rule, file.serves, "device" in others) if "torch" in file.facts else None,

@@ -21,7 +21,7 @@ from .ticks import Clock, added_up, after_loss, clock_name, each_row
 from .windows import LAST_ROWS, Windows
 
 POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
-DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment")
+DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment", "user", "uid")
 
 
 def _measured(file: RankFile, name: str, clock: Clock) -> Rows:
@@ -94,14 +94,18 @@ def _ending(file: RankFile, clock: Clock, catalogue: Catalogue) -> Ending | None
                 call = OpenCall(began, catalogue.site(file, note), kind_of(operation), link)
                 calls[file.serves.get(thread, thread)] = call
     # Near the disk budget the collector's notes of the time are dropped too.
-    has_gaps = bool(beat.get("dropped_rows"))
-    frozen, groups = None if has_gaps else clock.frozen, memberships(file.objects)
-    return Ending(clock.end, bool(beat["complete"]), frozen, calls, groups, has_gaps)
+    frozen = None if beat.get("dropped_rows") else clock.frozen
+    groups = memberships(file.objects)
+    if "frozen" in beat:
+        since, until = clock.seconds(np.array(beat["frozen"])).tolist()
+        frozen = since, until
+    return Ending(clock.end, bool(beat["complete"]), frozen, calls, groups, lost_its_end(file))
 
 
 def lost_its_end(file: RankFile) -> bool:
     """Whether the last rows were dropped, so that the job went on until the last heartbeat."""
-    return bool(file.heartbeat.get("dropped_rows", 0) > file.marked_as_lost)
+    in_heartbeat = sum(piece.lost_rows + piece.rows for piece in file.last_calls())
+    return bool(file.heartbeat.get("dropped_rows", 0) > file.marked_as_lost + in_heartbeat)
 
 
 def bare_rank(
