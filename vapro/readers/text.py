@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import codecs
-import gzip
-import zlib
+import io
+import os
+import zipfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
+
+import chardet
+from xopen import xopen
 
 from ..errors import InputError
 
@@ -13,53 +19,87 @@ from ..errors import InputError
 MAX_BYTES = 8 << 30
 MAX_EXPANSION = 500
 HEAD_BYTES = 1 << 18
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ZIP_MAGIC = b"PK\x03\x04"
 
 
-def _unzipped(path: Path, most: int | None, warnings: list[str]) -> bytes:
-    limit = min(max(path.stat().st_size * MAX_EXPANSION, 64 << 20), MAX_BYTES)
-    parts, size = [], 0
-    with gzip.open(path) as file:
-        try:
-            while (most is None or size < most) and (part := file.read1(1 << 20)):
-                parts.append(part)
-                if (size := size + len(part)) > limit:
-                    raise InputError(f"{path}: expands past {limit >> 20:,} MB; unzip it yourself")
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            if not parts:
-                raise InputError(f"{path}: a damaged gzip file; copy it again") from None
-            warnings.append(f"{path.name} is cut short or damaged, and was read as far as it goes.")
-    return b"".join(parts)
+def zip_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Its files, without the attributes that macOS adds for each."""
+    files = [each for each in archive.infolist() if not each.is_dir()]
+    return [each for each in files if not each.filename.startswith("__MACOSX/")]
 
 
-def read_bytes(path: Path, warnings: list[str], most: int | None = None) -> bytes:
-    """A file's content, or about its first `most` bytes."""
+def _unpacked(file: io.BufferedReader, stack: ExitStack) -> io.BufferedIOBase:
+    """A zip of several files, such as a spreadsheet, stays as it is."""
+    if file.peek(4).startswith(ZIP_MAGIC):
+        archive = stack.enter_context(zipfile.ZipFile(file))
+        members = zip_members(archive)
+        file.seek(0)
+        content = archive.open(members[0]) if len(members) == 1 else file
+    else:
+        content = xopen(file, "rb", threads=0)
+    stack.callback(content.close)
+    return content  # type: ignore[return-value]
+
+
+def _open(path: Path) -> io.BufferedReader:
     try:
-        with path.open("rb") as file:
-            if file.peek(2)[:2] == b"\x1f\x8b":
-                return _unzipped(path, most, warnings)
-            if most is None and path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{path}: larger than {MAX_BYTES >> 30} GB; cut it down first")
-            return file.read(most)
+        # Opened by descriptor it has no name, so its content alone says how it is compressed.
+        return open(os.open(path, os.O_RDONLY), "rb")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check that it can be read") from None
 
 
+def byte_parts(path: Path, warnings: list[str]) -> Generator[bytes, None, None]:
+    """A file's content, part by part."""
+    with ExitStack() as stack:
+        file, size = stack.enter_context(_open(path)), 0
+        limit = max(path.stat().st_size * MAX_EXPANSION, 64 << 20)
+        try:
+            content = _unpacked(file, stack)
+            while part := content.read1(HEAD_BYTES):
+                size += len(part)
+                if size > limit:
+                    raise InputError(f"{path}: expands past {limit >> 20:,} MB; unzip it yourself")
+                yield part
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor that xopen may pick has errors of its own
+            if not size:
+                raise InputError(f"{path}: cannot be unpacked ({error}); copy it again") from None
+            warnings.append(f"{path.name} is cut short or damaged, and was read as far as it goes.")
+
+
+def read_bytes(path: Path, warnings: list[str], most: int | None = None) -> bytes:
+    """A file's content, or about its first `most` bytes."""
+    too_large = InputError(f"{path}: larger than {MAX_BYTES >> 30} GB; cut it down first")
+    content = io.BytesIO()
+    with closing(byte_parts(path, warnings)) as parts:
+        for part in parts:
+            content.write(part)
+            if most is not None and content.tell() >= most:
+                break
+            if most is None and max(content.tell(), path.stat().st_size) > MAX_BYTES:
+                raise too_large
+    return content.getvalue()
+
+
+def encoding_of(data: bytes) -> str:
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=ENCODINGS, no_match_encoding="utf-8"
+    )
+    # It names none for text with runs of zeros, which ranks leave in a file that they share.
+    return found["encoding"] or "utf-8"
+
+
 def decode(data: bytes) -> str:
-    encoding = next((name for mark, name in MARKS if data.startswith(mark)), None)
-    for offset, wide in enumerate(("utf-16-be", "utf-16-le")):
-        if not encoding and data[offset:400:2].count(0) > 0.8 * len(data[1:400:2]) > 0:
-            encoding = wide if 0 not in data[1 - offset : 40 : 2] else None
-    if encoding:
-        return data.decode(encoding, "replace")
-    try:
-        # Not final: the file may end inside a character.
-        return codecs.getincrementaldecoder("utf-8")().decode(data)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+    return data.decode(encoding_of(data), "replace")
+
+
+def text_parts(path: Path, warnings: list[str]) -> Iterator[str]:
+    """A file's text, part by part. Lines end in a line feed, whatever they ended in."""
+    encoding = encoding_of(read_bytes(path, [], HEAD_BYTES))
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+    for part in byte_parts(path, warnings):
+        yield decoder.decode(part)
+    yield decoder.decode(b"", final=True)
