@@ -17,7 +17,7 @@ from .progress import each_file
 from .reader import Head, Reader, Request
 from .recording.chunks import MAGIC
 from .recording.reader import open_recording
-from .tables.reader import TABLES
+from .tables.reader import SPREADSHEETS, TABLES
 from .text import HEAD_BYTES, decode, read_bytes
 from .torch.flight import DUMPS
 from .torch.profiler import PROFILES
@@ -53,6 +53,7 @@ READERS = (
     DUMPS,
     TABLES,
     LOGS,
+    SPREADSHEETS,
 )
 
 

@@ -6,7 +6,7 @@ import contextlib
 import re
 import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from vapro_analysis.causes.counts import FACTORS
 from vapro_analysis.model.columns import Array
 
 from ...errors import InputError
+from .times import Given, Times
+from .totals import names_of_sums, unlabelled_sum
 
 UNITS = {
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
@@ -27,12 +29,17 @@ UNITS = {
 }
 SPENT = ("cpu", "runqueue", "system", "throttled", "steal", "gc")
 TIMED = re.compile(rf"(duration|time|start|end|{'|'.join(SPENT)})(?:_?time)?(?:_in)?_?(\w*)")
+STEP_TIME = re.compile(r"(?:step|iter|iteration)_?(?:time|duration)(?:_in)?_?(\w*)")
+TIMES = ("start", "end", "duration", "time", "step_time")
 COUNTS = (*FACTORS, "instructions", "cycles", "frontend_stalls", "backend_stalls")
 COUNTS += ("voluntary_switches", "involuntary_switches")
 NUMBERS = ("rank", "step", "work", "count", "peer", "root", "group_size", *COUNTS)
 TEXTS = ("name", "kind", "host", "role", "group", "op", "tag", "request", "thread", "path")
 ALIASES = {"page_faults": "minor_faults", "llc_misses": "cache_misses", "file": "path"}
+WHOLE_NUMBERS = ("rank", "step", "count", "peer", "root", "group_size")
 WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+# So many decimals do not all have three digits by chance, if zeros at the end are left off.
+FEW_NUMBERS = 5
 MAX_RANKS = 1 << 24
 MISSING = ("", "na", "n/a", "nan", "null", "none", "<na>", "nat", "#n/a", "-")
 
@@ -46,6 +53,8 @@ def meaning(header: object) -> tuple[str, float] | None:
     name = ALIASES.get(name, name)
     if name in NUMBERS or name in TEXTS:
         return name, 1.0
+    if (match := STEP_TIME.fullmatch(name)) and match[1] in UNITS:
+        return "step_time", UNITS[match[1]]
     match = TIMED.fullmatch(name)
     # A bare `cpu` is a core's number, and a bare `system` a machine's name.
     return (
@@ -66,6 +75,15 @@ def mapped(header: object, columns: Mapping[str, str]) -> str:
     return _pairs(columns).get(str(header).strip().lower(), str(header))
 
 
+def known_columns(headers: Iterable[object], columns: Mapping[str, str]) -> set[str]:
+    return {known[0] for each in headers if (known := meaning(mapped(each, columns)))}
+
+
+def _names_unit(header: object) -> bool:
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", str(header)).lower())
+    return bool(words) and words[-1] in UNITS
+
+
 def renamed(frame: pd.DataFrame, columns: Mapping[str, str], cells: Cells) -> pd.DataFrame:
     pairs, headers = _pairs(columns), [str(each).strip().lower() for each in frame.columns]
     if absent := set(pairs) - set(headers):
@@ -77,7 +95,15 @@ def renamed(frame: pd.DataFrame, columns: Mapping[str, str], cells: Cells) -> pd
 
 
 def has_times(names: set[str]) -> bool:
-    return bool({"duration", "time"} & names) or {"start", "end"} <= names
+    return bool({"duration", "time", "step_time"} & names) or {"start", "end"} <= names
+
+
+def _pointed(text: pd.Series[str]) -> Array:
+    return np.asarray(text.str.contains(".", regex=False), bool)
+
+
+def _grouped(text: pd.Series[str]) -> Array:
+    return np.asarray(text.str.fullmatch(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+\s*"), bool)
 
 
 class Cells:
@@ -85,7 +111,19 @@ class Cells:
 
     def __init__(self, source: str, place: str, decimal: str | None = None) -> None:
         self.source, self.place, self.decimal = source, place, decimal
+        self.prefers_commas = decimal == ","
+        self.warnings: list[str] = []
+        # What the first rows showed, for a table that is read in batches:
         self.day_first: bool | None = None
+        self.points_group = False  # 1.215 is a thousand and more
+        self.units: dict[str, float] = {}  # of the times whose headers name none
+        self.found: dict[str, Any] = {}
+        # With either of these, a row cannot be read without those before it.
+        self.has_times_of_day = self.has_differences = False
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
 
     def refuse(self, column: pd.Series[Any], bad: Array, problem: str) -> InputError:
         row = int(np.argmax(bad))
@@ -93,11 +131,44 @@ class Cells:
         where = f"{self.place} {column.index[row]}"
         return InputError(f"{self.source}: {column.name} is {value} in {where}; {problem}")
 
+    def _points_group(self, texts: list[pd.Series[str]]) -> bool:
+        """Whether points part thousands, in a table that has no commas in its numbers."""
+        if any((_pointed(each.iloc[:100]) & ~_grouped(each.iloc[:100])).any() for each in texts):
+            return False
+        texts = [each for each in texts if _pointed(each).any()]
+        if any((_pointed(each) & ~_grouped(each)).any() for each in texts):
+            return False
+        if any(self._shows_groups(each) for each in texts):
+            return True
+        for text in texts if self.prefers_commas else ():
+            name, unit = meaning(text.name) or ("", 1.0)
+            if name in TIMES and unit < 1:
+                problem = "the point may mark decimals or thousands, so save it without either"
+                raise self.refuse(text, _pointed(text), problem)
+            if name in TIMES:
+                self.warn(f"The points in `{text.name}` were read as decimals, not as thousands.")
+        return False
+
+    def _shows_groups(self, text: pd.Series[str]) -> bool:
+        """Every point in `text` has three digits after it."""
+        pointed = text[_pointed(text)].str.strip()
+        is_whole = (meaning(text.name) or ("",))[0] in WHOLE_NUMBERS
+        plain = pd.to_numeric(text[~_pointed(text)], errors="coerce").abs()
+        if pointed.str.contains(r"\..*\.").any():
+            return True
+        if not plain.between(1, 999).any() or (plain > 999).any():
+            return False
+        # No program writes 2 beside 1.210 for one and a fifth.
+        return bool(pointed.str.endswith("0").any()) or (
+            self.prefers_commas and (is_whole or len(pointed) >= FEW_NUMBERS)
+        )
+
     def learn_decimal(self, columns: list[pd.Series[Any]]) -> None:
         """Whether commas or points are the decimal marks, from numbers that can be only one."""
         texts = [c.dropna().astype(str) for c in columns if not pd.api.types.is_numeric_dtype(c)]
         if not any(each.str.contains(",", regex=False).any() for each in texts):
-            self.decimal = "."
+            self.points_group = self.points_group or self._points_group(texts)
+            self.decimal = "," if self.points_group else "."
             return
         for mark, other in ((",", r"\."), (".", ",")):
             own = re.escape(mark)
@@ -164,6 +235,9 @@ class Cells:
             text = self._plain(column).str.replace(r"(:\d\d),", r"\1.", regex=True)
             if re.search(r"\d[-/.]\d+[-/.]\d|[A-Za-z]{3}.* \d{4}\b", text.dropna().iloc[0]):
                 parsed: pd.Series[Any] = _dates(text, self.day_first)
+            elif re.search(r"(?i)\d ?[ap]m$", text.dropna().iloc[0]):
+                moments = _loose_dates(text, False)
+                parsed = moments - moments.dt.normalize()
             else:
                 parsed = pd.to_timedelta(text.astype(object), errors="coerce")
             if (bad := parsed.isna() & (required | text.notna())).any():
@@ -210,61 +284,62 @@ def _texts(column: pd.Series[Any]) -> Any:
     return pd.Categorical.from_codes(codes, pd.Index(unique, dtype=object))
 
 
-def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:
-    """The known columns under their plain names: numbers, seconds or dates, and text."""
-    found: dict[str, tuple[pd.Series[Any], float]] = {}
-    if frame.shape[1] and frame.iloc[:, 0].isna().any():
-        frame = frame.dropna(how="all")
-    for position, header in enumerate(frame.columns):
-        if known := meaning(header):
-            if known[0] in found:
-                raise InputError(
-                    f"{cells.source}: two columns give the {known[0]}; drop one of them"
-                )
-            found[known[0]] = frame.iloc[:, position], known[1]
-    if not has_times(set(found)):
+def _known(frame: pd.DataFrame, cells: Cells) -> dict[str, Given]:
+    """The columns that are read, under their plain names."""
+    meanings = [meaning(header) for header in frame.columns]
+    names = {known[0] for known in meanings if known}
+    if not has_times(names):
         headers = ", ".join(map(str, frame.columns[:12]))
         raise InputError(
             f"{cells.source}: no times among its columns ({headers}); add `duration`, or `start` "
             "and `end`, in s, ms, us or ns"
         )
-    if "time" in found:
-        time = found.pop("time")
-        if "duration" not in found and not {"start", "end"} <= set(found):
-            found["duration"] = time
-    cells.learn_decimal([column for name, (column, _) in found.items() if name not in TEXTS])
+    unused = ("time", "step_time") if has_times(names - {"time", "step_time"}) else ()
+    found: dict[str, Given] = {}
+    for position, known in enumerate(meanings):
+        if not known or known[0] in unused:
+            continue
+        name, unit = known
+        if name in found and not (name == "step_time" and "time" in names):
+            raise InputError(f"{cells.source}: two columns give the {name}; drop one of them")
+        column = frame.iloc[:, position]
+        found.setdefault(name, Given(column, unit, unit != 1 or _names_unit(column.name)))
+    return found
+
+
+def _without_sums(columns: dict[str, Any], cells: Cells) -> pd.DataFrame:
+    if "sums" not in cells.found:
+        cells.found["sums"] = names_of_sums(columns)
+    is_sum = unlabelled_sum(columns)
+    if is_sum.any():
+        cells.warn("A row that holds the total of all the others was left out.")
+    for name in cells.found["sums"]:
+        cells.warn(f"The rows named {name!r} hold the total of the others, and were left out.")
+        is_sum |= columns["name"] == name
+    table = pd.DataFrame(columns, copy=False)
+    is_left_out = is_sum | np.isnan(columns["duration"])
+    return table[~is_left_out].reset_index(drop=True) if is_left_out.any() else table
+
+
+def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:
+    """The known columns under their plain names: numbers, seconds or dates, and text."""
+    if frame.shape[1] and frame.iloc[:, 0].isna().any():
+        frame = frame.dropna(how="all")
+    found = _known(frame, cells)
+    cells.learn_decimal([each.cells for name, each in found.items() if name not in TEXTS])
     columns: dict[str, Any] = {}
-    for name, (column, unit) in found.items():
+    for name, given in found.items():
         if name in TEXTS:
-            columns[name] = _texts(column)
+            columns[name] = _texts(given.cells)
         elif name in NUMBERS:
-            columns[name] = cells.numbers(column, required=name == "rank")
-        else:
-            columns[name] = cells.times(column, unit, required=name not in SPENT)
-            if columns[name].dtype.kind == "M" and name not in ("start", "end"):
-                raise cells.refuse(column, column.notna().to_numpy(), "it must be a length of time")
-    _complete_times(columns, found, cells)
+            columns[name] = cells.numbers(given.cells, required=name == "rank")
+        elif name != "step_time" or "time" not in found:
+            columns[name] = cells.times(given.cells, given.unit, required=name not in SPENT)
+            if columns[name].dtype.kind == "M" and name in SPENT:
+                is_given = given.cells.notna().to_numpy()
+                raise cells.refuse(given.cells, is_given, "it must be a length of time")
     rank = columns.get("rank", np.zeros(0))
     if (bad := (rank != np.floor(rank)) | (rank < 0) | (rank >= MAX_RANKS)).any():
-        raise cells.refuse(found["rank"][0], bad, "ranks must be whole numbers from 0")
-    return pd.DataFrame(columns, copy=False)
-
-
-def _complete_times(
-    columns: dict[str, Any], found: dict[str, tuple[pd.Series[Any], float]], cells: Cells
-) -> None:
-    """Leave a `duration`, and a `start` if there is one."""
-    end = columns.pop("end", None)
-    if "duration" not in columns:
-        if end.dtype != columns["start"].dtype:
-            raise InputError(f"{cells.source}: only one of start and end is a date; make both so")
-        length = end - columns["start"]
-        columns["duration"] = length / np.timedelta64(1, "s") if end.dtype.kind == "M" else length
-    elif end is not None and "start" not in columns:
-        length = columns["duration"]
-        columns["start"] = end - (
-            (length * 1e9).astype("m8[ns]") if end.dtype.kind == "M" else length
-        )
-    if (bad := columns["duration"] < 0).any():
-        column = found["duration" if "duration" in found else "end"][0]
-        raise cells.refuse(column, bad, "the row ends before it starts, so correct or drop it")
+        raise cells.refuse(found["rank"].cells, bad, "ranks must be whole numbers from 0")
+    Times(columns, found, cells).settle()
+    return _without_sums(columns, cells)

@@ -10,6 +10,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +19,11 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from .columns import meaning, tidy
+from .columns import TIMES, meaning, tidy
 from .exported import is_exported
 from .files import file_ranks
 from .parts import Part
 
-TIMES = ("start", "end", "duration", "time")
 # The columns that say which code a row timed.
 CODE = ("thread", "kind", "name")
 FIRST_ROWS = 5000
@@ -65,8 +65,8 @@ class Excerpt:
 
     def last_s(self) -> float:
         """Reads the file's end."""
-        *_, batch = self.parts[-1].batches(self.columns, ("rank", *TIMES))
-        rows = tidy(batch, self.parts[-1].cells)
+        *_, batch = self.parts[-1].batches(self.columns, ("rank", "step", *CODE, *TIMES))
+        rows = tidy(batch, deepcopy(self.parts[-1].cells))
         rows = rows[rows["rank"] == self.rank] if "rank" in rows else rows
         rows = rows if len(rows) else self.rows
         return float((_seconds(rows) + rows.duration).max())
@@ -83,7 +83,7 @@ def _excerpt(
     batch = next(parts[0].batches(columns, ("rank", "step", *CODE, *TIMES)), None)
     if batch is None:
         return None
-    rows = tidy(batch, parts[0].cells)
+    rows = tidy(batch, deepcopy(parts[0].cells))
     rows = (rows[rows["rank"] == rank] if "rank" in rows else rows).iloc[:FIRST_ROWS]
     return Excerpt(path, parts, columns, rank, rows) if len(rows) else None
 

@@ -1,134 +1,119 @@
-"""Reads event tables from CSV, TSV, JSON Lines and Parquet files."""
+"""Reads event tables from CSV, TSV, JSON Lines, Excel and Parquet files."""
 
 from __future__ import annotations
 
-import csv
-import io
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ...errors import InputError
-from ..text import decode, read_bytes
-from .columns import Cells, has_times, mapped, meaning
+from ..text import HEAD_BYTES, read_bytes, text_parts
+from .clocks import days_between
+from .columns import Cells, mapped, meaning
+from .delimited import find_header, launcher_prefix, no_header, parse_block, ranks_of_writers
+from .exported import is_exported
+from .spreadsheets import is_spreadsheet, sheet_text
+from .totals import footer_rows
 
 PARQUET = b"PAR1"
-SEPARATORS = (",", "\t", ";", "|", " ")
-MAX_TITLE_LINES = 50
-TOTALS = re.compile(r"\W*((grand )?totals?|sum)\W*", re.IGNORECASE)
+# Text is parsed in blocks of about this many characters.
+BLOCK_SIZE = 12 << 20
+# No row is this long, so a quote was left open or the file is no table of lines.
+MAX_BLOCK_SIZE = 1 << 30
+KEYS = ("rank", "step", "name", "start")
+CUT_SHORT = "{} ends in the middle of a row, which was left out."
 
 
-@dataclass
-class Header:
-    line: int
-    separator: str
-    cells: list[str]
-
-
-def known_columns(headers: Any, columns: Mapping[str, str]) -> set[str]:
-    return {known[0] for each in headers if (known := meaning(mapped(each, columns)))}
-
-
-def find_header(text: str, columns: Mapping[str, str]) -> Header | None:
-    """The line that names the most columns, a time among them. A title may come before it."""
-    best, most = None, 0
-    lines = re.split(r"\r\n?|\n", text[:200_000])[:MAX_TITLE_LINES]
-    for number, line in enumerate(lines):
-        for separator in SEPARATORS:
-            split = csv.reader(
-                [line[:50_000].replace("\0", "")], delimiter=separator, skipinitialspace=True
-            )
-            cells = next(split, [])
-            known = known_columns(cells, columns)
-            # Prose has words such as "time" in it too.
-            needed = 0.6 * len(cells) if separator == " " else 0
-            if has_times(known) and len(known) > most and len(known) >= needed:
-                best, most = Header(number, separator, cells), len(known)
-    return best
-
-
-def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    """A name that other rows have too is that of some code."""
-    return len(frame) > 2 and any(
-        TOTALS.fullmatch(str(cell)) and (frame.iloc[:-1, column] != cell).all()
-        for column, cell in enumerate(frame.iloc[-1])
-    )
+def _blocks(path: Path, parts: Iterable[str]) -> Iterator[str]:
+    """Whole lines, never cut inside quotes. The last block ends as the file does."""
+    held: list[str] = []
+    size = quotes = 0
+    for part in parts:
+        if size >= BLOCK_SIZE and (cut := part.find("\n") + 1):
+            is_quoted = (quotes + part.count('"', 0, cut)) % 2 and size < 4 * BLOCK_SIZE
+            if not is_quoted and part[cut:].strip():
+                yield "".join([*held, part[:cut]])
+                held, size, quotes, part = [], 0, 0, part[cut:]
+        held.append(part)
+        size, quotes = size + len(part), quotes + part.count('"')
+        if size > MAX_BLOCK_SIZE:
+            raise InputError(f"{path}: a line is over 1 GB long; write a row on each line")
+    yield "".join(held)
 
 
 def _delimited(
-    path: Path, text: str, header: Header | None, warnings: list[str]
-) -> tuple[pd.DataFrame, Cells]:
-    if header is None:
-        first = text.lstrip()[:80].splitlines()[0] if text.strip() else ""
-        raise InputError(
-            f"{path}: no header with times (it begins {first!r}); name a column `duration`, or "
-            "two `start` and `end`"
-        )
-    body, width = (
-        re.split(r"\r\n?|\n", text, maxsplit=header.line + 1)[header.line + 1 :],
-        len(header.cells),
-    )
-    try:
-        frame = pd.read_csv(
-            io.StringIO(f"{header.separator.join('_' * (width + 1))}\n{''.join(body)}"),
-            sep=r"\s+" if header.separator == " " else header.separator,
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            skipinitialspace=header.separator != "\t",
-        ).iloc[1:]
-    except (pd.errors.ParserError, ValueError) as error:
-        reason = str(error).rpartition("error: ")[2].strip()
-        reason = re.sub(r"(line|row) (\d+)", lambda m: f"line {int(m[2]) + header.line}", reason)
-        raise InputError(f"{path}: {reason}; check its separators and quotes") from None
-    frame.index += header.line + 1
-    if (extra := frame.iloc[:, -1].notna()).any():
-        raise InputError(
-            f"{path}: line {extra.idxmax()} has more fields than the header; quote any that hold "
-            f"{header.separator!r}"
-        )
-    frame = frame.iloc[:, :-1].set_axis(header.cells, axis=1).dropna(how="all")
-    # Files that were joined end to end repeat their header.
-    frame = frame[(frame.iloc[:, [0, -1]] != [header.cells[0], header.cells[-1]]).any(axis=1)]
-    last = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
-    if last and len(frame) > 1 and last.count(header.separator) < width - 1:
-        warnings.append(f"{path.name} ends in the middle of a row, which was left out.")
-        frame = frame.iloc[:-1]
-    if _ends_in_totals(frame):
-        warnings.append(f"{path.name} ends with a row of totals, which was left out.")
-        frame = frame.iloc[:-1]
-    return frame, Cells(str(path), "line", "," if header.separator == ";" else None)
+    path: Path, blocks: Iterator[str], columns: Mapping[str, str], warnings: list[str]
+) -> Iterator[tuple[pd.DataFrame, Cells]]:
+    text = next(blocks)
+    if not (header := find_header(text, columns)):
+        raise no_header(path, text)
+    cells = Cells(str(path), "line", "," if header.separator == ";" else None)
+    body, line = "".join(text.split("\n", header.line + 1)[header.line + 1 :]), header.line + 2
+    for block in itertools.chain([body], blocks):
+        frame = parse_block(path, block, line, header)
+        line += block.count("\n")
+        last = block[block.rfind("\n") + 1 :]
+        is_short = last.strip() and last.count(header.separator) < len(header.cells) - 1
+        if is_short and line > header.line + 2 and len(frame) and frame.index[-1] == line:
+            warnings.append(CUT_SHORT.format(path.name))
+            frame = frame.iloc[:-1]
+        yield frame, cells
 
 
-def _json_lines(path: Path, text: str, warnings: list[str]) -> tuple[pd.DataFrame, Cells]:
-    rows, lines = {}, text.rstrip().split("\n")
-    if text.lstrip().startswith("["):
-        lines = [text]
-    for number, line in enumerate(lines, 1):
+def _json_rows(path: Path, lines: list[str], first: int, warnings: list[str]) -> dict[int, object]:
+    rows = {}
+    for number, line in enumerate(lines, first):
         try:
             if line.strip():
                 rows[number] = json.loads(line)
         except (RecursionError, ValueError):
-            if number < len(lines) or number == 1:
+            if number < first + len(lines) - 1 or number == 1:
                 raise InputError(f"{path}: line {number} is not JSON; correct or drop it") from None
-            warnings.append(f"{path.name} ends in the middle of a row, which was left out.")
-    if isinstance(rows.get(1), list):
-        rows = dict(enumerate(rows[1], 1))
+            warnings.append(CUT_SHORT.format(path.name))
+    return rows
+
+
+def _json_frame(path: Path, rows: dict[int, object]) -> pd.DataFrame:
     for number, row in rows.items():
         if not isinstance(row, dict):
             raise InputError(f"{path}: row {number} is not a JSON object; correct or drop it")
     frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
     for name in (name for name in frame.columns if meaning(name)):
         frame[name] = [str(each) if isinstance(each, list | dict) else each for each in frame[name]]
-    return frame, Cells(str(path), "row")
+    return frame
+
+
+def json_prefix(text: str) -> str | None:
+    """What a launcher put before each line, if the rest of the lines is JSON."""
+    lines = text[:HEAD_BYTES].strip("\n").split("\n", 3)[:3]
+    prefix = launcher_prefix(lines)
+    return prefix if prefix and all(re.match(rf'{prefix}\{{"', line) for line in lines) else None
+
+
+def _json(
+    path: Path, blocks: Iterator[str], prefix: str | None, warnings: list[str]
+) -> Iterator[tuple[pd.DataFrame, Cells]]:
+    cells, line = Cells(str(path), "row"), 1
+    for block in blocks:
+        if line == 1 and not prefix and block.lstrip().startswith("["):
+            (listed,) = _json_rows(path, ["".join([block, *blocks])], 1, warnings).values()
+            yield _json_frame(path, dict(enumerate(listed, 1))), cells  # type: ignore[arg-type]
+            return
+        lines = block.rstrip().split("\n")
+        marks = [re.match(prefix, each) for each in lines] if prefix else []
+        if prefix:
+            lines = [mark.string[mark.end() :] if mark else "" for mark in marks]
+        frame = _json_frame(path, _json_rows(path, lines, line, warnings))
+        if prefix and ("rank", 1.0) not in map(meaning, frame.columns):
+            writers = pd.Series({line + n: mark[1] for n, mark in enumerate(marks) if mark})
+            frame["rank"] = ranks_of_writers(path, writers[frame.index])
+        line += block.count("\n")
+        yield frame, cells
 
 
 @contextmanager
@@ -142,27 +127,63 @@ def parquet_errors(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: a damaged Parquet file ({reason}); write it again") from None
 
 
-def _parquet(path: Path, data: bytes) -> tuple[pd.DataFrame, Cells]:
+def read_parquet(path: Path, warnings: list[str]) -> pd.DataFrame:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with parquet_errors(path):
-        frame = pq.ParquetFile(pa.BufferReader(data)).read().to_pandas(ignore_metadata=True)
-    return frame, Cells(str(path), "row")
-
-
-def read_frame(
-    path: Path, columns: Mapping[str, str], warnings: list[str]
-) -> tuple[pd.DataFrame, Cells]:
     data = read_bytes(path, warnings)
-    if data.startswith(PARQUET):
-        return _parquet(path, data)
-    text = decode(data)
-    if text.startswith("```"):  # pasted from a chat or a notebook
-        text = re.sub(r"(?m)^```.*", "", text)
-    if re.match(r"\s*(\[\s*)?\{", text[:1000]):
-        return _json_lines(path, text, warnings)
-    return _delimited(path, text, find_header(text, columns), warnings)
+    with parquet_errors(path):
+        frame: pd.DataFrame = (
+            pq.ParquetFile(pa.BufferReader(data)).read().to_pandas(ignore_metadata=True)
+        )
+    return frame
+
+
+def _frames(
+    path: Path, columns: Mapping[str, str], warnings: list[str]
+) -> Iterator[tuple[pd.DataFrame, Cells]]:
+    head = read_bytes(path, [], HEAD_BYTES)
+    if head.startswith(PARQUET):
+        return iter([(read_parquet(path, warnings), Cells(str(path), "row"))])
+    if is_spreadsheet(path, head):
+        return _delimited(path, iter([sheet_text(path, columns, warnings)]), columns, warnings)
+    rest = _blocks(path, text_parts(path, warnings))
+    first = next(rest)
+    if first.startswith("```"):  # pasted from a chat or a notebook
+        first = re.sub(r"(?m)^```.*", "", first)
+    prefix = json_prefix(first)
+    is_json = prefix or re.match(r"\s*(\[\s*)?\{", first[:1000])
+    blocks = itertools.chain([first], rest)
+    if is_json:
+        return _json(path, blocks, prefix, warnings)
+    return _delimited(path, blocks, columns, warnings)
+
+
+def without_footer(frame: pd.DataFrame, cells: Cells, columns: Mapping[str, str]) -> pd.DataFrame:
+    """For the last rows of a table."""
+    names = [(meaning(mapped(header, columns)) or ("",))[0] for header in frame.columns]
+    if is_exported(frame.columns):
+        return frame
+    if not (count := footer_rows(frame, [n for n, name in enumerate(names) if name in KEYS])):
+        return frame
+    name = Path(cells.source).name
+    cells.warn(f"{name} ends with a row of totals, which was left out.")
+    return frame.iloc[:-count]
+
+
+def read_frames(
+    path: Path, columns: Mapping[str, str], warnings: list[str]
+) -> Iterator[tuple[pd.DataFrame, Cells]]:
+    """A file's rows, block by block. There is at least one block, and all have the same `Cells`."""
+    frames = _frames(path, columns, warnings)
+    held, cells = next(frames)
+    for frame, _ in frames:
+        if len(frame) < len(held) / 100:  # too few to tell a row of totals from the others
+            held = pd.concat([held, frame])
+            continue
+        yield held, cells
+        held = frame
+    yield without_footer(held, cells, columns), cells
 
 
 def ranks_from_names(paths: list[Path]) -> list[int] | None:
@@ -194,6 +215,13 @@ def file_ranks(paths: list[Path], has_column: list[bool]) -> list[int | None]:
         )
     found = dict(zip(unranked, ranks or [0], strict=False))
     return [found.get(index) for index in range(len(paths))]
+
+
+def same_days(tables: list[pd.DataFrame]) -> None:
+    """For files with times of day, of which some may begin before midnight and some after."""
+    tables = [table for table in tables if "start" in table and len(table)]
+    for before, table in itertools.pairwise(tables):
+        table["start"] += days_between(table.start.min(), before.start.min())
 
 
 def join_tables(tables: list[pd.DataFrame], paths: list[Path]) -> pd.DataFrame:

@@ -2,30 +2,54 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from ...workers import may_be_remote
+from ..large.scratch import Scratch, Stored
 from .columns import Cells, mapped, meaning, renamed
-from .files import PARQUET, parquet_errors, read_frame
+from .files import PARQUET, parquet_errors, read_frames, read_parquet, without_footer
 
 BATCH_ROWS = 1 << 18
 PART_ROWS = 1 << 20
+
+
+def scratch_for(folder: Path) -> Scratch:
+    """Workers on other machines see the table's folder, and not this machine's /tmp."""
+    return Scratch(folder if may_be_remote() and "TMPDIR" not in os.environ else None)
+
+
+@dataclass
+class Spooled:
+    """A block of a long text file, which was parsed and put aside in a temporary file."""
+
+    stored: Stored
+    headers: list[str]  # of all blocks: rows in JSON need not have every key
+
+    def read(self) -> pd.DataFrame:
+        frame: pd.DataFrame = pickle.loads(self.stored.read("frame")["frame"].tobytes())
+        return frame if list(frame.columns) == self.headers else frame.reindex(columns=self.headers)
 
 
 @dataclass
 class Part:
     cells: Cells
     rows: int
-    source: pd.DataFrame | tuple[Path, list[int]]  # or a Parquet file and its row groups
+    source: pd.DataFrame | Spooled | tuple[Path, list[int]]  # a Parquet file and its row groups
     first_row: int = 0
     rank: int | None = None  # if the file's name gives it
 
     def _frames(self, headers: list[str]) -> Iterator[pd.DataFrame]:
-        if isinstance(self.source, pd.DataFrame):
-            own = self.source.loc[:, self.source.columns.isin(headers)]
+        if not isinstance(self.source, tuple):
+            frame = self.source.read() if isinstance(self.source, Spooled) else self.source
+            own = frame.loc[:, frame.columns.isin(headers)]
             yield from (own.iloc[at : at + BATCH_ROWS] for at in range(0, len(own), BATCH_ROWS))
             return
         import pyarrow as pa
@@ -44,6 +68,8 @@ class Part:
     def headers(self) -> list[str]:
         if isinstance(self.source, pd.DataFrame):
             return list(self.source.columns)
+        if isinstance(self.source, Spooled):
+            return self.source.headers
         import pyarrow.parquet as pq
 
         return list(pq.read_schema(self.source[0]).names)
@@ -83,11 +109,28 @@ def _learn_dates(path: Path, groups: int, cells: Cells) -> None:
             cells.learn_dates(file.read_row_groups(sorted({0, groups - 1}), times[:1]).to_pandas())
 
 
+def _text_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> list[Part]:
+    """A file of several blocks is never in memory as a whole."""
+    frames = read_frames(path, columns, warnings)
+    first, cells = next(frames)
+    if not (second := next(frames, None)):
+        return frame_parts(first, cells)
+    scratch, headers, parts, samples = scratch_for(path.parent), list(first.columns), [], []
+    for number, (frame, _) in enumerate(itertools.chain([(first, cells), second], frames)):
+        headers += [header for header in frame.columns if header not in headers]
+        content = np.frombuffer(pickle.dumps(frame), np.uint8)
+        stored = Stored.write(scratch, f"text-{number}", {"frame": content})
+        parts.append(Part(cells, len(frame), Spooled(stored, headers)))
+        samples.append(frame.iloc[np.linspace(0, len(frame) - 1, min(len(frame), 8), dtype=int)])
+    cells.learn_dates(pd.concat(samples))
+    return parts
+
+
 def file_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> list[Part]:
     """Of a Parquet file, this reads little more than the index."""
     with path.open("rb") as file:
         if file.read(len(PARQUET)) != PARQUET:
-            return frame_parts(*read_frame(path, columns, warnings))
+            return _text_parts(path, columns, warnings)
     import pyarrow.parquet as pq
 
     with parquet_errors(path):
@@ -104,9 +147,10 @@ def file_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> l
     return parts or [Part(cells, 0, (path, []))]
 
 
-def whole_frame(parts: list[Part]) -> tuple[pd.DataFrame, Cells]:
+def whole_frame(parts: list[Part], columns: Mapping[str, str]) -> tuple[pd.DataFrame, Cells]:
     """One file's parts as they were."""
-    frames = [part.source for part in parts if isinstance(part.source, pd.DataFrame)]
-    if frames:
-        return pd.concat(frames) if frames[1:] else frames[0], parts[0].cells
-    return read_frame(Path(parts[0].cells.source), {}, [])
+    sources = [part.source for part in parts if not isinstance(part.source, tuple)]
+    frames = [each.read() if isinstance(each, Spooled) else each for each in sources]
+    cells = parts[0].cells
+    frames = frames or [read_parquet(Path(cells.source), [])]
+    return without_footer(pd.concat(frames) if frames[1:] else frames[0], cells, columns), cells

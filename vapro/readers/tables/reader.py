@@ -10,15 +10,18 @@ from pathlib import Path
 from vapro_analysis.model.job import Job
 
 from ..catalog import Catalog
+from ..large import sizes
 from ..progress import each_file
 from ..reader import Head, Reader, Request
-from .columns import renamed, tidy
+from .columns import known_columns, renamed, tidy
+from .delimited import find_header
 from .different_jobs import refuse_different_jobs
 from .exported import is_exported, read_exported, what_is_lacking
-from .files import PARQUET, file_ranks, find_header, join_tables, known_columns
+from .files import PARQUET, file_ranks, join_tables, json_prefix, same_days
 from .job import read_table
 from .large.job import read_large_table
 from .parts import Part, file_parts, whole_frame
+from .spreadsheets import is_spreadsheet
 
 # A header further down may be part of a program's log.
 SURE_WITHIN_LINES = 10
@@ -39,7 +42,17 @@ def _is_table(head: Head) -> bool:
 
 
 def _has_header(head: Head) -> bool:
+    if json_prefix(head.text):
+        return _is_json_table(head)
     return find_header(head.text, head.columns) is not None
+
+
+def _is_read_in_batches(parts: list[Part], columns: Mapping[str, str]) -> bool:
+    """Reads the first batch, which settles how the others are read."""
+    cells = parts[0].cells
+    if (first := next(parts[0].batches(columns), None)) is not None:
+        tidy(first, cells)
+    return not (cells.has_times_of_day or cells.has_differences)
 
 
 def _read_tables(
@@ -50,15 +63,21 @@ def _read_tables(
     has_rank = ["rank" in each for each in known]
     refuse_different_jobs(files, paths, has_rank, columns)
     alike = all(each | {"rank"} == known[0] | {"rank"} for each in known)
-    if alike and not whole and not is_exported(headers[0]):
+    is_large = sizes.is_large(sum(part.rows for parts in files for part in parts))
+    may_be_cut = is_large and alike and not whole and not is_exported(headers[0])
+    if may_be_cut and all(_is_read_in_batches(parts, columns) for parts in files):
         ranks = file_ranks(paths, has_rank)
         parts = [replace(p, rank=rank) for own, rank in zip(files, ranks, strict=True) for p in own]
         if job := read_large_table(parts, columns):
             return job
-    frames = [(renamed(frame, columns, cells), cells) for frame, cells in map(whole_frame, files)]
+    frames = [whole_frame(parts, columns) for parts in files]
+    frames = [(renamed(frame, columns, cells), cells) for frame, cells in frames]
     if len(frames) == 1 and is_exported(frames[0][0].columns):
         return read_exported(*frames[0])
-    return read_table(join_tables([tidy(*each) for each in frames], paths), frames[0][1].source)
+    tables = [tidy(*each) for each in frames]
+    if all(cells.has_times_of_day for _, cells in frames):
+        same_days(tables)
+    return read_table(join_tables(tables, paths), frames[0][1].source)
 
 
 def read_tables(
@@ -66,6 +85,7 @@ def read_tables(
 ) -> Job:
     """`files` has each path's parts."""
     job = _read_tables(files, paths, columns, whole)
+    job.warnings += dict.fromkeys(text for parts in files for text in parts[0].cells.warnings)
     job.warnings += what_is_lacking(files[0][0].headers)
     return job
 
@@ -76,3 +96,10 @@ def _open(paths: list[Path], request: Request) -> Catalog:
 
 
 TABLES = Reader("an event table", _is_table, _open, may_own=_has_header, has_columns=True)
+SPREADSHEETS = Reader(
+    "a spreadsheet",
+    lambda head: is_spreadsheet(head.path, head.data),
+    _open,
+    has_columns=True,
+    gives_way=True,
+)

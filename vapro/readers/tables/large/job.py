@@ -6,7 +6,6 @@ sorted by tick. A second gathers each window's rows from all batches, and lays t
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,7 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Events, Job, Site
 
 from ....errors import InputError
-from ....workers import may_be_remote, spread
+from ....workers import spread
 from ...large import sizes
 from ...large.balance import Balance, Turns
 from ...large.building import NO_LINKS
@@ -28,7 +27,7 @@ from ..columns import meaning
 from ..events import BLOCKING, STEP_WAIT
 from ..evidence import TOTALS
 from ..job import MAX_MISSING, add_totals, table_rank
-from ..parts import Part
+from ..parts import Part, scratch_for
 from ..rows import check_span
 from .pieces import Pieces, save_part
 from .ticks import Ticker, added, without_steps
@@ -39,11 +38,8 @@ TOO_LARGE = 2
 
 
 def _scratch(parts: list[Part]) -> Scratch:
-    """Workers on other machines see the table's folder, and not this machine's /tmp."""
-    if not may_be_remote() or "TMPDIR" in os.environ:
-        return Scratch(None)
-    source = parts[0].source
-    return Scratch(Path.cwd() if isinstance(source, pd.DataFrame) else source[0].parent)
+    is_file = not isinstance(parts[0].source, pd.DataFrame)
+    return scratch_for(Path(parts[0].cells.source).parent if is_file else Path.cwd())
 
 
 def _saved(tickers: list[Ticker], scratch: Scratch) -> Pieces:
