@@ -1,0 +1,56 @@
+"""Finds which application wrote a log."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from vapro_analysis.settings import MIN_REPEATS
+
+from .application import COMMON_MARKS, HANG, Application
+from .applications import APPLICATIONS
+from .lines import Block, Texts, any_of, rows_with
+
+# Lines with step times can come after megabytes of a program's settings.
+SEARCHED_CHARACTERS = 64 << 20
+# Any program can hang before its first step, or print its steps in a way of its own.
+ONLY_A_HANG = Application(
+    "PyTorch",
+    signature=COMMON_MARKS[HANG],
+    without_times="Its steps are in no known form; --pattern would have them judged too.",
+)
+
+
+def _count(lines: Texts, application: Application) -> int:
+    found = len(rows_with(lines, application.line))
+    # One header stands for a whole table.
+    return found * MIN_REPEATS if application.has_tables else found
+
+
+def application_of(source: Iterable[Block]) -> Application | None:
+    """The first with enough lines, else the one with the most, else one whose signature shows."""
+    counts: Counter[int] = Counter()
+    rivals, searched = len(APPLICATIONS), 0
+    signed: list[Texts] = []
+    for block in source:
+        lines = block.lines.take(
+            rows_with(block.lines, any_of(each.line for each in APPLICATIONS[:rivals]))
+        )
+        for index, application in enumerate(APPLICATIONS[:rivals] if len(lines) else ()):
+            counts[index] += _count(lines, application)
+            if counts[index] >= MIN_REPEATS:
+                rivals = index
+                break
+        if not counts:
+            signatures = any_of(each.signature for each in (*APPLICATIONS, ONLY_A_HANG))
+            signed.append(block.lines.take(rows_with(block.lines, signatures)[:1000]))
+        searched += len(block.text)
+        if not rivals or searched >= SEARCHED_CHARACTERS:
+            break
+    if counts:
+        return APPLICATIONS[rivals if rivals < len(APPLICATIONS) else counts.most_common(1)[0][0]]
+    lines = pa.concat_arrays(signed)
+    known = (each for each in (*APPLICATIONS, ONLY_A_HANG) if each.signature)
+    return next((each for each in known if len(rows_with(lines, each.signature))), None)

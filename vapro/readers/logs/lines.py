@@ -1,0 +1,99 @@
+"""Reads a log as blocks of plain lines, and searches a whole block at once."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vapro_analysis.model.columns import Array
+
+from ..text import text_parts
+
+Texts: TypeAlias = "pa.StringArray"
+T = TypeVar("T")
+
+BLOCK_CHARACTERS = 2 << 20
+MAX_LINE = 4000
+MAX_THREADS = 4
+COLOURS = r"\x1b\[[0-9;?]*[ -/]*[@-~]"
+# As srun, torchrun, Open MPI and MPICH label a rank's lines, perhaps behind a collector's time.
+RANK_LABEL = r"^(?:\S+Z )? *(?:\[[A-Za-z_]* ?|\[[^\] ]*,)?(?P<rank>\d{1,7})(?:: |\])"
+NO_RANK = -1
+
+
+@dataclass
+class Block:
+    first: int  # the number of its first line in the file, from 1
+    text: str
+
+    @cached_property
+    def lines(self) -> Texts:
+        text = pa.array([self.text])
+        if "\x1b" in self.text:
+            text = pc.replace_substring_regex(text, COLOURS, "")
+        return pc.split_pattern(text, "\n").values
+
+
+def _is_cut_short(last: str, before: str) -> bool:
+    """A last line that lacks its end, and is shorter than the one before, may have lost digits."""
+    return last[-1:].isdigit() and len(last.strip()) < 0.9 * len(before.strip())
+
+
+def blocks(path: Path, warnings: list[str]) -> Iterator[Block]:
+    first, text = 1, ""
+    for part in text_parts(path, warnings):
+        if len(text) >= BLOCK_CHARACTERS:
+            whole, newline, rest = text.rpartition("\n")
+            if newline:
+                yield Block(first, whole)
+                first += whole.count("\n") + 1
+            text = rest[:MAX_LINE]
+        # Ranks that write one file over NFS leave runs of zeros in it.
+        text += part.replace("\0", "").replace("\u00a0", " ")
+    whole, _, last = text.rpartition("\n")
+    if _is_cut_short(last, whole.rpartition("\n")[2]):
+        warnings.append(f"{path.name} ends in the middle of a line, which was left out.")
+        text = whole
+    yield Block(first, text)
+
+
+def in_parallel(search: Callable[[Block], T], source: Iterable[Block]) -> Iterator[T]:
+    """In order. `Executor.map` would read the whole file first."""
+    threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[T]] = deque()
+        for block in source:
+            pending.append(pool.submit(search, block))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def any_of(patterns: Iterable[str]) -> str:
+    return "|".join(f"(?:{pattern})" for pattern in patterns if pattern)
+
+
+def rows_with(lines: Texts, pattern: str) -> Array:
+    return np.flatnonzero(pc.match_substring_regex(lines, pattern).to_numpy(zero_copy_only=False))
+
+
+def groups_of(lines: Texts, pattern: str) -> dict[str, Texts]:
+    """Each group's text in each line. It is null where the pattern does not match."""
+    found = pc.extract_regex(lines, pattern)
+    return dict(zip((each.name for each in found.type), found.flatten(), strict=True))
+
+
+def ranks_of(lines: Texts) -> Array:
+    ranks = groups_of(lines, RANK_LABEL)["rank"].cast(pa.int32())
+    return np.asarray(ranks.fill_null(NO_RANK))
