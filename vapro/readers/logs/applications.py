@@ -28,7 +28,7 @@ MLLOG_MARKS = {
     RESUME: r'"key": "eval_stop"|:::MLL \S+ eval_stop',
     RESTART: r'"key": "run_start"|:::MLL \S+ run_start',
 }
-SCF_ITERATION = r"\d+ (?:OT \w+|\w+/Diag\.) +0\.\d+E[-+]\d+"
+SCF_ITERATION = r"\d+ (?:OT \w+|[\w.]+/Diag\.) +0\.\d+E[-+]\d+"
 BLOCKS = "The log times blocks of steps, and does not say how many steps each holds."
 OPENMMLAB_MARKS = {
     EVALUATION: r'(?:Epoch|Iter) ?\((?:val|test)\)|"mode": "val"',
@@ -85,7 +85,7 @@ TRAINING = (
     ),
     Application(
         "MLPerf",
-        rf'"key": "tracked_stats".*"train_step_time": (?P<duration>{NUMBER})',
+        rf'"key": "tracked_stats".*"train_step_tim(?:e|ing in s)": (?P<duration>{NUMBER})',
         fields=(MLLOG_TIME, r'"(?:samples_count|step)": (?P<order>\d+)'),
         marks=MLLOG_MARKS,
     ),
@@ -96,6 +96,12 @@ TRAINING = (
             MLLOG_TIME,
             r'"samples_count": (?P<order>\d+)',
         ),
+        marks=MLLOG_MARKS,
+    ),
+    Application(
+        "MLPerf",  # beside a throughput, a plain "step" may count epochs or samples
+        r'"key": "tracked_stats".*"step_num": (?P<step>\d+)',
+        fields=(MLLOG_TIME,),
         marks=MLLOG_MARKS,
     ),
     Application(
@@ -176,10 +182,11 @@ SIMULATIONS = (
         "OpenFOAM",  # ExecutionTime is CPU time, and ClockTime has only whole seconds
         rf"ExecutionTime = (?P<cpu>{NUMBER}) s +ClockTime = (?P<elapsed>{NUMBER}) s",
         marks={RESTART: r"Create mesh for time", CRASH: r"FOAM FATAL|sig(?:Fpe|Segv)::sigHandler"},
+        signature=r"OpenFOAM: The Open Source CFD Toolbox",
     ),
     Application(
         "NAMD",
-        rf"TIMING: (?P<step>\d+) +CPU: .*Wall: (?P<elapsed>[\d.]+(?:e[-+]?\d+)?),",
+        r"TIMING: (?P<step>\d+) +CPU: .*Wall: (?P<elapsed>[\d.]+(?:e[-+]?\d+)?),",
         marks={
             OUTPUT: r"WRITING \w+ TO DCD FILE",
             CHECKPOINT: r"WRITING .* TO RESTART FILE",

@@ -8,17 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Job
-from vapro_analysis.settings import MIN_REPEATS
 
 from ...errors import InputError, printable
-from ...words import duration
 from ..catalog import Entry
 from ..tables.job import read_table
 from .application import CRASH, HANG
+from .expected import with_expected_work
 from .launches import Log
-from .names import name_intervals
+from .names import Naming, name_intervals
 from .rounding import without_rounding
 from .watchdog import add_timeouts
 
@@ -28,46 +26,25 @@ ONLY_STEP_TIMES = (
 )
 SAMPLED = "It times only some of the steps, and times here add up those alone."
 MAX_LAUNCHES = 1000
-NOTED_SHARE = 0.01
 
 
-def _events(intervals: pd.DataFrame, names: Array) -> pd.DataFrame:
+def _events(intervals: pd.DataFrame, naming: Naming) -> pd.DataFrame:
     steps = pd.DataFrame(
-        {"step": intervals.step, "duration": intervals.seconds, "name": names}
-        | {"work": intervals.steps * intervals.work}
+        {"step": intervals.step, "duration": intervals.seconds, "name": naming.names}
+        | {"work": intervals.steps * intervals.work, "is_long": naming.is_long}
     )
-    pauses = steps.assign(duration=intervals.paused, name="evaluation", work=0.0)
+    pauses = steps.assign(duration=intervals.paused, name="evaluation", work=0.0, is_long=True)
     both = pd.concat([pauses[intervals.paused > 0], steps])
-    return both.sort_index(kind="stable").reset_index(drop=True)
-
-
-def _with_rare_ones_expected(events: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """An evaluation or a checkpoint that comes too seldom to be compared is its own baseline.
-
-    The engine judges only what repeats, so it is cut into equal parts.
-    """
-    repeats = events.groupby("name")["name"].transform("size")
-    is_rare = (repeats < MIN_REPEATS) & events["name"].str.contains(" with |, every |^evaluation")
-    if not is_rare.any() or repeats.max() < MIN_REPEATS:
-        return events
-    rare = events[is_rare]
-    for name, seconds in rare.groupby("name").duration:
-        if seconds.sum() >= NOTED_SHARE * events.duration.sum():
-            notes.append(
-                f"Too few to compare, and taken as expected: {len(seconds)} x {name}, "
-                f"{duration(seconds.sum())} in all."
-            )
-    own_names = rare["name"] + rare.step.map(", at {:.0f}".format)
-    parts = rare.assign(name=own_names, duration=rare.duration / MIN_REPEATS)
-    both = pd.concat([events[~is_rare], *[parts] * MIN_REPEATS])
     return both.sort_index(kind="stable").reset_index(drop=True)
 
 
 def _steps_job(path: Path, log: Log, intervals: pd.DataFrame) -> Job:
     application = log.application
     judged, joined_steps = without_rounding(intervals.reset_index(drop=True))
-    names, first_notes, notes = name_intervals(judged, log)
-    job = read_table(_with_rare_ones_expected(_events(judged, names), notes), str(path))
+    naming = name_intervals(judged, log)
+    notes = naming.notes
+    events = with_expected_work(_events(judged, naming), notes)
+    job = read_table(events.drop(columns="is_long"), str(path))
     job.is_whole_job = True
     if application.has_steps:
         # Each line gets the pace of the interval in which it was judged.
@@ -85,7 +62,7 @@ def _steps_job(path: Path, log: Log, intervals: pd.DataFrame) -> Job:
         notes.append(f"It is so long that every {log.merged_steps:,.0f} steps were taken together.")
     if application.note:
         notes.append(application.note)
-    job.warnings[:0] = [*first_notes, ONLY_STEP_TIMES, *notes]
+    job.warnings[:0] = [*naming.first_notes, ONLY_STEP_TIMES, *notes]
     return job
 
 

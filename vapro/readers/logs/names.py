@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,14 @@ from .launches import Log
 
 MAX_PERIODS = 6
 NEARLY_EQUAL = 1.05
+
+
+@dataclass
+class Naming:
+    names: Array
+    is_long: Array  # whether the program does more in the interval than its steps
+    first_notes: list[str]  # what the user must know before anything else
+    notes: list[str]
 
 
 def _by_marks(intervals: pd.DataFrame, log: Log) -> Array:
@@ -69,8 +78,10 @@ def _name_multiples(names: Array, intervals: pd.DataFrame, times: Array, log: Lo
     return [f"A long step comes exactly every {listed} steps. That is the program's, and no loss."]
 
 
-def name_intervals(intervals: pd.DataFrame, log: Log) -> tuple[Array, list[str], list[str]]:
-    """The names, what a reader must know first, and other notes."""
+def name_intervals(intervals: pd.DataFrame, log: Log) -> Naming:
     names, times = _by_marks(intervals, log), (intervals.seconds / intervals.steps).to_numpy()
-    first = _name_plateaus(names, intervals, times)
-    return names, first, _name_multiples(names, intervals, times, log)
+    first_notes = _name_plateaus(names, intervals, times)
+    without_periods = names.copy()
+    notes = _name_multiples(names, intervals, times, log)
+    is_long = (intervals.marks.to_numpy() > 0) | (names != without_periods)
+    return Naming(names, is_long, first_notes, notes)
