@@ -35,17 +35,19 @@ def _usual(ranks: pd.DataFrame, settings: Settings) -> tuple[Array, Array]:
         np.log2(ranks["bytes"].to_numpy() + LATENCY_BYTES),
         ranks.seconds.to_numpy(),
     )
+    spread = ranks.spread_s.to_numpy()
     usual, bar = np.full((2, len(ranks)), np.nan)
     sigmas = sigmas_for(settings.false_alarm / len(ranks))
     for centre in np.unique(np.round(size * 4)):
-        peers = time[np.abs(size - centre / 4) <= 1]
+        is_peer = np.abs(size - centre / 4) <= 1
+        peers = time[is_peer]
         if len(peers) >= MIN_PEERS:
             middle, upper = np.quantile(peers, [0.5, 0.75], method="lower")
             own = np.round(size * 4) == centre
             usual[own] = middle
             bar[own] = max(
                 (1 + settings.steady_effect(IO)) * middle,
-                middle + sigmas * (upper - middle) / 0.674,
+                middle + sigmas * max((upper - middle) / 0.674, np.median(spread[is_peer])),
             )
     return usual, bar
 
@@ -103,8 +105,12 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
 
 
 def judge_totals(totals: pd.DataFrame, wall: float, settings: Settings) -> Verdict:
-    """The job is taken to wait for the rank whose IO takes longest."""
-    ranks = totals.groupby("rank")[["bytes", "seconds"]].sum()
+    """The job is taken to wait for the rank whose IO takes longest.
+
+    A row with a `spread_s` is only the mean of many ranks, whose standard deviation that is.
+    """
+    amounts = totals.reindex(columns=["bytes", "seconds", "spread_s"], fill_value=0.0)
+    ranks = amounts.groupby(totals["rank"]).sum()
     ranks = ranks[ranks.seconds > 0]
     if len(ranks) < MIN_PEERS:
         return Verdict([], 0.0, 0.0)
@@ -121,7 +127,8 @@ def judge_totals(totals: pd.DataFrame, wall: float, settings: Settings) -> Verdi
     excess = ranks.seconds - ranks.usual
     slow &= excess >= MINOR_SHARE * excess[slow].max()
     normal = ranks.seconds <= (1 + settings.steady_effect(IO)) * ranks.usual
-    rest = ranks.seconds.where(normal | (alone & ~heavy), ranks.usual).max()
+    unseen = ranks.spread_s * sigmas_for(1 / len(ranks))  # how far their slowest is past the mean
+    rest = (ranks.seconds.where(normal | (alone & ~heavy), ranks.usual) + unseen).max()
     findings = []
     for kind, own in (("degradation", ranks[slow]), ("imbalance", ranks[heavy])):
         lost = min(float(own.seconds.max() - rest), wall) if len(own) else 0.0

@@ -9,36 +9,45 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-
-from vapro_analysis.model.job import Job
+from typing import Any
 
 from ..errors import InputError
 
 
-def read_isolated(package: str, module: str, path: Path, warnings: list[str]) -> Job:
-    """`package` is the extra that the format needs, and `module` has the function `read`."""
+def read_isolated(package: str, module: str, paths: list[Path]) -> list[Any]:
+    """What the function `read` of `module` gives for each path.
+
+    `package` is the extra that the format needs.
+    """
     if not importlib.util.find_spec(package):
         raise InputError(
-            f"{path}: reading it needs the {package} package; run `pip install {package}`"
+            f"{paths[0]}: reading it needs the {package} package; run `pip install {package}`"
         )
     with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer")
         start = (
             f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.main(*sys.argv[1:])"
         )
-        command = [sys.executable, "-I", "-c", start, module, str(path), str(answer)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-        # The child wrote this, from values that it made itself.
-        found = pickle.loads(answer.read_bytes()) if answer.exists() else None
-    if found is None:
+        command = [sys.executable, "-I", "-c", start, module, folder]
+        done = subprocess.run(command, input=pickle.dumps(paths), capture_output=True)
         last = (done.stderr.decode(errors="replace").strip().splitlines() or ["it crashed"])[-1]
-        raise InputError(f"{path}: {package} cannot read it ({last[:200]}); copy it again, whole")
-    job: Job = found
-    warnings += job.warnings
-    job.warnings = []
-    return job
+        results = []
+        for number, path in enumerate(paths):
+            if not (answer := Path(folder, str(number))).exists():
+                raise InputError(
+                    f"{path}: {package} cannot read it ({last[:200]}); copy it again, whole"
+                )
+            # The child wrote this, from values that it made itself.
+            results.append(pickle.loads(answer.read_bytes()))
+            if isinstance(results[-1], InputError):
+                raise results[-1]
+    return results
 
 
-def main(module: str, path: str, answer: str) -> None:
-    job = importlib.import_module(module).read(Path(path))
-    Path(answer).write_bytes(pickle.dumps(job))
+def main(module: str, folder: str) -> None:
+    read = importlib.import_module(module).read
+    for number, path in enumerate(pickle.load(sys.stdin.buffer)):
+        try:
+            result = read(path)
+        except InputError as error:
+            result = error
+        Path(folder, str(number)).write_bytes(pickle.dumps(result))

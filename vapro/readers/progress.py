@@ -14,20 +14,32 @@ LARGE_BYTES = 20 << 20
 
 
 def each_file(paths: list[Path]) -> Iterator[Path]:
-    due, shown = time.monotonic() + PATIENCE_S, False
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield from paths
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    # A thread that refreshed the bar could hold a lock while a pool forks.
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task, due = bar.add_task("", total=len(paths)), time.monotonic() + PATIENCE_S
     try:
-        for number, path in enumerate(paths, 1):
-            slow = time.monotonic() >= due or path.stat().st_size > LARGE_BYTES
-            if slow and sys.stderr.isatty():
-                name = printable(path.name[:40])
-                print(
-                    f"\r\x1b[KReading {number} of {len(paths)}: {name}",
-                    end="",
-                    file=sys.stderr,
-                    flush=True,
-                )
-                shown = True
+        for done, path in enumerate(paths):
+            if time.monotonic() >= due or path.stat().st_size > LARGE_BYTES:
+                title = f"Reading {done + 1} of {len(paths)}: {printable(path.name[:40])}"
+                bar.update(task, completed=done, description=title)
+                bar.start()
+                bar.refresh()
+                due = time.monotonic() + PATIENCE_S / 10
             yield path
     finally:
-        if shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        if bar.live.is_started:
+            bar.stop()

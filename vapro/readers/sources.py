@@ -12,6 +12,8 @@ from .catalog import Catalog
 from .darshan.reader import DARSHAN_LOGS
 from .large.memory import in_windows
 from .logs import format_of, open_logs, read_matches
+from .nvidia.inspector import INSPECTOR_FILES
+from .nvidia.nsight import NSIGHT_EXPORTS, OTHER_DATABASES
 from .otf2.reader import OTF2_TRACES
 from .progress import each_file
 from .reader import Head, Reader, Request
@@ -51,9 +53,12 @@ READERS = (
     OTF2_TRACES,
     PROFILES,
     DUMPS,
+    NSIGHT_EXPORTS,
+    INSPECTOR_FILES,
     TABLES,
     LOGS,
     SPREADSHEETS,
+    OTHER_DATABASES,
 )
 
 

@@ -55,6 +55,19 @@ class Definitions:
         text = self.of["String"].get(self.of[kind].get(reference, (None,))[0], ("",))[0]
         return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
+    def processes(self) -> set[int]:
+        """The location groups with CPU threads. A GPU's context is a group too."""
+        locations = self.of["Location"].values()
+        return {group for _, kind, _, group in locations if kind == _otf2.LOCATION_TYPE_CPU_THREAD}
+
+    def gpu_contexts(self) -> set[int]:
+        """The location groups with GPU streams. The package's versions name that type apart."""
+        others = (_otf2.LOCATION_TYPE_CPU_THREAD, _otf2.LOCATION_TYPE_METRIC)
+        return {group for _, kind, _, group in self.of["Location"].values() if kind not in others}
+
+    def event_count(self) -> int:
+        return sum(count for _, _, count, _ in self.of["Location"].values())
+
     def threads(self) -> dict[int, tuple[int | None, str | None]]:
         """Each CPU location's rank, which is in the name of its group, and its host."""
         found = {}

@@ -17,7 +17,8 @@ def _is_anchor(head: Head) -> bool:
 def _open(paths: list[Path], request: Request) -> Catalog:
     if paths[1:]:
         raise InputError(f"{paths[0]} and {paths[1]} are different jobs; give one of them")
-    return Catalog.of(read_isolated("otf2", f"{__package__}.trace", paths[0], request.warnings))
+    (job,) = read_isolated("otf2", f"{__package__}.trace", paths)
+    return Catalog.of(job)
 
 
 OTF2_TRACES = Reader("an OTF2 trace", _is_anchor, _open)

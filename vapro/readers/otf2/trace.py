@@ -18,6 +18,7 @@ import numpy as np
 from vapro_analysis.model.job import Events, Job, Kind, Links, Pattern, Rank, Site
 from vapro_analysis.settings import MIN_REPEATS
 
+from ...errors import InputError
 from ...words import rank_list
 from ..missing import note_missing
 from ..tables.links import pattern_of
@@ -232,12 +233,15 @@ def _rank(number: int, host: str | None, lanes: list[Lane], use_calls: bool) -> 
 
 
 def read(path: Path) -> Job:
-    job, catalogue = Job(), Catalogue(Definitions(path))
-    threads = catalogue.definitions.threads()
-    if len(catalogue.definitions.of["LocationGroup"]) > 1 and any(
-        r is None for r, _ in threads.values()
-    ):
-        raise ValueError("its processes' names give no ranks")
+    job, definitions = Job(), Definitions(path)
+    catalogue, threads = Catalogue(definitions), definitions.threads()
+    if len(definitions.processes()) > 1 and any(rank is None for rank, _ in threads.values()):
+        raise InputError(f"{path}: its processes' names give no ranks; record it with MPI traced")
+    if contexts := definitions.gpu_contexts():
+        job.warnings.append(
+            f"Of the trace's {definitions.event_count():,} events, only the CPU threads' are "
+            f"judged, and not those of its {len(contexts):,} GPU contexts."
+        )
     lanes: dict[int, list[Lane]] = defaultdict(list)
     damaged, hosts = set(), {rank or 0: host for rank, host in threads.values()}
     for location, (rank, _) in threads.items():

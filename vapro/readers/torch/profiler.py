@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Job, Kind
 
 from ...errors import InputError
@@ -77,26 +80,85 @@ def _parse(path: Path, warnings: list[str]) -> Profile:
         raise InputError(f"{path}: not a profiler trace ({error}); export it again") from None
 
 
+def _worker(path: Path) -> Path:
+    """The profiler's handler for TensorBoard names each of a worker's traces after its time."""
+    return path.with_name(re.sub(r"\.\d{10,}\.pt\.trace\.json.*", "", path.name) or path.name)
+
+
 def _ranks(paths: list[Path], given: list[int | None], warnings: list[str]) -> list[int]:
     unknown = [path for path, rank in zip(paths, given, strict=True) if rank is None]
-    named = ranks_from_names(unknown) if unknown else []
-    if named is None and len(paths) > 1:
+    workers = list(dict.fromkeys(map(_worker, unknown)))
+    named = ranks_from_names(workers) if workers else []
+    if named is None and (len(workers) > 1 or len(unknown) < len(paths)):
         raise InputError(
             f"{unknown[0]}: neither it nor its name gives the rank; name the files like rank3.json"
         )
     if named is None:
         warnings.append(f"{paths[0].name} records no rank, and is shown as one series, rank 0.")
-    others = iter(named or [0])
-    return [next(others) if rank is None else rank for rank in given]
+    found = dict(zip(workers, named or [0], strict=False))
+    return [
+        found[_worker(path)] if rank is None else rank
+        for path, rank in zip(paths, given, strict=True)
+    ]
+
+
+def job_of_fragments(table: pd.DataFrame, steps: Array, size: int, source: str) -> Job:
+    """`table` has the `fragments` of all ranks, and `steps` are those of one."""
+    talks, alone = table.kind == "communication", table["rank"].nunique() == 1
+    # With nobody to match, a transfer is better shown whole, beside the computation.
+    table = table.assign(thread=np.where(talks & alone, "communication " + table.stream, ""))
+    if alone:
+        table["group_size"] = table.group_size.fillna(size or 1)
+    job = read_table(table, source, nested=False, size=size)
+    job.gaps_are_waits, (job.step_numbers, job.step_times) = True, steps.T
+    for rank in job.ranks:
+        rank.drivers = tuple(np.unique(rank.events.thread[rank.events.kind == Kind.WORK]).tolist())
+    return job
+
+
+def _longest_series(steps: list[Array], ranks: list[int]) -> Array:
+    """The steps of the rank that has most. Those in several of its files count once."""
+    series: dict[int, list[Array]] = defaultdict(list)
+    for own, rank in zip(steps, ranks, strict=True):
+        series[rank].append(own)
+    joined = (pd.DataFrame(np.concatenate(own)).drop_duplicates() for own in series.values())
+    return np.asarray(max(joined, key=len).to_numpy())
+
+
+def _close_pauses(tables: list[pd.DataFrame], ranks: list[int], warnings: list[str]) -> None:
+    """Leave out the time between the stretches for which each rank was profiled."""
+    windows: dict[int, list[pd.DataFrame]] = defaultdict(list)
+    for table, rank in zip(tables, ranks, strict=True):
+        if len(table):
+            windows[rank].append(table)
+    in_order = [sorted(own, key=lambda table: table.start.min()) for own in windows.values()]
+    if len({len(own) for own in in_order}) != 1:
+        return
+    paused_s = 0.0
+    for earlier, later in itertools.pairwise(zip(*in_order, strict=True)):
+        # The same for all ranks, whose clocks then agree as well as they did.
+        pause_s = min(
+            after.start.min() - (before.start + before.duration).max()
+            for before, after in zip(earlier, later, strict=True)
+        )
+        if pause_s > 0:
+            paused_s = pause_s  # the earlier stretch has been moved already
+            for table in later:
+                table["start"] -= pause_s
+    if paused_s:
+        warnings.append(
+            f"The job was profiled {len(in_order[0]):,} times. The {paused_s:,.1f} s between "
+            "those stretches are left out of all times."
+        )
 
 
 def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
     tables, given, size, epoch_ns = [], [], 0, None
-    longest = np.zeros((0, 2))
+    steps = []
     for path in each_file(paths):
         # Only the fragments outlive this turn of the loop, so one file is in memory at a time.
         profile = _parse(path, warnings)
-        table, steps = fragments(profile.events)
+        table, own_steps = fragments(profile.events)
         distributed = profile.distributed or Distributed()
         if (
             not 0 <= (distributed.rank or 0) < MAX_RANKS
@@ -107,9 +169,11 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
         table["start"] += (profile.base_ns - epoch_ns) / 1e9
         tables.append(table.assign(host=profile.host_name))
         given.append(distributed.rank)
-        size, longest = max(size, distributed.world_size or 0), max(longest, steps, key=len)
+        steps.append(own_steps)
+        size = max(size, distributed.world_size or 0)
         del profile
     ranks = _ranks(paths, given, warnings)
+    _close_pauses(tables, ranks, warnings)
     table = pd.concat(
         [t.assign(rank=r) for t, r in zip(tables, ranks, strict=True)], ignore_index=True
     )
@@ -118,17 +182,7 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
         table = table[~copies]
     job = Job()
     if len(table):
-        talks, alone = table.kind == "communication", len(set(ranks)) == 1
-        # With nobody to match, a transfer is better shown whole, beside the computation.
-        table["thread"] = np.where(talks & alone, "communication " + table.stream, "")
-        if alone:
-            table["group_size"] = table.group_size.fillna(size or 1)
-        job = read_table(table, str(paths[0]), nested=False, size=size)
-        job.gaps_are_waits, (job.step_numbers, job.step_times) = True, longest.T
-        for rank in job.ranks:
-            rank.drivers = tuple(
-                np.unique(rank.events.thread[rank.events.kind == Kind.WORK]).tolist()
-            )
+        job = job_of_fragments(table, _longest_series(steps, ranks), size, str(paths[0]))
         # Without a base, times may count from the epoch or from the boot.
         job.epoch = epoch_ns / 1e9 if epoch_ns else 0.0 if table.start.min() > 1e9 else None
     else:

@@ -150,8 +150,11 @@ def _cuts(found: Sorted, steps: Array, calls: list[tuple[float, str]]) -> list[t
     return sorted(cuts)
 
 
-def fragments(events: list[Event]) -> tuple[pd.DataFrame, Array]:
-    """Rows of an event table, and each step's number and length."""
+def fragments(events: list[Event], *, has_steps: bool = True) -> tuple[pd.DataFrame, Array]:
+    """Rows of an event table, and each step's number and length.
+
+    Fragments are alike if they have the same place in their steps, or else as many kernels.
+    """
     found = _sort(events)
     busy = found["kernel"] or found["op"]
     transfers = found["transfer"] or [
@@ -169,12 +172,13 @@ def fragments(events: list[Event]) -> tuple[pd.DataFrame, Array]:
     calls = [(time, row["name"]) for time, row in zip(launched.tolist(), rows, strict=True)]
     cuts = [cut for cut in _cuts(found, ends, calls) if begins[0] < cut[0] <= ends[-1]]
     host = np.array([begins[0], *(time for time, _ in cuts)])
-    times = host
+    times, kernels = host, np.zeros(len(cuts), int)
     if found["kernel"]:
         sent = _launched(busy, launches)
         order = np.argsort(sent)
         done = np.append(-np.inf, np.maximum.accumulate(work[1][order]))
-        times = np.maximum(host, done[np.searchsorted(sent[order], host)])
+        sent_before = np.searchsorted(sent[order], host)
+        times, kernels = np.maximum(host, done[sent_before]), np.diff(sent_before)
     either = covered(np.append(work[0], talk[0]), np.append(work[1], talk[1]), times)
     own = (np.diff(times) - np.diff(either - covered(*work, times))).clip(min=0)
 
@@ -183,10 +187,13 @@ def fragments(events: list[Event]) -> tuple[pd.DataFrame, Array]:
     for row, at in zip(rows, np.searchsorted(ends, launched).clip(max=len(ends) - 1), strict=True):
         seen[key := (at, row["group"], row["op"])] += 1
         row |= {"step": numbers[at], "tag": f"{numbers[at]} {row['op']} {seen[key]}"}
-    for (_, title), at, end, length in zip(cuts, step, times[1:], own, strict=True):
+    for (_, title), at, end, length, count in zip(cuts, step, times[1:], own, kernels, strict=True):
         seen[at, title] += 1
         name = title if title in ("input", "optimizer") else f"up to {title}"
-        name += f" {seen[at, title]}" * (seen[at, title] > 1)
+        if has_steps:
+            name += f" {seen[at, title]}" * (seen[at, title] > 1)
+        else:
+            name = f"{count:,} kernels {name}"
         kind = "input" if title == "input" else "compute"
         rows.append({"name": name, "kind": kind, "start": end - length, "duration": length})
         rows[-1]["step"] = numbers[at]
@@ -194,4 +201,6 @@ def fragments(events: list[Event]) -> tuple[pd.DataFrame, Array]:
     table = pd.DataFrame([blank | row for row in rows], columns=COLUMNS)
     table = table.astype({"group_size": float, "work": float})
     table = table.assign(start=table.start / 1e6, duration=table.duration / 1e6)
+    if not has_steps:
+        return table.assign(step=np.nan), np.zeros((0, 2))
     return table, np.column_stack([numbers, (ends - begins) / 1e6])

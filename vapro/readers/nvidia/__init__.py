@@ -1,0 +1,1 @@
+"""NVIDIA's tools: Nsight Systems and NCCL Inspector."""

@@ -1,0 +1,135 @@
+"""Reads the files of NCCL's Inspector plugin, which times collectives even inside CUDA graphs.
+
+The time between a rank's collectives is taken for its computation.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vapro_analysis.model.columns import occurrence
+from vapro_analysis.model.job import Job
+
+from ...errors import InputError
+from ..catalog import Catalog
+from ..collectives import ends_before, meetings
+from ..progress import each_file
+from ..reader import Head, Reader, Request
+from ..tables.job import read_table
+from ..torch.operations import torch_name
+from .inspector_records import read_records
+from .launches import launches_of
+
+# If more of the records than this share follow a gap in their numbers, a warning says so.
+MISSING_SHARE = 0.1
+
+
+@dataclass
+class Worker:
+    """One GPU's records, in the order in which they were written."""
+
+    rows: pd.DataFrame
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return float(self.rows.noticed.min()), float(self.rows.noticed.max())
+
+
+def _workers(records: pd.DataFrame) -> list[Worker]:
+    """A process with several GPUs has several places in each of its communicators."""
+    by_group = records.groupby(["host", "pid", "group"])
+    records = records.assign(gpu=by_group["place"].rank("dense"))
+    return [Worker(rows) for _, rows in records.groupby(["host", "pid", "gpu"])]
+
+
+def _ranks(workers: list[Worker], warnings: list[str]) -> tuple[list[int], int]:
+    """Their places in the largest communicator that they all use, and its size."""
+    places = [each.rows.groupby("group")[["place", "group_size"]].first() for each in workers]
+    common = sorted(set.intersection(*(set(each.index) for each in places)))
+    if common:
+        world = places[0].group_size[common].idxmax()
+        ranks = [int(each.place[world]) for each in places]
+        if len(set(ranks)) == len(workers):
+            return ranks, int(places[0].group_size[world])
+    warnings.append("No communicator has all ranks, so they are numbered by host and process.")
+    return list(range(len(workers))), len(workers)
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """One rank's rows by time, each with the number of calls that were `skipped` before it."""
+    rows = rows.sort_values("noticed", kind="stable")
+    previous = rows.groupby(["group", "op", "is_message"]).number.shift()
+    skipped = (rows.number - previous - 1).fillna(0).clip(lower=0).astype(int)
+    # A replayed graph may repeat its numbers.
+    repeat = occurrence(rows.groupby(["group", "op", "number"]).ngroup().to_numpy())
+    tag = rows.number.astype(str) + " " + repeat.astype(str)
+    return rows.assign(skipped=skipped, tag=tag.where(~rows.is_message, ""))
+
+
+def _computation(calls: pd.DataFrame) -> pd.DataFrame:
+    """A row for the time before each call. Only stretches with equal neighbours are alike."""
+    reached = (calls.start + calls.duration).groupby(calls["rank"]).cummax()
+    begin = reached.groupby(calls["rank"]).shift()
+    size = 2 ** np.round(np.log2(calls.work.clip(lower=1)))
+    name = "up to " + calls["name"] + size.map({n: f" of about {n:,.0f} bytes" for n in set(size)})
+    unseen = ", past " + calls.skipped.astype(str) + " more"
+    rows = calls[["rank", "host"]].assign(
+        name=name.where(calls.skipped == 0, name + unseen),
+        kind="compute",
+        start=begin,
+        duration=calls.start - begin,
+    )
+    return rows[rows.duration > 0]
+
+
+def _job(source: str, workers: list[Worker]) -> Job:
+    warnings: list[str] = []
+    ranks, size = _ranks(workers, warnings)
+    own = [_in_order(each.rows).assign(rank=n) for each, n in zip(workers, ranks, strict=True)]
+    calls = pd.concat(own, ignore_index=True)
+    names = calls.op.map({each: torch_name(each) for each in calls.op.unique()})
+    # Messages are not matched: the two ends number them apart.
+    calls = calls.assign(name=names, op=names.mask(calls.is_message, "send"), kind="communication")
+    epoch = float(calls.noticed.min())
+    noticed, duration = calls.noticed.to_numpy() - epoch, calls.duration.to_numpy()
+    meeting = meetings(calls.op, calls.group, calls.tag)
+    calls["start"] = ends_before(noticed, duration, calls["rank"].to_numpy(), meeting) - duration
+    calls = calls.sort_values(["rank", "start"], kind="stable")
+    columns = ["rank", "host", "name", "kind", "op", "start", "duration", "work", "group"]
+    table = calls[[*columns, "group_size"]].assign(tag=calls.op + " " + calls.tag)
+    table = pd.concat([table, _computation(calls)], ignore_index=True)
+    job = read_table(table, source, nested=False, size=size)
+    job.epoch, job.gaps_are_waits, job.calls = epoch, True, dict(Counter(names))
+    if np.mean(calls.skipped > 0) > MISSING_SHARE:
+        warnings.append(
+            "Many collectives were not written, and waiting in those counts as computation. Lower "
+            "NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS and "
+            "NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES."
+        )
+    job.warnings[:0] = warnings
+    return job
+
+
+def _open(paths: list[Path], request: Request) -> Catalog:
+    tables = [read_records(path, request.warnings) for path in each_file(paths)]
+    if not (tables := [table for table in tables if len(table)]):
+        raise InputError(f"{paths[0]}: no readable collective in it; check that the job ran one")
+    records = pd.concat(tables, ignore_index=True).drop_duplicates()
+    return launches_of(_workers(records), partial(_job, str(paths[0])))
+
+
+def _is_inspectors(head: Head) -> bool:
+    marks = ('"inspector_output_format_version"', '"coll_exec_time_us"')
+    # A job's own log may quote a record, far down.
+    return any(mark in head.text[:4000] for mark in marks)
+
+
+INSPECTOR_FILES = Reader(
+    "a file of NCCL Inspector", _is_inspectors, _open, has_launches=True, gives_way=True
+)
