@@ -81,6 +81,34 @@ def test_flight_recorder():
     assert (finding["kind"], finding["ranks"]) == ("hang", [9, 14])
 
 
+def test_flight_recorder_after_a_gpu_error():
+    (finding,) = report_on("flightrecorder/nvrx_gpu_error_1st")["findings"]
+    assert (finding["kind"], finding["ranks"], finding["confidence"]) == ("hang", [12, 14], "high")
+
+
+def test_one_worker_profiled_twice():
+    trace = vapro.load(corpus("kineto/two_windows_one_worker"))
+    report = vapro.analyze(trace).to_dict()
+    assert (report["ranks"], report["steps"]["count"]) == (1, 12)
+    assert [each["cause"] for each in report["findings"]] == ["data_loading"]
+    assert 0.3 < trace.events.query("name == 'input'").duration.sum() / report["wall_s"] < 0.4
+
+
+def test_nsight():
+    trace = vapro.load(corpus("nsight/two_gpus"))
+    assert trace.events.query("kind == 'communication'").groupby("rank")["count"].sum().min() >= 33
+    report = vapro.analyze(trace).to_dict()
+    assert (report["ranks"], sum(report["calls"].values()), report["findings"]) == (2, 66, [])
+    assert "4,010 kernels" in report["warnings"][1]
+
+
+def test_otf2_with_gpu_contexts():
+    need_module("otf2")
+    report = report_on("otf2/scorep_hip")
+    assert (report["ranks"], report["findings"]) == (1, [])
+    assert re.search("72,670 events.* 2 GPU contexts", report["warnings"][0])
+
+
 def test_one_profiled_step_shows_only_who_came_last():
     report = report_on("kineto/param_dlrm_8ranks")
     assert (report["verdict"], report["ranks"]) == ("insufficient_data", 8)

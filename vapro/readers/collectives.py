@@ -109,13 +109,15 @@ def ends_after(queued: Array, duration: Array, rank: Array, meeting: Array) -> A
 
 
 def ends_before(noticed: Array, duration: Array, rank: Array, meeting: Array) -> Array:
-    """Each row's end, from when it was noticed to be over. A rank's rows are in order."""
+    """Each row's end, from when it was noticed to be over, which was soon after."""
     schedule, turn = _schedule(noticed, duration, rank, meeting)
-    ceiling = pd.Series(noticed).groupby(turn).min().to_numpy()
-    ends = schedule.latest(ceiling)
-    if np.mean(ends < ceiling) > MISPLACED_SHARE:
-        # Only the last of those that were noticed together ended at about that time.
-        is_last = _follows_pause(noticed[::-1], rank[::-1])[::-1]
-        is_first_to_notice = noticed == ceiling[turn]
-        ends = schedule.spread(ends, group_sum(turn, is_last & is_first_to_notice) > 0)
-    return np.asarray(ends[turn])
+    return np.asarray(schedule.latest(pd.Series(noticed).groupby(turn).min().to_numpy())[turn])
+
+
+def even_ends(noticed: Array, duration: Array, rank: Array, meeting: Array, free_s: float) -> Array:
+    """Each row's end, if the first rank to reach each collective had computed for `free_s`."""
+    schedule, turn = _schedule(noticed, duration, rank, meeting)
+    schedule.lengths = [each + free_s for each in schedule.lengths]
+    floor = np.array([each.max() for each in schedule.lengths])
+    ends = schedule.earliest(floor)[turn]
+    return np.asarray(ends + noticed.max() - ends.max())

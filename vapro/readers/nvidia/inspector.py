@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.model.columns import occurrence
+from vapro_analysis.model.columns import Array, occurrence
 from vapro_analysis.model.job import Job
 
 from ...errors import InputError
 from ..catalog import Catalog
-from ..collectives import ends_before, meetings
+from ..collectives import ends_before, even_ends, meetings
 from ..progress import each_file
 from ..reader import Head, Reader, Request
 from ..tables.job import read_table
@@ -28,6 +28,10 @@ from .launches import launches_of
 
 # If more of the records than this share follow a gap in their numbers, a warning says so.
 MISSING_SHARE = 0.1
+# Times are too coarse to use if this share of the records was written along with the one before,
+# or if the ranks' times for one collective differ by this share of the time between two.
+BATCHED_SHARE, ROUGH_SHARE = 0.1, 0.1
+EXACT_TIMES = "Set NCCL_INSPECTOR_DUMP_VERBOSE=1, which records when each collective ended."
 
 
 @dataclass
@@ -88,6 +92,45 @@ def _computation(calls: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.duration > 0]
 
 
+def _is_coarse(calls: pd.DataFrame, meeting: Array) -> bool:
+    """Whether the times are mostly those at which a thread woke up to write."""
+    since = calls.groupby(["rank", "group"]).noticed.diff()
+    is_batched = (since < calls.duration / 2) & ~calls.is_message
+    late = calls.noticed - calls.noticed.groupby(meeting).transform("mean")
+    unsteady = (late - late.groupby([calls["rank"], calls.group]).transform("median")).abs()
+    is_rough = unsteady.mean() > ROUGH_SHARE * since.mean() / 2
+    return bool(calls.is_written.any() and (is_batched.mean() > BATCHED_SHARE or is_rough))
+
+
+def _free_s(calls: pd.DataFrame, meeting: Array) -> float:
+    """The mean time from a collective's end until the first rank reaches the next, or NaN."""
+    calls = calls.assign(longest=calls.duration.groupby(meeting).transform("max"))
+    free = []
+    for _, own in calls.groupby("rank"):
+        batch = (own.noticed.diff() > own.noticed.diff().mean() / 2).cumsum()
+        # When the first batch began is not known, and the last may be cut short.
+        full = own[(batch > 0) & (batch < max(batch.max(), 2))]
+        if len(full) and np.ptp(own.noticed) > own.duration.max():
+            span_s = full.noticed.max() - own.noticed[batch == 0].max()
+            free.append((span_s - full.longest.sum()) / len(full))
+    return float(np.median(free)) if free and np.median(free) > 0 else np.nan
+
+
+def _ends(calls: pd.DataFrame, warnings: list[str]) -> Array | None:
+    meeting = meetings(calls.op, calls.group, calls.tag)
+    columns = calls.noticed.to_numpy(), calls.duration.to_numpy(), calls["rank"].to_numpy(), meeting
+    if not _is_coarse(calls, meeting):
+        return ends_before(*columns)
+    if np.isnan(free_s := _free_s(calls, meeting)):
+        warnings.append(f"The records do not say when their collectives ran. {EXACT_TIMES}")
+        return None
+    warnings.append(
+        "The records were written in batches, so computation that is slow on all ranks alike "
+        f"cannot be seen. {EXACT_TIMES}"
+    )
+    return even_ends(*columns, free_s)
+
+
 def _job(source: str, workers: list[Worker]) -> Job:
     warnings: list[str] = []
     ranks, size = _ranks(workers, warnings)
@@ -97,9 +140,10 @@ def _job(source: str, workers: list[Worker]) -> Job:
     # Messages are not matched: the two ends number them apart.
     calls = calls.assign(name=names, op=names.mask(calls.is_message, "send"), kind="communication")
     epoch = float(calls.noticed.min())
-    noticed, duration = calls.noticed.to_numpy() - epoch, calls.duration.to_numpy()
-    meeting = meetings(calls.op, calls.group, calls.tag)
-    calls["start"] = ends_before(noticed, duration, calls["rank"].to_numpy(), meeting) - duration
+    calls["noticed"] -= epoch
+    if (ends := _ends(calls, warnings)) is None:
+        return Job(calls=dict(Counter(names)), warnings=warnings, size=size)
+    calls["start"] = ends - calls.duration
     calls = calls.sort_values(["rank", "start"], kind="stable")
     columns = ["rank", "host", "name", "kind", "op", "start", "duration", "work", "group"]
     table = calls[[*columns, "group_size"]].assign(tag=calls.op + " " + calls.tag)

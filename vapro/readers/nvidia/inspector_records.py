@@ -21,7 +21,7 @@ RECORD_START = re.compile(r'\{\s*"(?:header|metadata|coll_perf|p2p_perf)"\s*:')
 # Far more than a record with every channel's events.
 MAX_RECORD_SIZE = 1 << 22
 COLUMNS = ["host", "pid", "group", "place", "group_size", "op", "number", "work", "duration"]
-COLUMNS += ["noticed", "is_message"]
+COLUMNS += ["noticed", "is_written", "is_message"]
 
 
 class Communicator(msgspec.Struct, gc=False):
@@ -79,7 +79,10 @@ def _texts(path: Path, warnings: list[str]) -> Iterator[list[str]]:
 
 
 def read_records(path: Path, warnings: list[str]) -> pd.DataFrame:
-    """`place` is the rank in the group, and `noticed` the Unix time at which the row was over."""
+    """`place` is the rank in the group, and `noticed` the Unix time at which the row was over.
+
+    Where `is_written`, that is only when its record was written.
+    """
     decoder, tables = msgspec.json.Decoder(Record, strict=False), []
     unreadable, reason = 0, "it has none"
     for texts in _texts(path, warnings):
@@ -100,7 +103,7 @@ def read_records(path: Path, warnings: list[str]) -> pd.DataFrame:
             noticed = (stop_us or process.dump_timestamp_us) / 1e6
             whose = process.hostname, process.pid, group.id, group.rank, group.n_ranks
             what = call.name, call.number, call.size, call.length_us / 1e6
-            rows.append((*whose, *what, noticed, record.coll_perf is None))
+            rows.append((*whose, *what, noticed, not stop_us, record.coll_perf is None))
         if rows:
             tables.append(pd.DataFrame(rows, columns=COLUMNS))
     if not tables:

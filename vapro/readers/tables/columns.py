@@ -106,6 +106,20 @@ def _grouped(text: pd.Series[str]) -> Array:
     return np.asarray(text.str.fullmatch(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+\s*"), bool)
 
 
+def _shows_groups(text: pd.Series[str], is_likely: bool) -> bool:
+    """Whether the points part thousands. Each of them has three digits after it."""
+    pointed = text[_pointed(text)].str.strip()
+    if pointed.str.contains(r"\..*\.").any():
+        return True
+    plain = pd.to_numeric(text[~_pointed(text)], errors="coerce").abs()
+    if not plain.between(1, 999).any() or (plain > 999).any():
+        return False
+    if pointed.str.endswith("0").any():  # no program writes 2 beside 1.210
+        return True
+    is_whole = (meaning(text.name) or ("",))[0] in WHOLE_NUMBERS
+    return is_likely and len(pointed) >= (1 if is_whole else FEW_NUMBERS)
+
+
 class Cells:
     """Turns one table's columns into numbers. Its index says where a row is, for messages."""
 
@@ -138,7 +152,7 @@ class Cells:
         texts = [each for each in texts if _pointed(each).any()]
         if any((_pointed(each) & ~_grouped(each)).any() for each in texts):
             return False
-        if any(self._shows_groups(each) for each in texts):
+        if any(_shows_groups(each, self.prefers_commas) for each in texts):
             return True
         for text in texts if self.prefers_commas else ():
             name, unit = meaning(text.name) or ("", 1.0)
@@ -148,20 +162,6 @@ class Cells:
             if name in TIMES:
                 self.warn(f"The points in `{text.name}` were read as decimals, not as thousands.")
         return False
-
-    def _shows_groups(self, text: pd.Series[str]) -> bool:
-        """Every point in `text` has three digits after it."""
-        pointed = text[_pointed(text)].str.strip()
-        is_whole = (meaning(text.name) or ("",))[0] in WHOLE_NUMBERS
-        plain = pd.to_numeric(text[~_pointed(text)], errors="coerce").abs()
-        if pointed.str.contains(r"\..*\.").any():
-            return True
-        if not plain.between(1, 999).any() or (plain > 999).any():
-            return False
-        # No program writes 2 beside 1.210 for one and a fifth.
-        return bool(pointed.str.endswith("0").any()) or (
-            self.prefers_commas and (is_whole or len(pointed) >= FEW_NUMBERS)
-        )
 
     def learn_decimal(self, columns: list[pd.Series[Any]]) -> None:
         """Whether commas or points are the decimal marks, from numbers that can be only one."""
@@ -177,7 +177,8 @@ class Cells:
             if any((t.str.fullmatch(decimal) & ~t.str.fullmatch(grouped)).any() for t in texts):
                 self.decimal = mark
                 return
-        if any(each.str.contains(r",\d{3},\d{3}").any() for each in texts):
+        with_commas = (each for each in texts if each.str.contains(",", regex=False).any())
+        if any(_shows_groups(each.str.replace(",", "."), False) for each in with_commas):
             self.decimal = "."
 
     def learn_dates(self, frame: pd.DataFrame) -> None:

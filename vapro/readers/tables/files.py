@@ -18,7 +18,7 @@ from .columns import Cells, mapped, meaning
 from .delimited import find_header, launcher_prefix, no_header, parse_block, ranks_of_writers
 from .exported import is_exported
 from .spreadsheets import is_spreadsheet, sheet_text
-from .totals import footer_rows
+from .totals import FOOTER_ROWS, footer_rows
 
 PARQUET = b"PAR1"
 # Text is parsed in blocks of about this many characters.
@@ -178,7 +178,7 @@ def read_frames(
     frames = _frames(path, columns, warnings)
     held, cells = next(frames)
     for frame, _ in frames:
-        if len(frame) < len(held) / 100:  # too few to tell a row of totals from the others
+        if len(frame) < 4 * FOOTER_ROWS:  # too few to tell a row of totals from the others
             held = pd.concat([held, frame])
             continue
         yield held, cells

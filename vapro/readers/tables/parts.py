@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
+from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from .files import PARQUET, parquet_errors, read_frames, read_parquet, without_f
 
 BATCH_ROWS = 1 << 18
 PART_ROWS = 1 << 20
+# A last row is compared with this many before it, to see whether it holds totals.
+FOOTER_SAMPLE = 10_000
 
 
 def scratch_for(folder: Path) -> Scratch:
@@ -85,7 +88,9 @@ class Part:
             if str(header).strip().lower() in given
             or ((known := meaning(mapped(header, columns))) and (not only or known[0] in only))
         ]
-        for frame in self._frames(headers):
+        left = self.rows
+        for whole in self._frames(headers):
+            frame, left = whole.iloc[: max(left, 0)], left - len(whole)
             frame = renamed(frame, columns, self.cells) if columns else frame
             yield frame if self.rank is None else frame.assign(rank=self.rank)
 
@@ -145,6 +150,16 @@ def file_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> l
     if first > BATCH_ROWS:
         _learn_dates(path, index.num_row_groups, cells)
     return parts or [Part(cells, 0, (path, []))]
+
+
+def leave_out_footer(part: Part, columns: Mapping[str, str]) -> None:
+    """For the last part of a table that is read in batches."""
+    end = part
+    if isinstance(part.source, tuple):
+        end = replace(part, source=(part.source[0], part.source[1][-2:]))
+    if batches := deque(end.batches(columns), maxlen=2):
+        rows = pd.concat(batch.iloc[-FOOTER_SAMPLE:] for batch in batches)
+        part.rows -= len(rows) - len(without_footer(rows, part.cells, {}))
 
 
 def whole_frame(parts: list[Part], columns: Mapping[str, str]) -> tuple[pd.DataFrame, Cells]:

@@ -20,7 +20,7 @@ from .exported import is_exported, read_exported, what_is_lacking
 from .files import PARQUET, file_ranks, join_tables, json_prefix, same_days
 from .job import read_table
 from .large.job import read_large_table
-from .parts import Part, file_parts, whole_frame
+from .parts import Part, file_parts, leave_out_footer, whole_frame
 from .spreadsheets import is_spreadsheet
 
 # A header further down may be part of a program's log.
@@ -50,6 +50,7 @@ def _has_header(head: Head) -> bool:
 def _is_read_in_batches(parts: list[Part], columns: Mapping[str, str]) -> bool:
     """Reads the first batch, which settles how the others are read."""
     cells = parts[0].cells
+    leave_out_footer(parts[-1], columns)
     if (first := next(parts[0].batches(columns), None)) is not None:
         tidy(first, cells)
     return not (cells.has_times_of_day or cells.has_differences)
