@@ -234,7 +234,8 @@ def test_an_absent_extra_is_named(monkeypatch, package, head):
 def test_progress_shows_at_a_terminal(monkeypatch, capsys):
     monkeypatch.setattr("vapro.readers.progress.PATIENCE_S", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    vapro.load(save(log_text("nanoGPT")))
+    monkeypatch.setenv("TERM", "xterm")
+    vapro.load(save(gpu_profile(0, True)))
     assert "Reading 1 of 1" in capsys.readouterr().err
 
 

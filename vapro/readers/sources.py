@@ -11,7 +11,8 @@ from ..folders import UNRECORDED
 from .catalog import Catalog
 from .darshan.reader import DARSHAN_LOGS
 from .large.memory import in_windows
-from .logs import format_of, open_logs, read_matches
+from .logs import READERS as LOG_READERS
+from .logs import open_matches, pattern_advice
 from .nvidia.inspector import INSPECTOR_FILES
 from .nvidia.nsight import NSIGHT_EXPORTS, OTHER_DATABASES
 from .otf2.reader import OTF2_TRACES
@@ -20,24 +21,8 @@ from .reader import Head, Reader, Request
 from .recording.chunks import MAGIC
 from .recording.reader import open_recording
 from .tables.reader import SPREADSHEETS, TABLES
-from .text import HEAD_BYTES, decode, read_bytes
 from .torch.flight import DUMPS
 from .torch.profiler import PROFILES
-
-# Lines with step times can come after megabytes of a program's settings.
-LOG_HEAD_BYTES = 64 << 20
-
-
-def _is_log(head: Head) -> bool:
-    if format_of(head.text):
-        return True
-    is_long_text = len(head.data) >= HEAD_BYTES and head.text[:1000].count("\0") < 10
-    return is_long_text and bool(format_of(decode(read_bytes(head.path, [], LOG_HEAD_BYTES))))
-
-
-LOGS = Reader(
-    "a text log", _is_log, lambda paths, _: open_logs(paths), has_launches=True, gives_way=True
-)
 
 RECORDINGS = Reader(
     "a recording",
@@ -55,8 +40,8 @@ READERS = (
     DUMPS,
     NSIGHT_EXPORTS,
     INSPECTOR_FILES,
+    *LOG_READERS,
     TABLES,
-    LOGS,
     SPREADSHEETS,
     OTHER_DATABASES,
 )
@@ -88,6 +73,7 @@ def _unknown(path: Path) -> InputError:
     return InputError(
         f"{path}: not a vapro recording, nor a trace, log or table that vapro knows; for a log "
         "give --pattern, and for a table name a column `duration` or give --column"
+        + pattern_advice(Head(path, {}).text)
     )
 
 
@@ -130,7 +116,14 @@ def _open(paths: list[Path], launch: int | None, request: Request) -> Catalog:
         raise InputError(f"{files[0]}: {reader.title} has no columns to name; leave them out")
     if launch not in (None, 1) and not reader.has_launches:
         raise InputError(f"{files[0]}: {reader.title} has only one launch; leave the launch out")
-    return reader.open(files, request)
+    try:
+        return reader.open(files, request)
+    except InputError as error:
+        head = Head(files[0], request.columns)
+        if reader is not TABLES or reader.owns(head):
+            raise
+        # A line of a program's log can look like a table's header.
+        raise InputError(f"{error}{pattern_advice(head.text)}") from None
 
 
 def open_paths(
@@ -144,10 +137,10 @@ def open_paths(
     """A large job is cut into windows, unless it is wanted `whole`."""
     warnings: list[str] = []
     if paths and pattern is not None:
-        if columns or launch is not None:
-            raise InputError("a pattern says all that is read; leave out the launch and columns")
+        if columns:
+            raise InputError("a pattern says all that is read; leave out the columns")
         files = [file for path in paths for file in _files(path) or [path]]
-        catalog = Catalog.of(read_matches(files, pattern, warnings))
+        catalog = open_matches(files, pattern, warnings)
     elif not paths or any(
         (path / UNRECORDED).exists() or any(path.rglob("*.vapro"))
         for path in paths

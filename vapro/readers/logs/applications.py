@@ -179,7 +179,7 @@ SIMULATIONS = (
     ),
     Application(
         "NAMD",
-        rf"TIMING: (?P<step>\d+) +CPU: .*Wall: (?P<elapsed>[\d.]+(?:e[-+]?\d+)?),",
+        r"TIMING: (?P<step>\d+) +CPU: .*Wall: (?P<elapsed>[\d.]+(?:e[-+]?\d+)?),",
         marks={
             OUTPUT: r"WRITING \w+ TO DCD FILE",
             CHECKPOINT: r"WRITING .* TO RESTART FILE",
