@@ -12,7 +12,8 @@ CRASH = "crash"
 HANG = "hang"
 START, PAUSE, RESUME = "start", "pause", "resume"  # of the steps' clock; these have a timestamp
 WORK = "work"  # one unit of it, such as an iteration of a solver
-CONTROL_MARKS = (RESTART, CRASH, HANG, START, PAUSE, RESUME, WORK)
+BATCH = "batch"  # its group `batch` gives the samples of a step
+CONTROL_MARKS = (RESTART, CRASH, HANG, START, PAUSE, RESUME, WORK, BATCH)
 # Any other mark names something that makes the next step long.
 EVALUATION, CHECKPOINT, OUTPUT = "an evaluation", "a checkpoint", "output"
 
@@ -20,8 +21,8 @@ COMMON_MARKS = {
     EVALUATION: r"(?i)\b(?:val(?:id|idation)? loss|eval_loss|evaluating|validation|validate step"
     r"|running evaluation)\b",
     CHECKPOINT: r"(?i)\b(?:sav|writ)(?:ing|ed|e) (?:the |a |model |full )*checkpoint",
-    RESTART: r"(?i)\b(?:resum(?:ing|ed) (?:\w+ )?from|load(?:ing|ed) (?:the )?checkpoint (?:at|from)"
-    r"|restarting from)\b|\*\*\* JOB \d+ ON \S+ CANCELLED",
+    RESTART: r"(?i)\b(?:resum(?:ing|ed) (?:\w+ )?from|restarting from"
+    r"|load(?:ing|ed) (?:the )?checkpoint (?:at|from))\b|\*\*\* JOB \d+ ON \S+ CANCELLED",
     CRASH: r"Traceback \(most recent call last\)|Segmentation fault|MPI_A(?:BORT|bort)"
     r"|out of memory|oom[-_]kill|\*\*\* JOB \d+ ON \S+ CANCELLED",
     HANG: r"Watchdog caught collective operation timeout",
@@ -36,6 +37,7 @@ class Application:
 
     step       the number of the last step that the line covers. Without it, lines are counted
     order      in place of `step`: any other number that grows from line to line
+    samples    in place of `step`: the samples so far, if a mark gives the batch
     epoch      with `total`, the steps in each: for a `step` that begins again in every epoch
     duration   the time of a step: the mean since the last line, unless `is_sampled`
     interval   the time since the last line

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .application import (
+    BATCH,
     CHECKPOINT,
     CRASH,
     EVALUATION,
@@ -19,10 +20,13 @@ NUMBER = r"\d[\d,]*(?:\.\d*)?(?:[eE][-+]?\d+)?"
 DATE = r"(?P<timestamp>\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?)"
 EPOCH_AND_STEP = r"\[(?P<epoch>\d+)\]\[ *(?P<step>\d+)/(?P<total>\d+)\]"
 MLLOG_TIME = r'"time_ms": (?P<timestamp_ms>[\d.]+)'
+MLLOG_STEP = r'"step(?:_num)?": (?P<step>\d+)'
+MLLOG_SAMPLES = r'"samples_count": (?P<samples>\d+)'
 MLLOG_LOSS = (
     r'"key": "(?:train_loss"|tracked_stats", "value": \{[^}]*"(?:reduced_|)(?:train_)?loss")'
 )
 MLLOG_MARKS = {
+    BATCH: r'"key": "global_batch_size", "value": (?P<batch>\d+)',
     START: r'"key": "run_start"|:::MLL \S+ run_start',
     PAUSE: r'"key": "eval_start"|:::MLL \S+ eval_start',
     RESUME: r'"key": "eval_stop"|:::MLL \S+ eval_stop',
@@ -34,6 +38,12 @@ OPENMMLAB_MARKS = {
     EVALUATION: r'(?:Epoch|Iter) ?\((?:val|test)\)|"mode": "val"',
     RESTART: r'resumed epoch|Environment info:|System environment:|^\{"env_info"',
 }
+
+
+def _mlperf(line: str, *fields: str) -> Application:
+    """Its codes write different events, so it has an entry for each."""
+    return Application("MLPerf", line, (MLLOG_TIME, *fields), MLLOG_MARKS)
+
 
 TRAINING = (
     Application(
@@ -77,33 +87,15 @@ TRAINING = (
         rf"(?:TRAIN|Epoch:) {EPOCH_AND_STEP}\s+Time +(?P<duration>{NUMBER})",
         is_sampled=True,
     ),
-    Application(
-        "MLPerf",
-        rf'{MLLOG_LOSS}.*"metadata".*"step(?:_num)?": (?P<step>\d+)',
-        fields=(MLLOG_TIME,),
-        marks=MLLOG_MARKS,
-    ),
-    Application(
-        "MLPerf",
+    _mlperf(rf"{MLLOG_LOSS}.*{MLLOG_SAMPLES}", MLLOG_STEP),
+    _mlperf(
         rf'"key": "tracked_stats".*"train_step_tim(?:e|ing in s)": (?P<duration>{NUMBER})',
-        fields=(MLLOG_TIME, r'"(?:samples_count|step)": (?P<order>\d+)'),
-        marks=MLLOG_MARKS,
+        r'"(?:samples_count|step)": (?P<order>\d+)',
     ),
-    Application(
-        "MLPerf",
-        MLLOG_LOSS,
-        fields=(
-            MLLOG_TIME,
-            r'"samples_count": (?P<order>\d+)',
-        ),
-        marks=MLLOG_MARKS,
-    ),
-    Application(
-        "MLPerf",  # beside a throughput, a plain "step" may count epochs or samples
-        r'"key": "tracked_stats".*"step_num": (?P<step>\d+)',
-        fields=(MLLOG_TIME,),
-        marks=MLLOG_MARKS,
-    ),
+    _mlperf(MLLOG_LOSS, MLLOG_STEP),
+    # Beside a throughput, a plain "step" may count epochs or samples.
+    _mlperf(r'"key": "tracked_stats".*"step_num": (?P<step>\d+)'),
+    _mlperf(rf'"key": "block_stop".*{MLLOG_SAMPLES}'),
     Application(
         "fairseq",
         r'\bnum_updates(?:=|": "?)(?P<step>\d+).*\bwall(?:=|": "?)(?P<elapsed>\d+)',

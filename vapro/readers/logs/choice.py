@@ -29,7 +29,7 @@ def _count(lines: Texts, application: Application) -> int:
     return found * MIN_REPEATS if application.has_tables else found
 
 
-def application_of(source: Iterable[Block]) -> Application | None:
+def application_of(source: Iterable[Block], *, by_signature: bool = True) -> Application | None:
     """The first with enough lines, else the one with the most, else one whose signature shows."""
     counts: Counter[int] = Counter()
     rivals, searched = len(APPLICATIONS), 0
@@ -43,7 +43,7 @@ def application_of(source: Iterable[Block]) -> Application | None:
             if counts[index] >= MIN_REPEATS:
                 rivals = index
                 break
-        if not counts:
+        if by_signature and not counts:
             signatures = any_of(each.signature for each in (*APPLICATIONS, ONLY_A_HANG))
             signed.append(block.lines.take(rows_with(block.lines, signatures)[:1000]))
         searched += len(block.text)
@@ -51,6 +51,8 @@ def application_of(source: Iterable[Block]) -> Application | None:
             break
     if counts:
         return APPLICATIONS[rivals if rivals < len(APPLICATIONS) else counts.most_common(1)[0][0]]
+    if not signed:
+        return None
     lines = pa.concat_arrays(signed)
     known = (each for each in (*APPLICATIONS, ONLY_A_HANG) if each.signature)
     return next((each for each in known if len(rows_with(lines, each.signature))), None)

@@ -2,7 +2,7 @@
 
 A table of intervals has these columns: the `line` and the `step` that end one, its `steps` and
 `seconds`, the `work` of one step, its `marks` as bits, the seconds that it was `paused`, the
-resolution `tick` of its seconds, its `stage` and its `launch`.
+resolution `tick` of its seconds, the thermo table that is its `stage`, and its `launch`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array, run_starts
 
-from .application import PAUSE, RESUME, START, WORK, Application
+from .application import EVALUATION, PAUSE, RESUME, START, WORK, Application
 from .order import usual_gap
 
 # A running time that goes back to less than this many usual intervals was set to zero.
@@ -102,11 +102,10 @@ def intervals_of(
     bits = np.zeros(count, np.int64)
     for bit, name in enumerate(application.interludes if len(marks) else ()):
         bits |= (marked(marks, (name,), lines) & ~opens) << bit
+    bits |= (paused > 0) << application.interludes.index(EVALUATION)
     stage = np.zeros(count)
-    if "opens_table" in points:
-        # Runs of different lengths are different stages of a simulation.
-        run = np.cumsum(opens) - 1
-        stage, seconds = np.bincount(run, steps * ~opens)[run], np.where(opens, np.nan, seconds)
+    if "table" in points:  # its first row only gives the state before the run
+        stage, seconds = points.table.to_numpy(), np.where(opens, np.nan, seconds)
     work = points.work.fillna(1).clip(0, 1e15).to_numpy() if "work" in points else np.ones(count)
     if WORK in application.marks:
         work = np.maximum(_counts(marks, (WORK,), lines), 1) / steps

@@ -73,7 +73,7 @@ def _read(path: Path, log: Log, intervals: pd.DataFrame, lines: range, notes: li
         job = _steps_job(path, log, intervals)
     else:
         reason = "Its times are all 0." if len(intervals) else application.without_times
-        job = Job(warnings=[f"{path.name} is a {application.title} log. {reason}"])
+        job = Job(warnings=[f"{path.name} is a log of {application.title}. {reason}"])
     job.warnings += notes
 
     last_line = int(intervals.line.iloc[-1]) if len(intervals) else lines.start

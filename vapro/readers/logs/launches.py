@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.model.columns import Array
+from vapro_analysis.model.columns import Array, run_starts
 
 from .application import CRASH, HANG, RESTART, Application
 from .intervals import intervals_of, marked, merged
@@ -24,7 +24,7 @@ from .order import (
     strays,
     usual_gap,
 )
-from .points import in_one_form, sound, with_one_series
+from .points import in_one_form, sound, with_one_series, with_steps_of_samples
 from .scan import Found
 
 BATCH_LINES = 250_000
@@ -68,6 +68,7 @@ class _Assembly:
         self.parts: list[pd.DataFrame] = []
         self.series: float | None = None
         self.carried: Found | None = None  # the last line of the batch before, and later marks
+        self.batches = pd.DataFrame()  # the marks that give the samples of a step
         self.first_key = 0.0  # of the launch at hand
         self.offset = 0.0  # from a line's step to its place in that launch
         self.counted = 0.0  # that launch's steps so far
@@ -102,8 +103,8 @@ class _Assembly:
         step, lines = key.to_numpy()[rows], points.line.to_numpy()[rows]
         clock = points.running.to_numpy()[rows] if "timestamp" in points else None
         is_sure = marked(marks, (HANG,), lines)
-        if "opens_table" in points:
-            is_sure |= points.opens_table.to_numpy()[rows] > 0
+        if "table" in points:
+            is_sure |= run_starts(points.table.to_numpy()[rows])
         opens = run_openings(step, clock, marked(marks, (RESTART,), lines), is_sure)
         is_first = first_copies(step, opens)
         if "series" in points:
@@ -169,10 +170,12 @@ class _Assembly:
         endings = batch.marks[batch.marks["name"].isin((CRASH, HANG))]
         if len(endings):
             self.log.endings = pd.concat([self.log.endings, endings])[-MAX_ENDINGS:]
+        if "batch" in batch.marks:
+            self.batches = pd.concat([self.batches[-1:], batch.marks[batch.marks.batch > 0]])
         found = self._own_lines(batch)
         if found.points.empty:
             return
-        points = in_one_form(found.points)
+        points = in_one_form(with_steps_of_samples(found.points, self.batches))
         rows, opens = self._runs(points, found.marks)
         points, is_continued = points.iloc[rows], bool(self.log.first_lines)
         table = intervals_of(points, opens, found.marks, self.application)

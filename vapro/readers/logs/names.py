@@ -28,6 +28,9 @@ class Naming:
 
 def _by_marks(intervals: pd.DataFrame, log: Log) -> Array:
     application = log.application
+    # Runs of different lengths are different stages of a simulation.
+    lengths = intervals.groupby("stage").steps.transform("sum")
+    intervals = intervals.assign(stage=lengths.where(intervals.stage > 0, 0))
     kinds = intervals.groupby(["stage", "marks"], sort=False).ngroup().to_numpy()
     names = []
     for stage, marks in intervals[["stage", "marks"]].drop_duplicates().itertuples(index=False):

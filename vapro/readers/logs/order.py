@@ -39,13 +39,14 @@ def repeating_ranks(points: pd.DataFrame, whole_copies: bool) -> list[int]:
     labelled = points[points["rank"] != NO_RANK]
     if labelled.empty or labelled["rank"].min() == labelled["rank"].max():
         return []
-    key = "step" if "step" in points else "line"
+    if "step" not in points:
+        labelled = labelled.assign(step=labelled.groupby("rank").cumcount())
     ranks = labelled.groupby("rank").agg(
         lines=("line", "size"),
         first=("line", "min"),
         last=("line", "max"),
-        low=(key, "min"),
-        high=(key, "max"),
+        low=("step", "min"),
+        high=("step", "max"),
     )
     ranks = ranks[ranks.lines > 1].sort_values("lines", ascending=False, kind="stable")
     first, last, low, high = (ranks[name].to_numpy() for name in ("first", "last", "low", "high"))
@@ -68,6 +69,16 @@ def strays(step: Array) -> Array:
     return is_stray & (is_stray.sum() <= max(MAX_STRAY_SHARE * len(step), 1))
 
 
+def _is_late_rank(place: Array, row: int, lines_so_far: int, reached: int) -> bool:
+    """Whether the steps are back at the front sooner than a new run could take them there."""
+    later = place[row : row + 2 * lines_so_far]
+    beyond = np.flatnonzero(later > reached)
+    if not len(beyond):
+        return False
+    between = later[: beyond[0]]
+    return bool(len(between) < lines_so_far / 2 or len(np.unique(between)) < reached - place[row])
+
+
 def run_openings(step: Array, clock: Array | None, restarted: Array, is_sure: Array) -> Array:
     """Which lines begin a run. Steps also go back where unlabelled ranks flush in turn.
 
@@ -88,20 +99,20 @@ def run_openings(step: Array, clock: Array | None, restarted: Array, is_sure: Ar
     last_jump_to = np.full(len(distinct) + 1, -1)
     last_jump_to[place[jumps]] = jumps
 
-    start, reached, has_ranks, has_second_flush = place[0], place[0], False, False
+    first, reached, has_ranks, has_second_flush = 0, place[0], False, False
     for row in np.flatnonzero(doubtful | opens)[1:].tolist():
         reached = max(reached, place[row - 1])
-        to_start = place[row] <= start + 1
+        to_start = place[row] <= place[first] + 1
         goes_on = last_jump_to[reached + 1] > row
         is_near = reached - place[row] <= SMALL_LAG and not restarted[row]
         is_rank = goes_on or (is_near and (reached + 1 < len(distinct) or not to_start))
         if has_ranks and not (to_start or restarted[row]):
             is_rank = has_second_flush = True
         elif has_second_flush and not is_near:
-            is_rank = False
+            is_rank = goes_on and _is_late_rank(place, row, row - first, reached)
         if opens[row] or not is_rank:
             opens[row] = True
-            start, reached, has_ranks, has_second_flush = place[row], place[row], False, False
+            first, reached, has_ranks, has_second_flush = row, place[row], False, False
         else:
             has_ranks = True
     return opens

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from vapro_analysis.model.columns import Array
+from vapro_analysis.settings import MIN_REPEATS
 
 from ...errors import InputError
 from ..catalog import Catalog
@@ -30,7 +31,7 @@ from .scan import Found, find_marks
 
 # The groups that are no column of an event table.
 LOG_TIMES = re.compile(r"(elapsed|timestamp|interval)_?(\w*)")
-SERIES_GROUPS = {"step", "work", *TIMES} - {"cpu"}
+SERIES_GROUPS = {"step", "work", "time", *TIMES} - {"cpu"}
 USERS_LOG = Application("text", counts_on=True)
 Groups = dict[str, tuple[str, float]]  # what each group of the pattern means, and its unit
 
@@ -56,8 +57,6 @@ def _compiled(pattern: str) -> tuple[re.Pattern[str], Groups]:
             "the pattern captures no time; add a group such as (?P<duration_ms>[0-9.]+), or "
             "`elapsed` or `timestamp` for a running time"
         )
-    if "duration" not in names and not {"start", "end"} <= names:
-        groups = {g: ("duration" if n == "time" else n, unit) for g, (n, unit) in groups.items()}
     return compiled, groups
 
 
@@ -123,6 +122,25 @@ def _found(
         raise _no_match(path)
 
 
+def _with_time_resolved(path: Path, pattern: re.Pattern[str], groups: Groups) -> Groups:
+    """A group named `time` is a duration, unless it only rises."""
+    group = next((group for group, (name, _) in groups.items() if name == "time"), None)
+    if group is None:
+        return groups
+    if any(name in TIMES for name, _ in groups.values()):
+        return {each: known for each, known in groups.items() if each != group}
+    found = (_matches(block, pattern)[group] for block in blocks(path, []))
+    texts = next((each for each in found if len(each)), None)
+    if texts is None:
+        raise _no_match(path)
+    times = _seconds(texts, 1.0, Cells(str(path), "line"))[0]
+    changes = np.diff(times)
+    is_running = np.sum(changes > 0) >= 2 * MIN_REPEATS and np.mean(changes < 0) < 0.02
+    is_clock_time = is_running and ":" in _sample(texts)[0]
+    name = "timestamp" if is_clock_time else "elapsed" if is_running else "duration"
+    return groups | {group: (name, groups[group][1])}
+
+
 def _mean_note(steps: float) -> str:
     return (
         f"A line comes every {steps:,.0f} steps, and its duration was taken for their mean. If it "
@@ -130,10 +148,14 @@ def _mean_note(steps: float) -> str:
     )
 
 
+def _is_mean(groups: Groups) -> bool:
+    return {name for name, _ in groups.values()}.intersection(TIMES) == {"duration"}
+
+
 def _open_series(path: Path, pattern: re.Pattern[str], groups: Groups) -> Catalog:
     notes: list[str] = []
+    groups = _with_time_resolved(path, pattern, groups)
     log = assemble(_found(path, pattern, groups, notes), USERS_LOG)
-    names = {name for name, _ in groups.values()}
     if log.counted_on:
         notes.append(
             f"In {path.name} the steps begin again {log.counted_on} times, and were counted on."
@@ -143,7 +165,7 @@ def _open_series(path: Path, pattern: re.Pattern[str], groups: Groups) -> Catalo
             f"{log.repeats:,} lines repeat a step, and were left out. A `rank` or `name` group "
             "would tell them apart."
         )
-    is_mean = "duration" in names and names.isdisjoint(("elapsed", "timestamp", "interval"))
+    is_mean = _is_mean(groups)
     if is_mean and len(log.intervals) and not log.merged_steps and log.intervals.steps.median() > 1:
         notes.append(_mean_note(log.intervals.steps.median()))
     return catalog_of(entries_of(path, log, notes), 1)
@@ -186,13 +208,14 @@ def _open_table(
             raise _no_match(path)
         cells = Cells(str(path), "line")
         table = tidy(_with_durations(texts, groups, cells), cells)
+        warnings += cells.warnings
         if "step" in table and ("rank" not in table or table["rank"].nunique() == 1):
             table["step"] = _counting_on(table.step, path, warnings)
         tables.append(table)
     table = join_tables(tables, paths)
     are_steps = not {"kind", "name"} & set(table)
     steps = usual_gap(np.unique(table.step.dropna())) if are_steps and "step" in table else 1.0
-    if steps > 1 and "start" not in table and any(n == "duration" for n, _ in groups.values()):
+    if steps > 1 and "start" not in table and _is_mean(groups):
         table["duration"] *= steps
         warnings.append(_mean_note(steps))
     job = read_table(table, str(paths[0]))

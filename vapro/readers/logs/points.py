@@ -44,7 +44,7 @@ def with_one_series(found: Found, main: float | None) -> tuple[Found, float | No
 def sound(points: pd.DataFrame) -> pd.DataFrame:
     """Without the lines that lack what most lines have."""
     is_sound = np.ones(len(points), bool)
-    for name in [name for name in ("step", "order", "epoch", *TIMES) if name in points]:
+    for name in [name for name in ("step", "order", "samples", "epoch", *TIMES) if name in points]:
         is_known = np.abs(points[name].to_numpy()) < LARGEST
         if is_known.mean() > 0.5:
             is_sound &= is_known
@@ -52,6 +52,16 @@ def sound(points: pd.DataFrame) -> pd.DataFrame:
             points = points.drop(columns=name)
     has_time = any(name in points for name in TIMES)
     return points if has_time and is_sound.all() else points[is_sound & has_time]
+
+
+def with_steps_of_samples(points: pd.DataFrame, batches: pd.DataFrame) -> pd.DataFrame:
+    """`batches` are the marks that give a step's samples. Without one, samples only give order."""
+    if "samples" not in points:
+        return points
+    if batches.empty:
+        return points if "step" in points else points.assign(order=points.samples)
+    latest = (np.searchsorted(batches.line, points.line) - 1).clip(min=0)
+    return points.assign(step=np.round(points.samples / batches.batch.to_numpy()[latest]))
 
 
 def _through_epochs(points: pd.DataFrame) -> Array:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from ..catalog import Catalog, Entry
 from ..progress import each_file
 from ..reader import Head, Reader, Request
-from ..text import HEAD_BYTES
 from .choice import ONLY_A_HANG, application_of
 from .job import entries_of
 from .launches import assemble
@@ -16,21 +16,22 @@ from .scan import scan
 
 
 def _owns(head: Head) -> bool:
-    """A bare thermo table is left to `_may_own`, since it can be a table of events too."""
+    """A signature alone, or a bare thermo table, can also be found in a table of events."""
+    if head.columns or not _is_text(head):
+        return False
     block = Block(1, head.text.replace("\r", "\n"))
-    found = application_of([block])
+    found = application_of([block], by_signature=False)
     if found and found.has_tables:
         return bool(len(rows_with(block.lines, found.signature)))
-    return found is not None and not head.data.startswith(b"\x80")
+    return found is not None
+
+
+def _is_text(head: Head) -> bool:
+    return len(re.findall("\0+|\ufffd", head.text[:1000])) < 10
 
 
 def _may_own(head: Head) -> bool:
-    is_text = (
-        head.text[:1000].count("\ufffd") < 10 and head.text[:1000].strip("\0").count("\0") < 10
-    )
-    if len(head.data) >= HEAD_BYTES and not is_text:
-        return False
-    return application_of(blocks(head.path, [])) is not None
+    return _is_text(head) and application_of(blocks(head.path, [])) is not None
 
 
 def catalog_of(entries: list[Entry], files: int) -> Catalog:

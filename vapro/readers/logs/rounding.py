@@ -1,4 +1,4 @@
-"""Makes rounded times fit to be judged: a clock of whole seconds turns even steps into 0s and 1s."""
+"""Makes rounded times fit to be judged. A clock of whole seconds makes even steps look uneven."""
 
 from __future__ import annotations
 

@@ -13,8 +13,8 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array
 
-from .application import CRASH, HANG, START, Application
-from .fields import values_of
+from .application import BATCH, CRASH, HANG, START, Application
+from .fields import numbers, values_of
 from .lines import Block, Texts, any_of, blocks, groups_of, in_parallel, ranks_of, rows_with
 from .thermo import Tables
 
@@ -57,6 +57,8 @@ def find_marks(block: Block, application: Application, step_rows: Array) -> pd.D
     )
     times = values_of(_fields(lines, application)) if START in application.marks else {}
     marks["timestamp"], marks["text"] = times.get("timestamp", np.nan), ""
+    if BATCH in application.marks:
+        marks["batch"] = numbers(groups_of(lines, application.marks[BATCH])["batch"])
     if len(quoted := np.flatnonzero(marks["name"].isin((CRASH, HANG)))):
         texts = [text.strip()[:MAX_QUOTED] for text in lines.take(quoted).to_pylist()]
         marks.loc[quoted, "text"] = texts

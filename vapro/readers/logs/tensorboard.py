@@ -27,6 +27,7 @@ from .application import EVALUATION, Application
 from .job import entries_of
 from .launches import assemble
 from .lines import NO_RANK
+from .order import usual_gap
 from .reader import catalog_of
 from .scan import Found
 
@@ -131,7 +132,9 @@ def _entries(path: Path) -> list[Entry]:
         empty = Application("TensorBoard", without_times="It holds no scalars.")
         return entries_of(path, assemble([], empty), notes)
     # Some programs write each scalar a second time, against samples or tokens.
-    main = max(training, key=lambda tag: (tags[tag].step.nunique(), -tags[tag].step.max()))
+    counts = {tag: tags[tag].step.nunique() for tag in training}
+    frequent = [tag for tag, count in counts.items() if count >= 0.9 * max(counts.values())]
+    main = min(frequent, key=lambda tag: (usual_gap(tags[tag].step.to_numpy()), -counts[tag]))
     points = tags[main].assign(rank=NO_RANK)
     # Those that are written with every step mark nothing.
     lines = [tags[tag].line for tag in evaluations if len(tags[tag]) < len(points) / 2]

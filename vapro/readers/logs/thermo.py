@@ -26,7 +26,7 @@ class Tables:
         self.header_pattern = header_pattern
         self.header: list[str] = []
         self.rank: int | None = None  # the first that printed a header
-        self.is_new = False
+        self.header_line = 0
 
     def _cells(self, lines: Texts) -> dict[str, Texts]:
         """Columns are counted from the right, since any prefix may stand on the left."""
@@ -50,9 +50,7 @@ class Tables:
         if rate is not None and "elapsed" not in cells:
             steps_a_second = numbers(rate)
             table["duration"] = 1 / np.where(steps_a_second > 0, steps_a_second, np.inf)
-        table["opens_table"] = (np.arange(len(rows)) == 0) * float(self.is_new)
-        self.is_new &= not len(rows)
-        return table
+        return table.assign(table=self.header_line)
 
     def points(self, block: Block) -> pd.DataFrame:
         lines = block.lines
@@ -66,7 +64,7 @@ class Tables:
         for first, stop in pairwise(sorted({0, *is_header, len(lines)})):
             if first in is_header:
                 self.header = _header(lines[first].as_py()) if is_header[first] else []
-                self.is_new = True
+                self.header_line = block.first + first
             if self.header:
                 line_numbers = block.first + np.arange(first, stop)
                 tables.append(self._table(lines[first:stop], line_numbers))
