@@ -95,7 +95,7 @@ def add_hang(result: Result, job: Job, selection: Selection) -> None:
     # It holds up every rank, whichever were chosen.
     if not (hang := find_hang(job, origin)) or hang.start_s > selection.end:
         return
-    result.start_unix = origin
+    result.start_unix = origin or None
     if hang.lost_s is not None:
         # Where the job was woken to be ended, its timeline shows the same stall as a slow call.
         middle = (hang.start_s + hang.end_s) / 2

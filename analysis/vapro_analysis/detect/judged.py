@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..model.columns import Array, ratio, row_quantile
-from ..model.noise import far_lag, normal_level, scatter, whole_scatter
+from ..model.noise import NORMAL_WIDTH, far_lag, normal_level, scatter, whole_scatter
 from ..settings import MIN_BINS, MIN_SCATTER
 from .drift import find_drift
 from .episodes import lasting_episodes
@@ -20,6 +20,8 @@ NOISIER_THAN_PEERS = 2.0
 # A handful of bins cannot show their own noise, so they are held to what a quiet job does.
 QUIET_SIGMA = 0.06
 BELOW_SHARE = 0.05
+# With this share of a series above its normal cluster, it has a second mode.
+SLOW_SHARE = 0.25
 
 
 @dataclass
@@ -51,6 +53,18 @@ class Judged:
     stretches: list[Stretch] = field(default_factory=list)
 
 
+def _of_fast_mode(packed: Array, sigma: Array) -> Array:
+    """Where nearly half of a lone series is slow, its differences overstate the scatter.
+
+    The values below the normal level still show it.
+    """
+    level = normal_level(packed, sigma)[0]
+    below = level - packed[packed < level]
+    if len(below) < 2 * MIN_BINS or np.mean(packed > level + NORMAL_WIDTH * sigma) < SLOW_SHARE:
+        return sigma
+    return np.asarray(np.clip(np.sqrt(np.mean(below**2)), MIN_SCATTER, sigma))
+
+
 def spike_sigma(packed: Array, alike: bool) -> Array:
     count = np.sum(~np.isnan(packed), axis=1)
     sigma = np.maximum(scatter(packed), scatter(packed, int(far_lag(int(np.median(count))))))
@@ -62,6 +76,8 @@ def spike_sigma(packed: Array, alike: bool) -> Array:
     )
     if len(packed) == 1 and count[0] < MIN_BINS:
         sigma = np.minimum(sigma, QUIET_SIGMA)
+    elif len(packed) == 1:
+        sigma = _of_fast_mode(packed, sigma)
     typical = np.quantile(sigma, 0.5, method="lower")
     # Spikes that are so many as to pass for noise show against the other ranks.
     sigma = np.where(alike & (sigma > NOISIER_THAN_PEERS * typical), typical, sigma)

@@ -69,6 +69,12 @@ BEHIND = Reason(
     "high",
     "Look for a CUDA error in the culprits' output, and for Xid errors in their hosts' logs.",
 )
+UNSEEN = Reason(
+    "communication",
+    "unknown",
+    "medium",
+    "Read the other ranks' logs: the culprit is a rank that did not time out in this call.",
+)
 # No member can complete one of these before every member has begun it.
 NEEDS_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 BY_DOING = {Doing.STOPPED: STOPPED, Doing.IO: STORAGE, Doing.ENDED: LEFT}
@@ -193,6 +199,8 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
     if stuck := [call for call in waits if call.number and len(places) == job.rank_count]:
         culprits = {call.rank for call in stuck}
         return STUCK, culprits, stuck, "every member has arrived, and the call does not end"
+    if places and waits and missing and len(job.ranks) <= 1 and job.epoch is None:  # a log
+        return UNSEEN, set(), waits, "the call timed out, and most ranks left no record"
     return None
 
 

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from ..model.columns import Array, bucket, each_group, group_sum, label, mix, one_of_each, ratio
+from ..model.columns import Array, bucket, each_group, group_sum, label, mix, ratio
 from ..model.job import COMPUTE, Kind
 from ..model.timeline import event_of, interleave, is_event, of_events
 from ..settings import MIN_REPEATS
@@ -143,9 +143,11 @@ class _Splitter:
         return states.split("amount", amount)
 
     def may_split(self, groups: Groups) -> Array:
-        example = self.piece[one_of_each(groups.index)]
-        is_whole = self.is_whole[self.timeline.events.site[event_of(example)]]
-        return np.asarray(~(is_whole & (is_event(example) > 0)))
+        allowed = np.ones(len(groups), bool)  # a state may have no piece in this window
+        if self.is_whole.any():
+            is_whole = self.is_whole[self.timeline.events.site[event_of(self.piece)]]
+            allowed[groups.index[is_whole & (is_event(self.piece) > 0)]] = False
+        return allowed
 
     def _learn_size_fit(self, key: int, rows: Array) -> None:
         rows = rows[self.time[rows] > 0]
@@ -173,6 +175,8 @@ class _Splitter:
             self.scale[rows] = trusted_scale(self.rank[rows], scale, self.time[rows])
 
     def features(self) -> list[Feature]:
+        if self.timeline.job.is_whole_job:  # a log's reader has named what differs
+            return []
         piece, near = self.piece, self.surroundings
 
         def always(values: Array) -> tuple[Array, Array]:
