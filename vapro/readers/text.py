@@ -19,7 +19,7 @@ from ..errors import InputError
 MAX_BYTES = 8 << 30
 MAX_EXPANSION = 500
 HEAD_BYTES = 1 << 18
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 ZIP_MAGIC = b"PK\x03\x04"
 
 
@@ -88,8 +88,8 @@ def encoding_of(data: bytes) -> str:
     found = chardet.detect(
         data, max_bytes=len(data) + 1, include_encodings=ENCODINGS, no_match_encoding="utf-8"
     )
-    # It names none for text with runs of zeros, which ranks leave in a file that they share.
-    return found["encoding"] or "utf-8"
+    # ASCII may go on as UTF-8. It names none for text with runs of zeros, as NFS leaves them.
+    return (found["encoding"] or "utf-8").replace("ascii", "utf-8")
 
 
 def decode(data: bytes) -> str:

@@ -56,12 +56,17 @@ def _cuts(ordered: Array, depth: int = 3) -> Iterator[float]:
     yield from _cuts(ordered[best:], depth - 1)
 
 
+def _has_long_stretch(mode: Array) -> bool:
+    """One stretch far longer than the rest is a fault that a pattern happens to resemble."""
+    starts, stops = runs(mode)
+    return bool(np.max(stops - starts) > max(3 * np.median(stops - starts), len(mode) / 12))
+
+
 def _is_regular(mode: Array) -> bool:
     starts, stops = runs(mode)
     if len(starts) < 3 or stops[-1] - starts[0] < THROUGHOUT * len(mode):
         return False
-    # One stretch far longer than the rest is a fault that a pattern happens to resemble.
-    if np.max(stops - starts) > max(3 * np.median(stops - starts), len(mode) / 12):
+    if _has_long_stretch(mode):
         return False
     gaps = np.diff(starts)
     usual = np.median(gaps)
@@ -80,7 +85,8 @@ def _regular_mode(level: Array, least_share: float) -> Array | None:
             continue
         sigma = max(float(scatter(level[None, ~rare])[0]), MIN_SCATTER)
         distance = np.median(level[slow]) - np.median(level[~slow])
-        if distance > SPIKE_SIGMAS * sigma and _is_regular(rare):
+        is_apart = distance > SPIKE_SIGMAS * sigma
+        if is_apart and _is_regular(rare) and not _has_long_stretch(slow):
             return np.asarray(slow)
     return None
 

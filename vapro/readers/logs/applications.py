@@ -42,7 +42,7 @@ OPENMMLAB_MARKS = {
 
 def _mlperf(line: str, *fields: str) -> Application:
     """Its codes write different events, so it has an entry for each."""
-    return Application("MLPerf", line, (MLLOG_TIME, *fields), MLLOG_MARKS)
+    return Application("MLPerf", line, fields=(MLLOG_TIME, *fields), marks=MLLOG_MARKS)
 
 
 TRAINING = (
@@ -55,15 +55,18 @@ TRAINING = (
     ),
     Application(
         "torchtitan",
-        r"(?:^|[^e] |[^ ])step: *(?P<step>\d+) +loss:",
+        r"step: *(?P<step>\d+) +loss:",
         fields=(DATE,),
+        also=r"\d:\d\d:\d\d.*\b[tw]ps:",
         signature=r"step: *\d+ +loss:.*\b[tw]ps:",
-        marks={RESTART: r"Training starts at step"},
+        marks={RESTART: r"Training starts at step", EVALUATION: r"validate step"},
         without_times="Its lines need the logger's timestamps.",
     ),
     Application(
         "nanoGPT",
-        rf"iter (?P<step>\d+): loss .*?time (?P<duration_ms>{NUMBER}) ?ms",
+        r"iter (?P<step>\d+): loss ",
+        fields=(rf"time (?P<duration_ms>{NUMBER}) ?ms",),
+        also=r"time [\d.,]+ ?ms",
         marks={RESTART: r"tokens per iteration will be"},
         is_sampled=True,
     ),

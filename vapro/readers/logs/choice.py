@@ -24,7 +24,8 @@ ONLY_A_HANG = Application(
 
 
 def _count(lines: Texts, application: Application) -> int:
-    found = len(rows_with(lines, application.line))
+    rows = rows_with(lines, application.line)
+    found = len(rows_with(lines.take(rows), application.also) if application.also else rows)
     # One header stands for a whole table.
     return found * MIN_REPEATS if application.has_tables else found
 
@@ -39,7 +40,7 @@ def application_of(source: Iterable[Block], *, by_signature: bool = True) -> App
             rows_with(block.lines, any_of(each.line for each in APPLICATIONS[:rivals]))
         )
         for index, application in enumerate(APPLICATIONS[:rivals] if len(lines) else ()):
-            counts[index] += _count(lines, application)
+            counts += Counter({index: _count(lines, application)})
             if counts[index] >= MIN_REPEATS:
                 rivals = index
                 break

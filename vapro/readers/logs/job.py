@@ -94,7 +94,9 @@ def _read(path: Path, log: Log, intervals: pd.DataFrame, lines: range, notes: li
 
 def entries_of(path: Path, log: Log, notes: list[str]) -> list[Entry]:
     """One for each launch that has steps, or else one that says why there are none."""
-    own = dict(iter(log.intervals.groupby("launch"))) if len(log.intervals) else {0: log.intervals}
+    own = {0: log.intervals}
+    if len(log.intervals):
+        own = {int(each.launch.iloc[0]): each for _, each in log.intervals.groupby("launch")}
     if len(own) > MAX_LAUNCHES:
         raise InputError(
             f"{path}: its steps begin again {len(own) - 1:,} times, and at most {MAX_LAUNCHES:,} "

@@ -25,7 +25,7 @@ from .order import (
     usual_gap,
 )
 from .points import in_one_form, sound, with_one_series, with_steps_of_samples
-from .scan import Found
+from .scan import Found, joined
 
 BATCH_LINES = 250_000
 # Beyond this, intervals are merged by tens, which keeps most of a program's periods exact.
@@ -49,9 +49,6 @@ class Log:
 
 
 def _batches(source: Iterable[Found]) -> Iterator[Found]:
-    def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
-
     held: list[Found] = []
     for found in source:
         if sum(len(each.points) + len(each.marks) for each in held) >= BATCH_LINES:

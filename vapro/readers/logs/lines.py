@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,14 +21,16 @@ from vapro_analysis.model.columns import Array
 from ..text import text_parts
 
 Texts: TypeAlias = "pa.StringArray"
+S = TypeVar("S")
 T = TypeVar("T")
 
 BLOCK_CHARACTERS = 2 << 20
 MAX_LINE = 4000
 MAX_THREADS = 4
 COLOURS = r"\x1b\[[0-9;?]*[ -/]*[@-~]"
-# As srun, torchrun, Open MPI and MPICH label a rank's lines, perhaps behind a collector's time.
-RANK_LABEL = r"^(?:\S+Z )? *(?:\[[A-Za-z_]* ?|\[[^\] ]*,)?(?P<rank>\d{1,7})(?:: |\])"
+# As srun, torchrun, Open MPI and MPICH label a rank's lines.
+RANK_LABEL = r"^ *(?:\[[A-Za-z_]* ?|\[[^\] ]*,)?(?P<rank>\d{1,7})(?:: |\])"
+LABELS_SAMPLED = 200
 NO_RANK = -1
 
 
@@ -40,6 +43,9 @@ class Block:
     def lines(self) -> Texts:
         text = pa.array([self.text])
         if "\x1b" in self.text:
+            # A program uses a few codes over and over, and plain text is far quicker to find.
+            for code in set(re.findall(COLOURS, self.text[-1000:])):
+                text = pc.replace_substring(text, code, "")
             text = pc.replace_substring_regex(text, COLOURS, "")
         return pc.split_pattern(text, "\n").values
 
@@ -67,7 +73,7 @@ def blocks(path: Path, warnings: list[str]) -> Iterator[Block]:
     yield Block(first, text)
 
 
-def in_parallel(search: Callable[[Block], T], source: Iterable[Block]) -> Iterator[T]:
+def in_parallel(search: Callable[[S], T], source: Iterable[S]) -> Iterator[T]:
     """In order. `Executor.map` would read the whole file first."""
     threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
@@ -95,5 +101,8 @@ def groups_of(lines: Texts, pattern: str) -> dict[str, Texts]:
 
 
 def ranks_of(lines: Texts) -> Array:
+    sample = lines.take(np.arange(0, len(lines), len(lines) // LABELS_SAMPLED + 1))
+    if not len(rows_with(sample, RANK_LABEL)):
+        return np.full(len(lines), NO_RANK, np.int32)
     ranks = groups_of(lines, RANK_LABEL)["rank"].cast(pa.int32())
     return np.asarray(ranks.fill_null(NO_RANK))

@@ -66,7 +66,8 @@ def strays(step: Array) -> Array:
     usual = usual_gap(step)
     neighbours_agree = (after > before) & (after - before <= 2 * usual)
     is_stray[1:-1] = neighbours_agree & (np.abs(own - before) > 2 * SMALL_LAG * usual)
-    return is_stray & (is_stray.sum() <= max(MAX_STRAY_SHARE * len(step), 1))
+    are_rare = bool(is_stray.sum() <= max(MAX_STRAY_SHARE * len(step), 1))
+    return is_stray & are_rare
 
 
 def _is_late_rank(place: Array, row: int, lines_so_far: int, reached: int) -> bool:

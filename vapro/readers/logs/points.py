@@ -27,7 +27,7 @@ def _main_series(points: pd.DataFrame) -> float:
 
 def with_one_series(found: Found, main: float | None) -> tuple[Found, float | None]:
     """A bar that runs between two lines of the main one is taken for an evaluation."""
-    if "series" not in found.points:
+    if "series" not in found.points or found.points.empty:
         return found, main
     main = _main_series(found.points) if main is None else main
     is_main = found.points.series == main

@@ -35,7 +35,8 @@ def _regridded(intervals: pd.DataFrame, width: float) -> pd.DataFrame:
     edges = np.append(np.arange(0, max(done[-1] - width / 2, 1), width), done[-1])
 
     def shared_out(values: Array) -> Array:
-        return np.diff(np.interp(edges, done, np.append(0, np.cumsum(values))))
+        so_far: Array = np.interp(edges, done, np.append(0, np.cumsum(values)))
+        return np.diff(so_far)
 
     last = np.searchsorted(done[1:], edges[1:]).clip(max=len(intervals) - 1)
     cells = intervals.iloc[last].reset_index(drop=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +12,20 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array
 
-from .application import BATCH, CRASH, HANG, START, Application
+from .application import BATCH, CRASH, EVALUATION, HANG, START, Application
 from .fields import numbers, values_of
-from .lines import Block, Texts, any_of, blocks, groups_of, in_parallel, ranks_of, rows_with
-from .thermo import Tables
+from .lines import (
+    NO_RANK,
+    Block,
+    Texts,
+    any_of,
+    blocks,
+    groups_of,
+    in_parallel,
+    ranks_of,
+    rows_with,
+)
+from .thermo import Header, table_points, with_headers
 
 # A longer line is a dump of settings, in which any word may occur.
 MAX_MARK = 300
@@ -41,9 +50,11 @@ def _fields(lines: Texts, application: Application) -> dict[str, Texts]:
 
 def find_marks(block: Block, application: Application, step_rows: Array) -> pd.DataFrame:
     rows = rows_with(block.lines, any_of(application.all_marks.values()))
+    if not len(rows):
+        return pd.DataFrame()
     lines = block.lines.take(rows)
     names, found = [], [np.zeros(0, np.int64)]
-    for name, pattern in application.all_marks.items() if len(rows) else ():
+    for name, pattern in application.all_marks.items():
         own = rows_with(lines, pattern)
         if name in application.interludes and name not in application.marks:
             own = np.intersect1d(own, rows_with(lines, rf"^.{{0,{MAX_MARK}}}$"))
@@ -61,28 +72,43 @@ def find_marks(block: Block, application: Application, step_rows: Array) -> pd.D
         marks["batch"] = numbers(groups_of(lines, application.marks[BATCH])["batch"])
     if len(quoted := np.flatnonzero(marks["name"].isin((CRASH, HANG)))):
         texts = [text.strip()[:MAX_QUOTED] for text in lines.take(quoted).to_pylist()]
-        marks.loc[quoted, "text"] = texts
+        marks.loc[quoted.tolist(), "text"] = texts
     return marks.sort_values("line", kind="stable")
 
 
-def _search(application: Application, block: Block) -> tuple[Block, Found]:
-    rows, groups = np.zeros(0, np.int64), {}
-    if application.line and not application.has_tables:
-        if re.search(r"\(\?P<", application.line):
-            groups = groups_of(block.lines, application.line)
-            rows = np.flatnonzero(np.asarray(next(iter(groups.values())).is_valid()))
-        else:
-            rows = rows_with(block.lines, application.line)
+def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Empty ones would change the columns' types."""
+    nothing = pd.DataFrame({"line": np.zeros(0, np.int64), "rank": NO_RANK, "name": ""})
+    nothing["timestamp"] = np.nan
+    return pd.concat([each for each in tables if len(each)] or [nothing], ignore_index=True)
+
+
+def _search(application: Application, block: Block) -> Found:
+    if "(?P<" in application.line:
+        groups = groups_of(block.lines, application.line)
+        rows = np.flatnonzero(np.asarray(next(iter(groups.values())).is_valid()))
+    elif application.line:
+        groups, rows = {}, rows_with(block.lines, application.line)
+    else:
+        groups, rows = {}, np.zeros(0, np.int64)
     lines = block.lines.take(rows)
     groups = {name: texts.take(rows) for name, texts in groups.items()}
     columns = values_of(groups | _fields(lines, application))
     points = pd.DataFrame({"line": block.first + rows, "rank": ranks_of(lines), **columns})
-    return block, Found(points, find_marks(block, application, rows))
+    marks = find_marks(block, application, rows)
+    if len(marks):  # an evaluation's line may look like a step's
+        points = points[~points.line.isin(marks.line[marks["name"] == EVALUATION])]
+    return Found(points, marks)
+
+
+def _search_tables(application: Application, headed: tuple[Block, list[Header]]) -> Found:
+    marks = find_marks(headed[0], application, np.zeros(0, np.int64))
+    return Found(joined(table_points(*headed)), marks)
 
 
 def scan(path: Path, application: Application, warnings: list[str]) -> Iterator[Found]:
-    tables = Tables(application.line)
-    for block, found in in_parallel(partial(_search, application), blocks(path, warnings)):
-        if application.has_tables:
-            found.points = tables.points(block)
-        yield found
+    source = blocks(path, warnings)
+    if application.has_tables:
+        headed = with_headers(source, application.line)
+        return in_parallel(partial(_search_tables, application), headed)
+    return in_parallel(partial(_search, application), source)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +117,7 @@ def _place(rank: int, state: _RankState, waits: list[Issued], since: float) -> I
     for call in waits:
         enqueued, completed = state.progress.get(call.group, (0, 0))
         if completed < (call.number or 0) <= enqueued:
-            return Issued(**(vars(call) | {"rank": rank}))
+            return replace(call, rank=rank)
     if state.error:
         what, site, doing = state.error, state.frame, Doing.ENDED
     elif state.progress:
