@@ -124,6 +124,7 @@ WRITTEN = {
     ),
     "a timestamp at the start": lambda: stamped(1.8e9 + SOLVES.start),
     "a timestamp at the end": lambda: stamped(1.8e12 + END[SOLVES.index] * 1e3),
+    "only step times": lambda: stamped(0).drop(columns="time"),
     "a date": lambda: stamped(of_day(SOLVES.start, "%Y-%m-%d %H:%M:%S.%f")),
     "a time of day": lambda: stamped(of_day(SOLVES.start)),
     "a running total beside step times": lambda: stamped(SOLVES.start),
@@ -162,7 +163,6 @@ def test_ways_of_writing(way):
         "thousands in points",
         "mpirun gives the rank",
         "srun gives the rank in JSON",
-        "a timestamp at the end",
         "a running total",
         "totals and means",
         "totals in Parquet",
@@ -255,10 +255,11 @@ def test_doubts_are_named(content, message):
         vapro.load(save(content))
 
 
-def test_a_spreadsheet_gives_way_to_a_table_beside_it():
+def test_spreadsheets_and_metrics_give_way_to_a_table_beside_them():
     Path("job").mkdir()
     save(CLEAN, "job/times.csv"), save(workbook(copy=CLEAN), "job/times.xlsx")
-    assert "times.xlsx" in assert_clean("job")["warnings"][0]
+    save(WRITTEN["only step times"](), "job/metrics.csv")
+    assert "(metrics.csv, times.xlsx)" in assert_clean("job")["warnings"][0]
 
 
 @pytest.mark.parametrize("way", WRITTEN)

@@ -38,8 +38,8 @@ class Head:
 
     @cached_property
     def is_json(self) -> bool:
-        """Whether it begins as a JSON object, or as a list of them."""
-        return bool(re.match(r"\s*(\[\s*)?\{", self.text))
+        """Whether it begins as a JSON object, or as a list of them, perhaps in a code fence."""
+        return bool(re.match(r"(```\w*)?\s*(\[\s*)?\{", self.text))
 
 
 def _never(head: Head) -> bool:

@@ -20,7 +20,7 @@ from .progress import each_file
 from .reader import Head, Reader, Request
 from .recording.chunks import MAGIC
 from .recording.reader import open_recording
-from .tables.reader import SPREADSHEETS, TABLES
+from .tables.reader import METRICS, SPREADSHEETS, TABLES
 from .torch.flight import DUMPS
 from .torch.profiler import PROFILES
 
@@ -42,6 +42,7 @@ READERS = (
     INSPECTOR_FILES,
     *LOG_READERS,
     TABLES,
+    METRICS,
     SPREADSHEETS,
     OTHER_DATABASES,
 )
@@ -120,7 +121,7 @@ def _open(paths: list[Path], launch: int | None, request: Request) -> Catalog:
         return reader.open(files, request)
     except InputError as error:
         head = Head(files[0], request.columns)
-        if reader is not TABLES or reader.owns(head):
+        if reader not in (TABLES, METRICS) or reader.owns(head):
             raise
         # A line of a program's log can look like a table's header.
         raise InputError(f"{error}{pattern_advice(head.text)}") from None

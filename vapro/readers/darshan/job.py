@@ -96,8 +96,9 @@ def _from_extremes(shared: pd.DataFrame, size: int) -> list[pd.DataFrame]:
     rest["spread_s"] = np.sqrt((squares / others - rest.seconds**2).clip(lower=0))
     not_theirs = rest.loc[named.index].groupby(named["rank"].to_numpy()).sum()
     means = (rest.sum() - not_theirs.reindex(range(size), fill_value=0)).clip(lower=0)
-    largest = shared.loc[rest.seconds.idxmax()]
-    return [named, means.assign(rank=means.index, **largest[["id", "start", "end"]].to_dict())]
+    largest = shared.iloc[int(np.argmax(rest.seconds.to_numpy()))]
+    means = means.assign(rank=means.index, id=largest["id"], start=largest.start, end=largest.end)
+    return [named, means]
 
 
 def _totals(log: Log, warnings: list[str]) -> pd.DataFrame:

@@ -39,17 +39,19 @@ class Worker:
     """One GPU's records, in the order in which they were written."""
 
     rows: pd.DataFrame
-
-    @property
-    def span(self) -> tuple[float, float]:
-        return float(self.rows.noticed.min()), float(self.rows.noticed.max())
+    span: tuple[float, float]  # that of its communicators, so that their members stay together
 
 
 def _workers(records: pd.DataFrame) -> list[Worker]:
     """A process with several GPUs has several places in each of its communicators."""
     by_group = records.groupby(["host", "pid", "group"])
     records = records.assign(gpu=by_group["place"].rank("dense"))
-    return [Worker(rows) for _, rows in records.groupby(["host", "pid", "gpu"])]
+    spans = records.groupby("group").noticed.agg(["min", "max"])
+    workers = []
+    for _, rows in records.groupby(["host", "pid", "gpu"]):
+        own = spans.loc[rows.group.unique()]
+        workers.append(Worker(rows, (float(own["min"].min()), float(own["max"].max()))))
+    return workers
 
 
 def _ranks(workers: list[Worker], warnings: list[str]) -> tuple[list[int], int]:
@@ -57,7 +59,7 @@ def _ranks(workers: list[Worker], warnings: list[str]) -> tuple[list[int], int]:
     places = [each.rows.groupby("group")[["place", "group_size"]].first() for each in workers]
     common = sorted(set.intersection(*(set(each.index) for each in places)))
     if common:
-        world = places[0].group_size[common].idxmax()
+        world = str(places[0].group_size[common].idxmax())
         ranks = [int(each.place[world]) for each in places]
         if len(set(ranks)) == len(workers):
             return ranks, int(places[0].group_size[world])

@@ -17,7 +17,7 @@ from ..text import text_parts
 Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e16)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 Place = Annotated[int, msgspec.Meta(ge=0, le=MAX_RANKS)]
-RECORD_START = re.compile(r'\{\s*"(?:header|metadata|coll_perf|p2p_perf)"\s*:')
+RECORD_START = re.compile(r'(?=\{\s*"(?:header|metadata|coll_perf|p2p_perf|dump_stats)"\s*:)')
 # Far more than a record with every channel's events.
 MAX_RECORD_SIZE = 1 << 22
 COLUMNS = ["host", "pid", "group", "place", "group_size", "op", "number", "work", "duration"]
@@ -68,10 +68,10 @@ class Record(msgspec.Struct, gc=False):
 
 
 def _texts(path: Path, warnings: list[str]) -> Iterator[list[str]]:
-    """Each record's text. It is one line, unless a tool such as jq has spread it over many."""
+    """Each record's text. It is one line, unless a tool such as jq has laid it out anew."""
     rest = ""
     for part in text_parts(path, warnings):
-        *texts, rest = re.split(r"\n(?=\{|[^\n{]*\{\"header\")", rest + part)
+        *texts, rest = RECORD_START.split(rest + part)
         if len(rest) > MAX_RECORD_SIZE:
             raise InputError(f"{path}: no record ends within 4 MB; give it as Inspector wrote it")
         yield texts
@@ -88,10 +88,10 @@ def read_records(path: Path, warnings: list[str]) -> pd.DataFrame:
     for texts in _texts(path, warnings):
         rows = []
         for text in texts:
-            if not (start := RECORD_START.search(text)):
+            if not RECORD_START.match(text):
                 continue
             try:
-                record = decoder.decode(text[start.start() : text.rfind("}") + 1])
+                record = decoder.decode(text[: text.rfind("}") + 1])
             except (msgspec.DecodeError, RecursionError) as error:
                 unreadable, reason = unreadable + 1, str(error)[:100]
                 continue

@@ -93,16 +93,11 @@ def _read_file(path: Path, warnings: list[str]) -> list[Worker]:
     return workers
 
 
-def _ranks(workers: list[Worker], warnings: list[str]) -> list[int]:
+def _known_ranks(workers: list[Worker]) -> list[int] | None:
+    """From MPI, or from the names of files that hold one GPU each."""
     stated = [each.gpu.rank for each in workers if each.gpu.rank is not None]
-    if len(set(stated)) == len(workers):
-        return stated
-    paths = [each.path for each in workers]
-    if len(set(paths)) == len(workers) and len(set(ranks_from_names(paths) or ())) == len(workers):
-        return ranks_from_names(paths) or []
-    if len(workers) > 1:
-        warnings.append("The export records no ranks, so they are numbered by file and by GPU.")
-    return list(range(len(workers)))
+    named = ranks_from_names([each.path for each in workers]) or []
+    return next((ranks for ranks in (stated, named) if len(set(ranks)) == len(workers)), None)
 
 
 def _pair_by_time(tables: list[pd.DataFrame]) -> None:
@@ -124,7 +119,10 @@ def _pair_by_time(tables: list[pd.DataFrame]) -> None:
 def _job(workers: list[Worker]) -> Job:
     warnings: list[str] = []
     epoch = min((each.epoch for each in workers if each.epoch is not None), default=None)
-    ranks = _ranks(workers, warnings)
+    if not (ranks := _known_ranks(workers)):
+        ranks = list(range(len(workers)))
+        if workers[1:]:
+            warnings.append("The export records no ranks, so they are numbered by file and by GPU.")
     tables = [
         each.table.assign(rank=rank, start=each.table.start + ((each.epoch or 0) - (epoch or 0)))
         for each, rank in zip(workers, ranks, strict=True)
@@ -153,6 +151,9 @@ def _open(paths: list[Path], request: Request) -> Catalog:
     workers = [each for path in each_file(paths) for each in _read_file(path, request.warnings)]
     if not workers:
         raise InputError(f"{paths[0]}: no CUDA kernels in it; record with `--trace=cuda,nvtx`")
+    # Numbered files may be several runs on one host, but clocks alone must not part a job.
+    if len({each.path for each in workers}) == len({each.table.host.iloc[0] for each in workers}):
+        return Catalog.of(_job(workers))
     return launches_of(workers, _job)
 
 

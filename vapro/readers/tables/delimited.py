@@ -105,11 +105,11 @@ def parse_block(path: Path, text: str, first_line: int, header: Header) -> pd.Da
         # The prefix becomes a first cell. A line without one is the launcher's own message.
         text = re.sub(rf"(?m)^(?:{header.prefix}|.+)", rf"\1{separator}", text)
     frame = _parse(path, text, first_line, separator, len(names) + bool(header.prefix))
-    writer = frame.pop(0) if header.prefix else None
-    frame = frame.set_axis(names, axis=1).dropna(how="all")
+    writer = frame.iloc[:, 0]
+    frame = frame.iloc[:, -len(names) :].set_axis(names, axis=1).dropna(how="all")
     # Files that were joined end to end repeat their header.
     frame = frame[(frame.iloc[:, [0, -1]] != [names[0], names[-1]]).any(axis=1)]
-    if writer is not None and header.prefix_is_rank:
+    if header.prefix and header.prefix_is_rank:
         frame = frame.assign(rank=ranks_of_writers(path, writer[frame.index]))
     return frame
 

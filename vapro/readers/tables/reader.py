@@ -13,8 +13,8 @@ from ..catalog import Catalog
 from ..large import sizes
 from ..progress import each_file
 from ..reader import Head, Reader, Request
-from .columns import known_columns, renamed, tidy
-from .delimited import find_header
+from .columns import has_times, known_columns, renamed, tidy
+from .delimited import Header, find_header
 from .different_jobs import refuse_different_jobs
 from .exported import is_exported, read_exported, what_is_lacking
 from .files import PARQUET, file_ranks, join_tables, json_prefix, same_days
@@ -27,24 +27,27 @@ from .spreadsheets import is_spreadsheet
 SURE_WITHIN_LINES = 10
 
 
-def _is_json_table(head: Head) -> bool:
-    keys = dict.fromkeys(re.findall(r'"([^",\n]{1,40})"\s*:', head.text[:4000]))
-    is_report = '"schema"' in head.text[:40]
-    return not is_report and find_header(",".join(keys), head.columns) is not None
+def _header(head: Head) -> Header | None:
+    """For JSON, that of its first keys."""
+    if head.is_json or json_prefix(head.text):
+        keys = dict.fromkeys(re.findall(r'"([^",\n]{1,40})"\s*:', head.text[:4000]))
+        is_report = '"schema"' in head.text[:40]
+        return None if is_report else find_header(",".join(keys), head.columns)
+    return find_header(head.text, head.columns)
+
+
+def _event_header(head: Head) -> Header | None:
+    header = _header(head)
+    names = known_columns(header.cells, head.columns) if header else set()
+    return header if has_times(names - {"step_time"}) else None
 
 
 def _is_table(head: Head) -> bool:
-    if head.data.startswith(PARQUET) or (head.is_json and _is_json_table(head)):
+    if head.data.startswith(PARQUET):
         return True
-    header = find_header(head.text, head.columns)
+    header = _event_header(head)
     # A log's thermo table has a header too, with spaces between its words.
     return header is not None and header.separator != " " and header.line < SURE_WITHIN_LINES
-
-
-def _has_header(head: Head) -> bool:
-    if json_prefix(head.text):
-        return _is_json_table(head)
-    return find_header(head.text, head.columns) is not None
 
 
 def _is_read_in_batches(parts: list[Part], columns: Mapping[str, str]) -> bool:
@@ -96,7 +99,22 @@ def _open(paths: list[Path], request: Request) -> Catalog:
     return Catalog.of(read_tables(files, paths, request.columns, request.whole))
 
 
-TABLES = Reader("an event table", _is_table, _open, may_own=_has_header, has_columns=True)
+TABLES = Reader(
+    "an event table",
+    _is_table,
+    _open,
+    may_own=lambda head: bool(_event_header(head)),
+    has_columns=True,
+)
+# A training job's metrics, whose only times are `step_time`.
+METRICS = Reader(
+    "a table of metrics",
+    lambda head: False,
+    _open,
+    may_own=lambda head: bool(_header(head)),
+    has_columns=True,
+    gives_way=True,
+)
 SPREADSHEETS = Reader(
     "a spreadsheet",
     lambda head: is_spreadsheet(head.path, head.data),

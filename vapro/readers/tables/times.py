@@ -203,7 +203,7 @@ class Times:
             return
         for name in {"duration", "step_time"} & set(columns):
             self._refuse_dates(name)
-        moments = [name for name in ("start", "end") if name in columns]
+        moments: list[str] = [name for name in ("start", "end") if name in columns]
         for name in moments:
             self._find_unit_of_clock(name)
         self._pass_midnight(moments)

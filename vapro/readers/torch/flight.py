@@ -123,7 +123,7 @@ def _read_dump(path: Path, rank: int, warnings: list[str]) -> Dump:
 
 def _ranks(paths: list[Path]) -> list[int]:
     # torch appends the rank to a prefix.
-    endings = [re.search(r"(\d{1,7})(?:\.[a-z]+2?)*$", path.name) for path in paths]
+    endings = [re.search(r"(\d{1,7})(?:\.[A-Za-z]+2?)*$", path.name) for path in paths]
     ranks = ranks_from_names(paths) or [int(each[1]) for each in endings if each]
     if len(set(ranks)) < len(paths):
         raise InputError(
