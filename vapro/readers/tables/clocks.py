@@ -127,13 +127,15 @@ def may_be_growing_durations(times: Array) -> bool:
     return bool(np.ptp(times) < 2 * times.min() and times.min() < USUAL_STEP_S)
 
 
-def marks_the_end(times: Array, duration: Array, lanes: Lanes) -> bool | None:
-    """Whether a clock was read at each row's end or at its start. None if neither fits."""
+def start_or_end(times: Array, duration: Array, lanes: Lanes) -> str:
+    """Whether a clock was read at each row's start, at its end, or at neither."""
     since = lanes.changes(as_seconds(times))
     if_end, if_start = (
         np.nansum((duration - room).clip(min=0)) for room in (since, lanes.following(since))
     )
-    return None if min(if_end, if_start) > RARE_SHARE * duration.sum() else bool(if_end < if_start)
+    if min(if_end, if_start) > RARE_SHARE * duration.sum():
+        return "neither"
+    return "end" if if_end < if_start else "start"
 
 
 def begins_near_zero(times: Array, lanes: Lanes) -> bool:

@@ -131,7 +131,9 @@ class Cells:
         self.day_first: bool | None = None
         self.points_group = False  # 1.215 is a thousand and more
         self.units: dict[str, float] = {}  # of the times whose headers name none
-        self.found: dict[str, Any] = {}
+        self.meaning_of_time = ""  # of the column `time`
+        self.role_of_clock = ""  # start, end or neither, if `time` is one beside step times
+        self.names_of_sums: list[str] | None = None
         # With either of these, a row cannot be read without those before it.
         self.has_times_of_day = self.has_differences = False
 
@@ -309,12 +311,12 @@ def _known(frame: pd.DataFrame, cells: Cells) -> dict[str, Given]:
 
 
 def _without_sums(columns: dict[str, Any], cells: Cells) -> pd.DataFrame:
-    if "sums" not in cells.found:
-        cells.found["sums"] = names_of_sums(columns)
+    if cells.names_of_sums is None:
+        cells.names_of_sums = names_of_sums(columns)
     is_sum = unlabelled_sum(columns)
     if is_sum.any():
         cells.warn("A row that holds the total of all the others was left out.")
-    for name in cells.found["sums"]:
+    for name in cells.names_of_sums:
         cells.warn(f"The rows named {name!r} hold the total of the others, and were left out.")
         is_sum |= columns["name"] == name
     table = pd.DataFrame(columns, copy=False)

@@ -129,12 +129,11 @@ class Times:
             f"{self.given['time'].header} is a clock, so the durations are those of "
             f"{self.given['duration'].header}."
         )
-        if "ends" not in self.cells.found:
+        if not self.cells.role_of_clock:
             times, duration = self.columns["time"], self.columns["duration"]
-            self.cells.found["ends"] = clocks.marks_the_end(times, duration, self._lanes())
-        is_end = self.cells.found["ends"]
-        if is_end is not None and not {"start", "end"} & set(self.columns):
-            self._rename("time", "end" if is_end else "start")
+            self.cells.role_of_clock = clocks.start_or_end(times, duration, self._lanes())
+        if self.cells.role_of_clock != "neither" and not {"start", "end"} & set(self.columns):
+            self._rename("time", self.cells.role_of_clock)
 
     def _time_as_differences(self, is_by_name: bool) -> None:
         times, header = self.columns["time"], self.given["time"].header
@@ -160,9 +159,7 @@ class Times:
 
     def _settle_time(self) -> None:
         """A column `time` may be a duration, a timestamp or a running total."""
-        if "time" not in self.cells.found:
-            self.cells.found["time"] = self._meaning_of_time()
-        meaning = self.cells.found["time"]
+        meaning = self.cells.meaning_of_time = self.cells.meaning_of_time or self._meaning_of_time()
         if meaning == "duration":
             self._rename("time", "duration")
             return
