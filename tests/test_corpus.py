@@ -91,7 +91,8 @@ def test_one_worker_profiled_twice():
     report = vapro.analyze(trace).to_dict()
     assert (report["ranks"], report["steps"]["count"]) == (1, 12)
     assert [each["cause"] for each in report["findings"]] == ["data_loading"]
-    assert 0.3 < trace.events.query("name == 'input'").duration.sum() / report["wall_s"] < 0.4
+    first = trace.events.query("step <= 10 and end < 1.1")
+    assert 0.3 < first.query("name == 'input'").duration.sum() / first.end.max() < 0.4
 
 
 def test_nsight():

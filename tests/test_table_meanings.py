@@ -124,7 +124,7 @@ WRITTEN = {
     ),
     "a timestamp at the start": lambda: stamped(1.8e9 + SOLVES.start),
     "a timestamp at the end": lambda: stamped(1.8e12 + END[SOLVES.index] * 1e3),
-    "only step times": lambda: stamped(0).drop(columns="time"),
+    "only step times": lambda: NO_TIMES.assign(step_time=CLEAN.duration),
     "a date": lambda: stamped(of_day(SOLVES.start, "%Y-%m-%d %H:%M:%S.%f")),
     "a time of day": lambda: stamped(of_day(SOLVES.start)),
     "a running total beside step times": lambda: stamped(SOLVES.start),
