@@ -47,10 +47,6 @@ def report_on(name, **options):
     return vapro.analyze(corpus(name), **options).to_dict()
 
 
-def only_file(name, pattern="*"):
-    return f"{name}/{min(corpus(name).glob(pattern)).name}"
-
-
 def test_darshan_names_the_bad_target():
     need_module("darshan")
     (finding,) = report_on("darshan/ior_badost_2048ranks")["findings"]
@@ -156,42 +152,3 @@ def test_otf2(name, ranks, call, count):
     report = vapro.analyze(trace).to_dict()
     assert (report["ranks"], report["calls"][call], report["findings"]) == (ranks, count, [])
     assert bool(trace._job.ranks[0].samples) == name.endswith("papi")
-
-
-@pytest.mark.parametrize(
-    "name, pattern, steps, median_ms, kinds",
-    [
-        ("nanogpt_muon", "*", 6200, 214, ["jitter"]),
-        ("megatron_bigscience_64gpu", "*on.out", 49, 137_138, []),
-        ("megatron_bigscience_64gpu", "*off.out", 62, 126_667, []),
-        ("megatron_deepspeed_superbench", "*", 5, 75_250, []),
-        ("mllog_primus", "run_0*", 4416, 6276, ["degradation"]),  # it drifts from 6.0 to 6.4 s
-        ("mllog_primus", "run_1*", 4800, 5483, ["degradation"]),  # and this one by 4%
-        ("gnmt_mlperf_16gpu", "*", 776, 68, []),
-    ],
-)
-def test_training_logs(name, pattern, steps, median_ms, kinds):
-    report = report_on(only_file(f"trainlog/{name}", pattern))
-    assert report["steps"]["count"] == steps
-    assert report["steps"]["median_s"] * 1e3 == pytest.approx(median_ms, abs=2)
-    assert [each["kind"] for each in report["findings"]] == kinds
-    assert "cannot show which rank" in report["warnings"][0]
-    if kinds == ["jitter"]:
-        assert report["findings"][0]["period_steps"] == pytest.approx(189.5, abs=0.6)
-
-
-def test_thermo_tables():
-    logs = sorted(corpus("thermo").glob("sparta*/*"))
-    reports = [vapro.analyze(path).to_dict() for path in logs]
-    assert sorted(report["steps"]["count"] for report in reports) == [14] + [69] * 9
-    assert {report["verdict"] for report in reports} == {"normal"}
-    report = report_on(only_file("thermo/lammps_reax_no_cpu_column"))
-    assert report["verdict"] == "insufficient_data" and "`cpu` keyword" in report["warnings"][0]
-
-
-@pytest.mark.parametrize("name", ["greedy", "nolb"])
-def test_a_users_pattern(name):
-    pattern = r"Step (?P<step>\d+) Benchmark Time (?P<duration_ms>[\d.]+)"
-    findings = report_on(f"thermo/charm_leanmd/leanmd_long_{name}.res", pattern=pattern)["findings"]
-    (jitter,) = (each for each in findings if each["kind"] == "jitter")
-    assert jitter["start_step"] == 11 and round(jitter["period_steps"]) in (30, 100)

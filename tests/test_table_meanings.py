@@ -110,6 +110,9 @@ WRITTEN = {
     ),
     "thousands in points": lambda: grouped(".").to_csv(index=False, sep=";"),
     "thousands in points, with tabs": lambda: grouped(".").to_csv(index=False, sep="\t"),
+    "thousands in points, beside times of day": lambda: (
+        grouped(".").assign(start=of_day(CLEAN.start)).to_csv(index=False, sep=";")
+    ),
     "thousands in spaces": lambda: grouped("\u202f").to_csv(index=False, sep=";"),
     "thousands in apostrophes": lambda: grouped("'"),
     "thousands in commas": lambda: grouped(","),

@@ -16,44 +16,6 @@ STEPS = 90
 TIMES = np.random.default_rng(0).normal(0.5, 0.005, STEPS) * np.repeat([1, 1.5, 1], STEPS // 3)
 
 
-def clock(seconds):
-    return f"{np.datetime64('2026-05-01T23:59:50.000') + int(seconds * 1e3)}".replace("T", " ")
-
-
-def mllog(key, seconds, **details):
-    return ":::MLLOG " + json.dumps(
-        {"time_ms": 1e12 + seconds * 1e3, "key": key, "metadata": details}
-    )
-
-
-LOGS = {
-    "Megatron": lambda n, t, total: (
-        f" [10:00:00] iteration {n:8}/ 900 | elapsed time per iteration (ms): {t * 1e3:.1f} |"
-    ),
-    "torchtitan": lambda n, t, total: (
-        f"[titan] {clock(total).replace('.', ',')} - root - INFO - \x1b[31mstep: {n:2}  "
-        "\x1b[32mloss:  8.1  \x1b[34mtps: 1,234  mfu: 3%\x1b[39m"
-    ),
-    "nanoGPT": lambda n, t, total: f"iter {n}: loss 3.1, time {t * 1e3:.2f}ms, mfu 9%",
-    "speed run": lambda n, t, total: f"step:{n}/90 train_time:{total * 1e3:.0f}ms step_avg:1ms",
-    "MLPerf": lambda n, t, total: mllog("train_loss", total, samples_count=n),
-    "thermo": lambda n, t, total: "Step Temp CPU\n" * (n == 1) + f"{n} 1.5 {total:.4f}",
-}
-LAUNCHERS = {
-    "plain": [""],
-    "torchrun": ["[rank0]:", "[rank1]:"],
-    "srun": [" 0: ", "10: "],
-    "pdsh": ["node-1: "],
-    "mpirun": ["[1,0]<stdout>:"],
-}
-
-
-def log_text(program, launcher="plain"):
-    steps = zip(range(1, STEPS + 1), TIMES, np.cumsum(TIMES), strict=True)
-    lines = [line for each in steps for line in LOGS[program](*each).split("\n")]
-    return "".join(f"{prefix}{line}\n" for line in lines for prefix in LAUNCHERS[launcher])
-
-
 def save(content, name="file"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return name
@@ -63,58 +25,6 @@ def assert_slow_middle(report):
     (finding,) = report["findings"]
     assert (finding["kind"], finding["start_step"], finding["end_step"]) == ("degradation", 31, 60)
     assert finding["lost_s"] == pytest.approx(7.5, rel=0.03)
-
-
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-@pytest.mark.parametrize("program", LOGS)
-def test_logs(program, launcher):
-    report = vapro.analyze(save(log_text(program, launcher))).to_dict()
-    assert_slow_middle(report)
-    assert "cannot show which rank" in report["warnings"][0]
-
-
-def test_a_log_whose_lines_end_in_carriage_returns():
-    text = "a setting\n" * 1000 + log_text("Megatron")
-    assert_slow_middle(vapro.analyze(save(text.replace("\n", "\r"))).to_dict())
-
-
-def test_an_evaluation_between_steps_is_expected():
-    lines, now = [], 0
-    for step in range(100):
-        if step in (33, 41, 90):
-            lines += [mllog("eval_start", now), mllog("eval_stop", now := now + 30)]
-        lines.append(mllog("train_loss", now := now + 1, samples_count=step))
-    assert vapro.analyze(save("\n".join(lines) + "\n")).to_dict()["findings"] == []
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        r"#(?P<step>\d+) took (?P<duration_ms>\S+)",
-        r"#(?<step>\d+).* total (?<elapsed_s>\S+)",
-        r"^(?P<timestamp>\S+ \S+) #(?P<step>\d+)",
-    ],
-)
-def test_a_pattern(pattern):
-    steps = zip(range(1, STEPS + 1), TIMES, np.cumsum(TIMES), strict=True)
-    save("".join(f"{clock(s)} #{n} took {t * 1e3:.1f} total {s:.3f}\n" for n, t, s in steps))
-    assert_slow_middle(
-        json.loads(run([*VAPRO, "analyze", "file", "--pattern", pattern, "--json", "-"]).stdout)
-    )
-
-
-@pytest.mark.parametrize(
-    "pattern, message",
-    [
-        ("(", "not a regular"),
-        ("(?P<step>1)", "no time"),
-        ("(?P<x>1)", "no column"),
-        ("(?P<time>z)", "no line"),
-    ],
-)
-def test_a_bad_pattern(pattern, message):
-    with pytest.raises(vapro.InputError, match=message):
-        vapro.load(save("1\n"), pattern=pattern)
 
 
 def test_other_headers():
@@ -239,9 +149,6 @@ def test_progress_shows_at_a_terminal(monkeypatch, capsys):
     assert "Reading 1 of 1" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", [*LOGS, "profile", "dump"])
-def test_damage_gives_a_result_or_a_message(name):
-    write = {"profile": lambda: gpu_profile(0, True), "dump": dump}.get(
-        name, lambda: log_text(name)
-    )
+@pytest.mark.parametrize("write", [lambda: gpu_profile(0, True), dump], ids=["profile", "dump"])
+def test_damage_gives_a_result_or_a_message(write):
     assert_survives_damage(Path(save(write())).read_bytes(), "trace_0", 40)

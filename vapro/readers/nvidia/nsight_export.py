@@ -142,7 +142,9 @@ class Export:
         work = [each for each in self._on_device(gpu) if None not in (each.ts, each.dur)]
         own = f"WHERE {self._is_of(LAUNCHES, gpu)} AND correlationId > 0"
         launched = dict(self._rows(LAUNCHES, "correlationId, start / 1e3", own))
-        times = [launched.get(each.args and each.args.correlation) or each.ts for each in work]
+        times: list[float] = [
+            launched.get(each.args and each.args.correlation) or each.ts or 0 for each in work
+        ]
         ranges = list(self._ranges(gpu))
         steps = _steps(ranges, max(times, default=0) - min(times, default=0))
         first, last = -float("inf"), float("inf")

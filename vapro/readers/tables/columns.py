@@ -99,7 +99,8 @@ def has_times(names: set[str]) -> bool:
 
 
 def _pointed(text: pd.Series[str]) -> Array:
-    return np.asarray(text.str.contains(".", regex=False), bool)
+    """Which cells are numbers with a point. Dates and times of day have points too."""
+    return np.asarray(text.str.fullmatch(r"\s*[-+]?[\d.]*\.\d*([eE][-+]?\d+)?\s*"), bool)
 
 
 def _grouped(text: pd.Series[str]) -> Array:

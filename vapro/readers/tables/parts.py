@@ -152,14 +152,16 @@ def file_parts(path: Path, columns: Mapping[str, str], warnings: list[str]) -> l
     return parts or [Part(cells, 0, (path, []))]
 
 
-def leave_out_footer(part: Part, columns: Mapping[str, str]) -> None:
-    """For the last part of a table that is read in batches."""
-    end = part
+def leave_out_footer(part: Part, columns: Mapping[str, str]) -> bool:
+    """For the last part of a table that is read in batches. True if it ended in totals."""
+    end, count = part, 0
     if isinstance(part.source, tuple):
         end = replace(part, source=(part.source[0], part.source[1][-2:]))
     if batches := deque(end.batches(columns), maxlen=2):
         rows = pd.concat(batch.iloc[-FOOTER_SAMPLE:] for batch in batches)
-        part.rows -= len(rows) - len(without_footer(rows, part.cells, {}))
+        count = len(rows) - len(without_footer(rows, part.cells, {}))
+    part.rows -= count
+    return count > 0
 
 
 def whole_frame(parts: list[Part], columns: Mapping[str, str]) -> tuple[pd.DataFrame, Cells]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,13 +51,18 @@ def _is_table(head: Head) -> bool:
     return header is not None and header.separator != " " and header.line < SURE_WITHIN_LINES
 
 
-def _is_read_in_batches(parts: list[Part], columns: Mapping[str, str]) -> bool:
-    """Reads the first batch, which settles how the others are read."""
-    cells = parts[0].cells
-    leave_out_footer(parts[-1], columns)
-    if (first := next(parts[0].batches(columns), None)) is not None:
-        tidy(first, cells)
-    return not (cells.has_times_of_day or cells.has_differences)
+def _is_read_in_batches(files: list[list[Part]], columns: Mapping[str, str]) -> bool:
+    """Reads each first batch that settles how others are read, and leaves out totals."""
+    has_footers = leave_out_footer(files[0][-1], columns)
+    for parts in files[1:] if has_footers else ():
+        leave_out_footer(parts[-1], columns)
+    # A file of one part settles its own batches, on the worker that reads it.
+    for first, *_ in [files[0], *(parts for parts in files[1:] if parts[1:])]:
+        for batch in itertools.islice(first.batches(columns), 1):
+            tidy(batch, first.cells)
+        if first.cells.has_times_of_day or first.cells.has_differences:
+            return False
+    return True
 
 
 def _read_tables(
@@ -69,7 +75,7 @@ def _read_tables(
     alike = all(each | {"rank"} == known[0] | {"rank"} for each in known)
     is_large = sizes.is_large(sum(part.rows for parts in files for part in parts))
     may_be_cut = is_large and alike and not whole and not is_exported(headers[0])
-    if may_be_cut and all(_is_read_in_batches(parts, columns) for parts in files):
+    if may_be_cut and _is_read_in_batches(files, columns):
         ranks = file_ranks(paths, has_rank)
         parts = [replace(p, rank=rank) for own, rank in zip(files, ranks, strict=True) for p in own]
         if job := read_large_table(parts, columns):
