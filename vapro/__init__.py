@@ -14,16 +14,18 @@ if TYPE_CHECKING:
     from vapro_collectors.sections import section
 
     from .comparing import compare
+    from .fleets.report import fleet
     from .report import Report, analyze
     from .trace import Trace, load
 
-__all__ = ["InputError", "Report", "Trace", "analyze", "compare", "load", "section"]
+__all__ = ["InputError", "Report", "Trace", "analyze", "compare", "fleet", "load", "section"]
 
 # Imported on first use: `vapro exec` and `vapro.section` run in every rank, and need no numpy.
 _HOMES = {
     "Report": "vapro.report",
     "analyze": "vapro.report",
     "compare": "vapro.comparing",
+    "fleet": "vapro.fleets.report",
     "load_ipython_extension": "vapro.magic",
     "Trace": "vapro.trace",
     "load": "vapro.trace",

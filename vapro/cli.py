@@ -243,6 +243,29 @@ def compare(**options: Any) -> Report:
 
 
 @cli.command()
+@click.argument("paths", nargs=-1, type=PATH)
+@click.option("--db", type=PATH, metavar="FILE", help="Keep the jobs in this SQLite file.")
+@click.option("--since", metavar="DATE", help="Leave out jobs that ended earlier, as 2026-03-31.")
+@click.option("--json", type=PATH, metavar="FILE", help="Write JSON; - for stdout.")
+@click.option("--html", type=PATH, metavar="FILE", help="Write the page.")
+@click.option("--prometheus", type=PATH, metavar="FILE", help="Write gauges for each host.")
+@click.option("--no-report", is_flag=True, help="Only add the jobs to the database.")
+def fleet(paths: tuple[Path, ...], db: Path | None, no_report: bool, **options: Any) -> None:
+    """Find the bad hosts among those of many jobs.
+
+    Each child of a path is one job: a recording, a report.json, or anything that analyze reads.
+    """
+    from .fleets.command import add_only, rank
+
+    if not no_report:
+        rank(list(paths), db, **options)
+    elif given := [name for name, value in options.items() if value]:
+        raise InputError(f"--{given[0]} is for a report; leave it or --no-report out")
+    else:
+        add_only(list(paths), db)
+
+
+@cli.command()
 @click.option("-o", "folder", type=PATH, metavar="DIR", help="Default: a new dated folder.")
 def demo(folder: Path | None) -> None:
     """Run a real MPI job, disturb it, and show the diagnosis."""
@@ -254,12 +277,15 @@ def demo(folder: Path | None) -> None:
 @cli.command()
 @click.option("--include-dir", is_flag=True, help="Print only the folder of vapro.h and vapro.f90.")
 @click.option("--library", is_flag=True, help="Print only the path of the library to preload.")
-def doctor(include_dir: bool, library: bool) -> None:
+@click.option("--slurm-dir", is_flag=True, help="Print only the folder of the Slurm recipe.")
+def doctor(include_dir: bool, library: bool, slurm_dir: bool) -> None:
     """Say what can be measured here, and how to enable the rest."""
     from .doctor import include_folder, print_checks
     from .launch.environment import library_path
 
-    if include_dir or library:
+    if slurm_dir:
+        click.echo(Path(__file__).with_name("slurm"))
+    elif include_dir or library:
         click.echo(include_folder() if include_dir else library_path())
     else:
         print_checks()

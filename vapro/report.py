@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import pandas as pd
 
 from vapro_analysis import pipeline
+from vapro_analysis.fleet.paces import measure_paces
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job
 from vapro_analysis.model.result import COLUMNS, Result
@@ -21,6 +22,7 @@ from .folders import FILE_MODE, REPORT_HTML, REPORT_JSON
 from .judging import Judgement, judge_launches, severities
 from .options import checked_options, described
 from .reports.comparison import Comparison
+from .reports.environment import job_facts
 from .reports.files import write_json, write_text
 from .reports.text import plain_summary, print_summary
 from .trace import PathLike, Source, load
@@ -135,11 +137,15 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         job, result = self._job, self._result
+        facts = job_facts(job)
+        # A comparison's baselines are another run's, and say nothing of this run's hosts.
+        paces = [] if self._comparison else measure_paces(job, result, facts["user"])
         report: dict[str, Any] = _rounded(
             {
                 "schema": SCHEMA,
                 "verdict": result.verdict,
                 "severity": self.severity,
+                "job": facts,
                 "ranks": job.rank_count,
                 "missing_ranks": job.missing_ranks,
                 "start_unix": result.start_unix,
@@ -155,6 +161,7 @@ class Report:
                 "calls": dict(sorted(job.calls.items())),
                 "findings": self._finding_rows(),
                 "launches": [asdict(launch) for launch in self._launches],
+                "paces": [asdict(pace) for pace in paces],
                 "warnings": job.warnings + result.warnings,
             }
             | (asdict(self._comparison) if self._comparison else {})

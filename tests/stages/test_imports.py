@@ -31,6 +31,7 @@ STAGES = [
     "pipeline",
     "running",
     "running_summaries",
+    "fleet",
 ]
 
 

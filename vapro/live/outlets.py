@@ -17,11 +17,11 @@ from rich.live import Live
 from rich.text import Text
 
 from vapro_analysis.model.finding import Finding
-from vapro_analysis.model.job import Job
+from vapro_analysis.model.job import CATEGORIES, Job
 from vapro_analysis.model.result import Result
 
 from ..errors import InputError, printable
-from ..reports.files import write_text
+from ..gauges import Gauges
 from ..reports.text import summary
 from ..words import duration, headline, rank_spans, title
 
@@ -107,53 +107,57 @@ class JsonLines(Outlet):
         self.file.flush()
 
 
-def _labels(**values: str) -> str:
-    quoted = {n: printable(v).replace("\\", "\\\\").replace('"', '\\"') for n, v in values.items()}
-    return "{" + ",".join(f'{name}="{value}"' for name, value in quoted.items()) + "}"
-
-
 class Prometheus(Outlet):
     """A file for the node exporter's textfile collector."""
 
     def __init__(self, path: Path, folder: Path) -> None:
-        self.path, self.recording = path, str(folder.absolute())
+        self.path, self.labels = path, {"recording": str(folder.absolute())}
         self.news = News(Job(), Result(), [], [], [])
         self._write(is_watching=True)
 
-    def _write(self, *, is_watching: bool) -> None:
-        result, job = self.news.result, _labels(recording=self.recording)
-        findings = {
-            _labels(
-                recording=self.recording,
-                **{name: getattr(each, name) for name in ("kind", "category", "cause")},
-                ranks=",".join(rank_spans(each.ranks)[:64]),
-                hosts=",".join(each.hosts[:8]),
-            ): each
+    def _add_findings(self, gauges: Gauges) -> None:
+        labelled = [
+            (
+                self.labels
+                | {name: getattr(each, name) for name in ("kind", "category", "cause")}
+                | {"ranks": ",".join(rank_spans(each.ranks)[:64])}
+                | {"hosts": ",".join(each.hosts[:8])},
+                each,
+            )
             for each in self.news.open
+        ]
+        costs = [(labels, each.lost_s) for labels, each in labelled]
+        gauges.add("finding_lost_seconds", "What an open finding has cost.", costs)
+        slowdowns = [(labels, each.slowdown) for labels, each in labelled]
+        gauges.add("finding_slowdown", "Its fragments' time over their baseline.", slowdowns)
+
+    def _add_ranks(self, gauges: Gauges) -> None:
+        views = self.news.result.views
+        scores = views.tables["scores"].fillna({"host": ""}).to_dict("records") if views else []
+        labelled = [(self.labels | {"rank": r["rank"], "host": r["host"]}, r) for r in scores]
+        speeds = [
+            (labels | {"category": category}, row[category])
+            for labels, row in labelled
+            for category in CATEGORIES
+        ]
+        gauges.add("rank_speed", "A rank's speed so far. 1 is the baseline.", speeds)
+        waits = [(labels, row["waiting_s"]) for labels, row in labelled]
+        gauges.add("rank_waiting_seconds", "How long it has waited for other ranks.", waits)
+
+    def _write(self, *, is_watching: bool) -> None:
+        result, gauges = self.news.result, Gauges()
+        of_job = {
+            "watching": ("Whether the job is being watched.", is_watching),
+            "updated_timestamp_seconds": ("The Unix time of the last analysis.", time.time()),
+            "wall_seconds": ("The job's run time so far.", result.wall_s),
+            "lost_seconds": ("The part of it that was lost.", result.lost_s),
+            "open_findings": ("How many findings are open.", len(self.news.open)),
         }
-        gauges: dict[str, tuple[str, dict[str, float | None]]] = {
-            "watching": ("Whether the job is being watched.", {job: is_watching}),
-            "updated_timestamp_seconds": (
-                "The Unix time of the last analysis.",
-                {job: time.time()},
-            ),
-            "wall_seconds": ("The job's run time so far.", {job: result.wall_s}),
-            "lost_seconds": ("The part of it that was lost.", {job: result.lost_s}),
-            "open_findings": ("How many findings are open.", {job: len(self.news.open)}),
-            "finding_lost_seconds": (
-                "What an open finding has cost.",
-                {labels: each.lost_s for labels, each in findings.items()},
-            ),
-            "finding_slowdown": (
-                "Its fragments' time over their baseline.",
-                {labels: each.slowdown for labels, each in findings.items()},
-            ),
-        }
-        lines = []
-        for name, (meaning, values) in gauges.items():
-            lines += [f"# HELP vapro_{name} {meaning}", f"# TYPE vapro_{name} gauge"]
-            lines += [f"vapro_{name}{key} {v:.13g}" for key, v in values.items() if v is not None]
-        write_text("\n".join(lines) + "\n", self.path)
+        for name, (meaning, value) in of_job.items():
+            gauges.add(name, meaning, [(self.labels, value)])
+        self._add_findings(gauges)
+        self._add_ranks(gauges)
+        gauges.write(self.path)
 
     def tell(self, news: News) -> None:
         self.news = news

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "tables.h"
+#include "text.h"
 
 /* Whole names only: a prefix such as OMPI_MCA_ or SLURM_ would also take keys and tokens. */
 static const char *const variables[] = {"OMP_NUM_THREADS",
@@ -93,6 +94,74 @@ static void add_variables(struct note *note, const char *field, const char *cons
     note_format(note, "}");
 }
 
+/* Command lines are words that each end with a zero byte. An empty word ends the line. */
+static const char *next_word(const char *at) { return *at ? at + strlen(at) + 1 : at; }
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash && slash[1] ? slash + 1 : path;
+}
+
+static bool is_python(const char *path) {
+    const char *name = base_name(path);
+    if (!starts_with(name, "python") && !starts_with(name, "pypy")) return false;
+    name += starts_with(name, "python") ? strlen("python") : strlen("pypy");
+    return !name[strspn(name, "0123456789.dmt")];
+}
+
+/* The script or module that the words after `python` run, or NULL. Only that word is ever kept,
+ * since other arguments may hold secrets. `is_child` says that multiprocessing made the line. */
+static const char *script_in(const char *at, bool *is_child) {
+    for (; *at == '-'; at = next_word(at)) {
+        if (!at[1]) return NULL; /* the script comes from standard input */
+        if (!strcmp(at, "--")) {
+            at = next_word(at);
+            break;
+        }
+        if (!strcmp(at, "--check-hash-based-pycs")) {
+            at = next_word(at);
+            continue;
+        }
+        const char *option = at[1] == '-' ? NULL : strpbrk(at, "cmWX");
+        if (!option) continue;
+        const char *value = option + 1;
+        if (!*value) value = at = next_word(at);
+        if (*option == 'c') {
+            *is_child = starts_with(value, "from multiprocessing.");
+            return NULL;
+        }
+        if (*option != 'm') continue;
+        /* These only start the script that follows them. */
+        bool is_runner = !strcmp(value, "mpi4py") || !strcmp(value, "mpi4py.run") ||
+                         !strcmp(value, "mpi4py.futures");
+        const char *next = next_word(at);
+        if (!is_runner || (*next == '-' && strcmp(next, "-m"))) return *value ? value : NULL;
+    }
+    return *at ? base_name(at) : NULL;
+}
+
+/* A binary's name, or for Python that of its script. */
+static const char *program_name(void) {
+    static char text[4096];
+    char path[64];
+    int process = getpid();
+    /* A worker of multiprocessing is a child of the script, or of its fork server. */
+    for (int generation = 0; generation < 4; generation++) {
+        text_format(path, sizeof path, "/proc/%d/cmdline", process);
+        memset(text, 0, sizeof text);
+        read_text(generation ? path : "/proc/self/cmdline", text, sizeof text - 1);
+        if (!is_python(text)) break;
+        bool is_child = false;
+        const char *script = script_in(next_word(text), &is_child);
+        if (script) return script;
+        if (!is_child) break;
+        text_format(path, sizeof path, "/proc/%d/status", process);
+        read_text(generation ? path : "/proc/self/status", text, sizeof text);
+        process = (int)number_after(text, "PPid:");
+    }
+    return program_invocation_short_name;
+}
+
 void metadata_describe_process(void) {
     static char text[64 << 10];
     struct note note = {text, 0, sizeof text};
@@ -101,7 +170,7 @@ void metadata_describe_process(void) {
     uname(&system);
     note_format(&note, "{\"process\":%d,\"ticks_per_ms\":%lu", getpid(), ticks_per_ms);
     note_field(&note, "collector", VAPRO_VERSION);
-    note_field(&note, "program", program_invocation_short_name);
+    note_field(&note, "program", program_name());
     note_format(&note, ",\"uid\":%u", getuid());
     if (getenv("USER")) note_field(&note, "user", getenv("USER"));
     note_field(&note, "host", system.nodename);

@@ -1,0 +1,1 @@
+"""Ranks hosts over many different jobs: a history goes in, and a ranking comes out."""
