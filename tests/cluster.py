@@ -84,7 +84,9 @@ class Month:
         self.on_new_model = rng.uniform(0.6, 0.9, self.programs)
         self.inputs = rng.integers(1, 4, self.programs)
         self.rebuilt = np.where(rng.random(self.programs) < 0.2, rng.random(self.programs), 2)
-        self.habit = rng.choice(["", "more_work", "gc", "unknown"], self.programs, p=[0.7, *[0.1] * 3])
+        self.habit = rng.choice(
+            ["", "more_work", "gc", "unknown"], self.programs, p=[0.7, *[0.1] * 3]
+        )
         self.outage = START + rng.uniform(0.1, 0.9) * self.days * DAY
 
     @staticmethod
@@ -133,7 +135,9 @@ class Month:
             usual *= 1.15 if age > self.rebuilt[program] else 1
             workload = int(program), given, model, len(hosts)
             paces = [
-                pace(name, (*workload, place, site), float(usual * factor / site), wall_s / 4 / site)
+                pace(
+                    name, (*workload, place, site), float(usual * factor / site), wall_s / 4 / site
+                )
                 for place, (name, factor) in enumerate(zip(names, factors, strict=True))
                 for site in (1, 2, 3)
             ]

@@ -33,7 +33,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def node_hours(hours: float) -> str:
-    return f"{hours:,.1f}" if hours >= 1 or hours == 0 else f"{hours:.2g}"
+    return "under 0.01" if 0 < hours < 0.005 else f"{hours:,.2f}"
 
 
 def cause_name(cause: str) -> str:
@@ -112,7 +112,7 @@ class Overview:
             if host.recovered:
                 yield f"It was bad from {first} to {last}, and has recovered."
             else:
-                yield f"It has been bad since {first}, and was last seen so at {last}."
+                yield f"It has been bad since {first}, most recently at {last}."
         elif host.recovered:
             yield "It has recovered."
         if host.causes:

@@ -52,11 +52,13 @@ class Controls:
         program that was rebuilt, or a bad day for all, makes no suspects.
         """
         is_bad = is_bad & counts
-        whole = (self._count(is_bad, False) + guess * weight) / (
-            self._count(counts, False) + weight
-        )
-        nearby = (self._count(is_bad, True) + whole * weight) / (self._count(counts, True) + weight)
-        return np.asarray(np.maximum(whole, nearby))
+
+        def share(is_nearby: bool, before: Array | float, runs: float) -> Array:
+            bad = self._count(is_bad, is_nearby) + before * runs
+            return np.asarray(bad / (self._count(counts, is_nearby) + runs))
+
+        whole = share(False, guess, weight)
+        return np.asarray(np.maximum(whole, share(True, whole, USUAL_RATE_RUNS / 2)))
 
 
 class Chances:

@@ -17,8 +17,8 @@ def _marked(runs: pd.Series[int], count: int) -> Array:
 
 def _paces(history: History, host: Array) -> pd.DataFrame:
     faults, blames, count = history.faults, history.blames, len(host)
-    # Waiting for input leaves the computation as it was. The job's other faults may not.
-    taints = (is_jobs_own(faults) & (faults.cause != "data_loading")).to_numpy()
+    # These two are measured, and so are no part of a pace. The job's other faults may be.
+    taints = (is_jobs_own(faults) & ~faults.cause.isin(("data_loading", "gc"))).to_numpy()
     is_tainted = _marked(blames.run[taints[blames.fault]], count)
     paces = compare_paces(history.paces[~is_tainted[history.paces.run]], host)
     # A job that is slow on most of its hosts has a larger input.

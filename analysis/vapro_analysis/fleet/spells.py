@@ -3,7 +3,8 @@
 Each run gives the log of a likelihood ratio, of a bad host against a healthy one. A host's
 evidence is the largest sum over a stretch of its runs, as in a CUSUM chart. On a healthy host, a
 stretch from a given run reaches the sum T with a probability of at most exp(-T). So the limit
-follows from the numbers of hosts, runs and tests.
+follows from the numbers of hosts and runs. That bound is loose, and the signs that are tested
+mostly repeat each other, so they share it. benchmarks/fleet.py measures the real rate.
 """
 
 from __future__ import annotations
@@ -24,8 +25,11 @@ FALSE_ALARM = 0.05
 MIN_BAD_RUNS = 3
 # The shares of a bad host's runs that go badly.
 USUALLY, SOMETIMES = 0.8, 0.35
+SERIOUS_SLOWDOWN = 1.15
 # A host has recovered once its good runs would be this unlikely if it were still bad.
 RECOVERY_DOUBT = 0.01
+# A spell that was over this soon was one passing fault, however many short jobs it struck.
+PASSING_S = 3600.0
 
 
 @dataclass
@@ -62,14 +66,22 @@ def _signs(runs: pd.DataFrame, chances: Chances, is_control: Array) -> list[Sign
 
     of_blame = chances.of_blame(is_blamed, is_judged & is_control, USUALLY)
     of_slowness = chances.of_slowness(is_slow, is_compared & is_control, USUALLY)
-    of_either = of_blame + of_slowness * is_compared
     of_lost_core = chances.of_blame(lost_core, is_judged & is_control, USUALLY)
+    is_serious = lost_core | (is_blamed & ~(runs.slowdown.to_numpy() < SERIOUS_SLOWDOWN))
+    of_serious = chances.of_blame(is_serious, is_judged & is_control, USUALLY)
     return [
-        Sign(is_blamed | is_slow, is_judged | is_compared, of_either, USUALLY),
+        # A host that is slow throughout is blamed if it has peers, and else only found slow.
+        Sign(
+            is_bad=np.where(has_peers, is_blamed, is_slow),
+            counts=np.where(has_peers, is_judged, is_compared),
+            chance=np.where(has_peers, of_blame, of_slowness),
+            rate=USUALLY,
+        ),
         Sign(is_slow, is_compared, of_slowness, USUALLY),
-        # A job of one host cannot blame a host that is slow throughout, so it clears none.
-        Sign(is_blamed, is_judged & has_peers, of_blame, USUALLY),
-        Sign(is_blamed, is_judged, of_blame, SOMETIMES),
+        Sign(is_blamed, is_judged, of_blame, USUALLY),
+        # The slowest of the healthy hosts are blamed now and then, but only for a little.
+        Sign(is_serious, is_judged, of_serious, SOMETIMES),
+        Sign(is_serious, is_judged & has_peers, of_serious, USUALLY),
         # The surest evidence must not drown among the other findings of a noisy fleet.
         Sign(lost_core, is_judged, of_lost_core, USUALLY),
     ]
@@ -122,6 +134,11 @@ def _spells_of_unlisted(runs: pd.DataFrame, reports: int) -> Iterator[tuple[int,
         yield number, Spell(first, last, evidence=0.0, has_recovered=False)
 
 
+def _has_passed(spell: Spell, runs: pd.DataFrame) -> bool:
+    seconds = runs.bad_until.iloc[spell.last] - runs.bad_from.iloc[spell.first]
+    return bool(spell.has_recovered and seconds < PASSING_S)
+
+
 def find_spells(runs: pd.DataFrame, unlisted: int) -> dict[int, Spell]:
     """The suspects by `host_number`. The runs are sorted by that, and then by time.
 
@@ -133,10 +150,11 @@ def find_spells(runs: pd.DataFrame, unlisted: int) -> dict[int, Spell]:
     # Bad hosts make bad runs look usual. So the search is made again without them as controls.
     for _ in range(2):
         signs = _signs(runs, chances, ~np.isin(host, list(found)))
-        limits = np.log(len(signs) * len(run_counts) * run_counts / FALSE_ALARM)
+        limits = np.log(len(run_counts) * run_counts / FALSE_ALARM)
         spells = [each for sign in signs for each in _spells(sign, host, limits)]
         # Of a host's spells, the latest is told, and of those the surest.
         found |= dict(sorted(spells, key=lambda each: (each[1].last, each[1].evidence)))
         if not found:
             break
-    return dict(_spells_of_unlisted(runs, unlisted)) | found
+    lasting = {number: spell for number, spell in found.items() if not _has_passed(spell, runs)}
+    return dict(_spells_of_unlisted(runs, unlisted)) | lasting
