@@ -2,7 +2,7 @@
 -- It holds what the reports said, and no judgement, so that old jobs are ranked by new rules.
 
 CREATE TABLE jobs (
-    job INTEGER PRIMARY KEY,
+    job INTEGER PRIMARY KEY AUTOINCREMENT,
     identity BLOB NOT NULL UNIQUE,  -- equal for copies of one job
     name TEXT NOT NULL,             -- its id, or else its file or folder
     user TEXT,

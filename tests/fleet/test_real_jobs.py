@@ -1,0 +1,126 @@
+"""What real jobs say about themselves, and a real competitor on one of several hosts."""
+
+import os
+import pwd
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import vapro
+from harness import PROGRAMS, need, need_module, need_namespaces, run, started, two_cores
+from vapro.readers.recording.chunks import read_rank_file
+from vapro.reports.environment import environment
+
+MARKS = """
+import multiprocessing, sys, vapro
+def work():
+    with vapro.section("work"):
+        pass
+if __name__ == "__main__":
+    if sys.argv[-1] in ("spawn", "forkserver"):
+        worker = multiprocessing.get_context(sys.argv[-1]).Process(target=work)
+        worker.start()
+        worker.join()
+    else:
+        work()
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments, program",
+    [
+        (["./train.py"], "train.py"),
+        (["-uW", "ignore", "-X", "utf8", "-Wignore", "--", "train.py"], "train.py"),
+        (["--check-hash-based-pycs", "never", "train.py"], "train.py"),
+        (["-m", "train"], "train"),
+        (["-Bmtrain"], "train"),
+        (["-m", "mpi4py", "train.py"], "train.py"),
+        (["train.py", "SECRET", "spawn"], "train.py"),
+        (["train.py", "SECRET", "forkserver"], "train.py"),
+        (["-c", f"'SECRET'{MARKS}"], Path(sys.executable).name),
+        (["-"], Path(sys.executable).name),
+    ],
+)
+def test_a_python_job_is_named_by_its_script_alone(recorder, arguments, program):
+    if "mpi4py" in arguments:
+        need_module("mpi4py")
+    Path("train.py").write_text(MARKS)
+    secret = [] if "SECRET" in arguments else ["SECRET"]
+    run([*recorder.prefix(), sys.executable, *arguments, *secret], input=MARKS)
+    (file,) = recorder.folder.glob("*.vapro")
+    assert read_rank_file(file).facts["program"] == program and b"SECRET" not in file.read_bytes()
+
+
+@pytest.mark.parametrize("variable", ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"])
+def test_the_report_names_the_job(recorder, variable):
+    Path("train.py").write_text(MARKS)
+    user = {"USER": "ann" if variable == "SLURM_JOB_ID" else ""}
+    settings = {variable: "41", "SLURM_JOB_NAME": "try 2"} | user
+    run([*recorder.prefix(**settings), sys.executable, "train.py"])
+    assert vapro.analyze(recorder.folder).to_dict()["job"] == {
+        "id": "41",
+        "user": user["USER"] or pwd.getpwuid(os.getuid()).pw_name,
+        "program": "train.py",
+        "hosts": {os.uname().nodename: [0]},
+    }
+    compared = environment(recorder.load()._job)
+    assert not {"user", "uid", "SLURM_JOB_NAME", variable} & compared.keys()
+
+
+STEPS = """
+import time, vapro
+for _ in range(100):
+    with vapro.section("step"):
+        end = time.thread_time() + 0.01
+        while time.thread_time() < end:
+            pass
+"""
+
+
+@pytest.mark.alone
+def test_the_host_with_a_competitor_is_the_only_suspect(mpi, recorder):
+    """Each rank has a host name of its own. The competitor runs where and while node2 does."""
+    need_namespaces()
+    Path("steps.py").write_text(STEPS)
+    lammps = [need("lmp", "lammps"), "-in", PROGRAMS / "in.lj", "-var", "steps", "120"]
+    programs = [
+        [mpi.build("paced.c"), "100", "none"],
+        [*lammps, "-log", "none", "-screen", "none"],
+        [sys.executable, "steps.py"],
+    ]
+    placements = [
+        [("node1", "node2"), ("node3", "node4"), ("node2", "node3")],
+        [("node2", "node4"), ("node1", "node3")],
+        [("node1",), ("node2",), ("node4",)],
+    ]
+    shutil.copy(need("sha256sum", "coreutils"), "miner")
+    for number, (program, hosts) in enumerate(
+        (program, hosts) for program, all in zip(programs, placements, strict=True) for hosts in all
+    ):
+        ranks = [
+            [
+                *on_host(host, core),
+                *recorder.prefix(VAPRO_DIR=Path(f"jobs/{number}").absolute()),
+                *program,
+            ]
+            for host, core in zip(hosts, two_cores(), strict=False)
+        ]
+        command = (
+            [*mpi.launcher(1), *ranks[0], ":", "-n", "1", *ranks[1]] if ranks[1:] else ranks[0]
+        )
+        if "node2" not in hosts:
+            run(command)
+            continue
+        with started(["taskset", "-c", two_cores()[hosts.index("node2")], "./miner", "/dev/zero"]):
+            run(command)
+    fleet = vapro.fleet("jobs")
+    (suspect,) = (host for host in fleet.to_dict()["hosts"] if host["suspect"])
+    assert suspect["host"] == "node2" and next(iter(suspect["processes"])) == "miner"
+    assert suspect["used"] == suspect["causes"]["cpu_contention"] == 4
+    assert "miner" in repr(fleet) and "--exclude=node2" in repr(fleet)
+
+
+def on_host(name, core):
+    return ["unshare", "--uts", "sh", "-c", f'hostname {name}; exec taskset -c {core} "$@"', "sh"]
