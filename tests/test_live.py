@@ -3,11 +3,13 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import time
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import vapro
 from harness import KEPT, VAPRO, competitor, pinned, report_of, run, started, until
@@ -15,6 +17,12 @@ from harness import KEPT, VAPRO, competitor, pinned, report_of, run, started, un
 
 def watcher(*options):
     return started([*VAPRO, "watch", "run", *options])
+
+
+def gauge(name, **labels):
+    families = text_string_to_metric_families(Path("m.prom").read_text())
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return [sample.value for sample in samples if labels.items() <= sample.labels.items()]
 
 
 def first_finding(process, **wanted):
@@ -39,11 +47,27 @@ def test_a_competitor_is_named_while_the_job_runs(mpi):
             with competitor():
                 finding = first_finding(watching, cause="cpu_contention", ranks=[1])
                 assert running.poll() is None and finding["kind"] == "degradation"
-                until(lambda: 'cause="cpu_contention",ranks="1"' in Path("m.prom").read_text())
+                until(lambda: gauge("vapro_finding_slowdown", cause="cpu_contention", ranks="1"))
             watching.terminate()
             assert watching.wait(30) == 0
     assert finding in map(json.loads, Path("hook $1.json").read_text().splitlines())
-    assert '"} 0\n' in Path("m.prom").read_text().partition("vapro_watching{")[2].partition("#")[0]
+    assert gauge("vapro_watching") == [0]
+    assert len(gauge("vapro_rank_speed", category="compute")) == 2
+
+
+def test_each_rank_has_gauges_and_names_stay_text():
+    folder = Path('a "b"\\ {c}')
+    shutil.copytree(KEPT, folder)
+    run([*VAPRO, "watch", folder, "--prometheus", "m.prom"])
+    analysis = vapro.analyze(KEPT)
+    for score in analysis.scores.itertuples():
+        labels = {"recording": str(folder.absolute()), "rank": str(score.rank), "host": score.host}
+        speed = gauge("vapro_rank_speed", category="compute", **labels)
+        assert speed == [pytest.approx(score.compute)]
+        assert gauge("vapro_rank_waiting_seconds", **labels) == [pytest.approx(score.waiting_s)]
+    assert gauge("vapro_lost_seconds") == [pytest.approx(analysis.to_dict()["lost_s"])]
+    assert gauge("vapro_open_findings") == [len(analysis.findings)]
+    assert gauge("vapro_finding_lost_seconds", cause="blocked", kind="degradation", hosts="node1")
 
 
 def test_the_command_gets_a_finding_that_nobody_reads():

@@ -177,6 +177,13 @@ def test_an_event_of_many_jobs_is_reported_once(cause):
     assert not any(host["blamed"] for host in fleet["hosts"])
 
 
+def test_a_bad_host_that_many_jobs_share_is_no_event():
+    fault = finding("network", ["node0"], 600.0)
+    sharing = [report(n, ["node0", HOSTS[n]], [fault], start=START + n) for n in range(1, 7)]
+    fleet = ranked(sharing)
+    assert fleet["events"] == [] and fleet["hosts"][0]["blamed"] == 6
+
+
 def test_faults_that_jobs_always_have_are_no_event():
     def job(number):
         host = HOSTS[number % 8]

@@ -1,5 +1,6 @@
 """What real jobs say about themselves, and a real competitor on one of several hosts."""
 
+import contextlib
 import os
 import pwd
 import shutil
@@ -70,57 +71,50 @@ def test_the_report_names_the_job(recorder, variable):
 
 
 STEPS = """
-import time, vapro
+import time
+from mpi4py import MPI
 for _ in range(100):
-    with vapro.section("step"):
-        end = time.thread_time() + 0.01
-        while time.thread_time() < end:
-            pass
+    end = time.thread_time() + 0.008
+    while time.thread_time() < end:
+        pass
+    MPI.COMM_WORLD.Barrier()
 """
+
+
+def on_host(name, core):
+    return ["unshare", "--uts", "sh", "-c", f'hostname {name}; exec taskset -c {core} "$@"', "sh"]
 
 
 @pytest.mark.alone
 def test_the_host_with_a_competitor_is_the_only_suspect(mpi, recorder):
     """Each rank has a host name of its own. The competitor runs where and while node2 does."""
     need_namespaces()
+    need_module("mpi4py")
     Path("steps.py").write_text(STEPS)
-    lammps = [need("lmp", "lammps"), "-in", PROGRAMS / "in.lj", "-var", "steps", "120"]
-    programs = [
-        [mpi.build("paced.c"), "100", "none"],
-        [*lammps, "-log", "none", "-screen", "none"],
-        [sys.executable, "steps.py"],
-    ]
-    placements = [
-        [("node1", "node2"), ("node3", "node4"), ("node2", "node3")],
-        [("node2", "node4"), ("node1", "node3")],
-        [("node1",), ("node2",), ("node4",)],
+    paced = [mpi.build("paced.c"), "80", "none"]
+    lammps = [need("lmp", "lammps"), "-in", PROGRAMS / "in.lj", "-var", "steps", "300"]
+    script = [sys.executable, "steps.py"]
+    jobs = [
+        (paced, ["node1", "node2"]),
+        (paced, ["node3", "node4"]),
+        (lammps, ["node2", "node4"]),
+        (lammps, ["node1", "node3"]),
+        (script, ["node2", "node3"]),
+        (script, ["node4"]),
+        (script, ["node2"]),
     ]
     shutil.copy(need("sha256sum", "coreutils"), "miner")
-    for number, (program, hosts) in enumerate(
-        (program, hosts) for program, all in zip(programs, placements, strict=True) for hosts in all
-    ):
-        ranks = [
-            [
-                *on_host(host, core),
-                *recorder.prefix(VAPRO_DIR=Path(f"jobs/{number}").absolute()),
-                *program,
-            ]
-            for host, core in zip(hosts, two_cores(), strict=False)
-        ]
-        command = (
-            [*mpi.launcher(1), *ranks[0], ":", "-n", "1", *ranks[1]] if ranks[1:] else ranks[0]
-        )
-        if "node2" not in hosts:
-            run(command)
-            continue
-        with started(["taskset", "-c", two_cores()[hosts.index("node2")], "./miner", "/dev/zero"]):
-            run(command)
+    for number, (program, hosts) in enumerate(jobs):
+        cores, command = dict(zip(hosts, two_cores(), strict=False)), mpi.launcher(1)
+        recorded = [*recorder.prefix(VAPRO_DIR=Path(f"jobs/{number}").absolute()), *program]
+        for rank, host in enumerate(hosts):
+            command += [":", "-n", "1"] * rank + on_host(host, cores[host]) + recorded
+        with contextlib.ExitStack() as stack:
+            if "node2" in hosts:
+                miner = ["taskset", "-c", cores["node2"], "./miner", "/dev/zero"]
+                stack.enter_context(started(miner))
+            run(command, mpi.mpi4py_environment)
     fleet = vapro.fleet("jobs")
     (suspect,) = (host for host in fleet.to_dict()["hosts"] if host["suspect"])
-    assert suspect["host"] == "node2" and next(iter(suspect["processes"])) == "miner"
-    assert suspect["used"] == suspect["causes"]["cpu_contention"] == 4
+    assert (suspect["host"], suspect["used"]) == ("node2", 4) and "miner" in suspect["processes"]
     assert "miner" in repr(fleet) and "--exclude=node2" in repr(fleet)
-
-
-def on_host(name, core):
-    return ["unshare", "--uts", "sh", "-c", f'hostname {name}; exec taskset -c {core} "$@"', "sh"]

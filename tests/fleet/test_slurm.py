@@ -1,11 +1,13 @@
 """The shipped recipe, under a Slurm of one node that has its own network and processes."""
 
+import contextlib
 import json
 import os
 import pwd
 import re
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -40,14 +42,15 @@ PartitionName=all Nodes=node1 Default=YES
 """
 # The daemons end with this shell, which is the first process of its namespace.
 SESSION = """
-hostname node1 && ip link set lo up || exit
+# With only 127.0.0.1, glibc takes IPv4 to be missing, and resolves no address for Slurm.
+hostname node1 && ip link set lo up && ip address add 127.0.0.2/8 dev lo || exit
 head -c 64 /dev/urandom > munge.key && chmod 600 munge.key
 munged --force --socket=$PWD/munge.socket --key-file=$PWD/munge.key --pid-file=$PWD/munge.pid \\
     --log-file=$PWD/munge.log --seed-file=$PWD/munge.seed && slurmctld && slurmd || exit
 cd work
 submit() { setpriv --reuid $OWNER --regid $GROUP --clear-groups sbatch --parsable "$@"; }
-submit -n 2 --wrap 'mpirun.openmpi --oversubscribe --bind-to none -n 2 ../paced 450 sleep'
-submit --wrap 'srun ../paced 2 none'
+submit -n 2 --wrap 'srun --mpi=pmi2 ../paced 390 sleep'
+submit --wrap '../paced 2 none'
 submit --wrap 'srun echo hello'
 VAPRO_OFF=1 submit --wrap '../paced 2 none'
 while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done
@@ -55,23 +58,30 @@ sinfo --noheader --format %T
 """
 
 
-def account(name):
-    """Root stands in where other users cannot reach this installation."""
-    entry = pwd.getpwnam(name)
-    try:
-        run([*VAPRO, "doctor", "--library"], user=entry.pw_uid, group=entry.pw_gid, cwd="/")
-    except (AssertionError, PermissionError):
-        return pwd.getpwnam("root")
-    return entry
+def command_for_all(folder):
+    """A `vapro` that other users can run, though our Python may lie in root's home. Or None."""
+    by_system = folder / "vapro"
+    by_system.write_text(
+        f"#!/usr/bin/python3 -S\nimport site\nsite.addsitedir({sysconfig.get_path('purelib')!r})\n"
+        "import numpy, vapro.cli\nvapro.cli.main()\n"
+    )
+    by_system.chmod(0o755)
+    for command in (VAPRO[0], by_system):
+        with contextlib.suppress(AssertionError, OSError):
+            run([command, "doctor", "--library"], user="nobody", cwd="/")
+            return command
+    return None
 
 
 class Site:
     def __init__(self, folder):
-        self.folder, self.owner, self.account = folder, account("nobody"), account("daemon")
+        command = command_for_all(folder)
+        names = ("nobody", "daemon") if command else ("root", "root")
+        self.folder, (self.owner, self.account) = folder, map(pwd.getpwnam, names)
         self.jobs, self.state, self.recipe = folder / "jobs", folder / "fleet", folder / "recipe"
         shutil.copytree(run([*VAPRO, "doctor", "--slurm-dir"]).stdout.strip(), self.recipe)
-        self.configure(VAPRO=VAPRO[0], LIBRARY=library_path(), ACCOUNT=self.account.pw_name)
-        self.configure(RECORDINGS=self.jobs, STATE=self.state)
+        self.configure(VAPRO=command or VAPRO[0], LIBRARY=library_path())
+        self.configure(RECORDINGS=self.jobs, STATE=self.state, ACCOUNT=self.account.pw_name)
         assert f"Epilog={self.recipe}/epilog" in run([self.recipe / "setup"]).stdout
 
     def configure(self, **settings):
@@ -101,12 +111,12 @@ def site():
 
 
 @pytest.mark.alone
-def test_jobs_are_recorded_stored_and_told_to_their_owner(site, mpi):
+def test_jobs_are_recorded_stored_and_told_to_their_owner(site, mpis):
     for program in ("slurmctld", "slurmd", "sbatch", "munged"):
         need(program, "slurmctld, slurmd, slurm-client and munge")
     need("ip", "iproute2")
     folder, work = site.folder, site.folder / "work"
-    shutil.copy(mpi.build("paced.c"), folder / "paced")
+    shutil.copy(mpis["mpich4"].build("paced.c"), folder / "paced")
     (folder / "slurm.conf").write_text(SLURM_CONF.format(site=folder))
     (folder / "slurm").mkdir()
     work.mkdir()
@@ -121,6 +131,9 @@ def test_jobs_are_recorded_stored_and_told_to_their_owner(site, mpi):
     done = run([*private, "bash", "-c", SESSION], settings, cwd=folder, stdin=subprocess.DEVNULL)
     assert done.stdout.split() == ["1", "2", "3", "4", "idle"], done.stderr
 
+    logs = [each.read_text() for each in (*folder.glob("slurm*.log"), *work.iterdir())]
+    assert len(list(site.jobs.iterdir())) == 2, "\n".join(logs)
+    print("owner", site.owner)
     disturbed, brief = sorted(site.jobs.iterdir())
     assert (disturbed.stem, brief.stem) == ("1", "2")
     assert (disturbed.stat().st_uid, disturbed.stat().st_mode & 0o777) == (site.owner.pw_uid, 0o700)

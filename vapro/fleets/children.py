@@ -18,6 +18,7 @@ from .summary import Summary, summary_of
 
 # A report's `verdict` lies this near to one of its ends, in whatever order its fields are.
 SNIFFED_BYTES = 1 << 16
+MANY_JOBS = 4
 # What may be left of a recording whose ranks' files were deleted.
 KEPT_FILES = {REPORT_JSON, REPORT_HTML, "names.json"}
 
@@ -147,6 +148,6 @@ def _read_alone(child: Child) -> Summary | Skipped:
 
 def read_children(children: list[Child]) -> Iterator[Summary | Skipped]:
     """A few jobs are each shared among the workers. Many go to a worker each."""
-    if len(children) < 2 * (os.cpu_count() or 1):
+    if len(children) < MANY_JOBS:
         return map(read_child, children)
     return spread(_read_alone, children, "Reading jobs")

@@ -103,7 +103,7 @@ def _strips(overview: Overview, axis: TimeAxis) -> dict[str, dict[str, str]]:
 
 
 def _name(value: object) -> str:
-    return "" if pd.isna(value) else printable(str(value)[:MAX_NAME])  # type: ignore[call-overload]
+    return printable(value[:MAX_NAME]) if isinstance(value, str) else ""
 
 
 def _outcome(run: dict[str, Any]) -> str:

@@ -130,8 +130,7 @@ class Summary(msgspec.Struct):
             faults = [(each.cause, each.hosts) for each in self.findings]
             return digest(known, self.wall_s, self.calls, faults)
         # A recording that has grown since it was first read is still the same job.
-        is_recorded = facts.id is not None or facts.program is not None
-        return digest(known, round(self.start_unix, 3), None if is_recorded else self.wall_s)
+        return digest(known, round(self.start_unix, 3), None if facts.id else self.wall_s)
 
     def role_of(self, ranks: list[int], host_count: int) -> int:
         """Equal for hosts that had the same part in the same program."""

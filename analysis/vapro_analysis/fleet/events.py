@@ -86,17 +86,18 @@ def _crowded_times(faults: pd.DataFrame, jobs: pd.DataFrame, least_share: float)
 def _is_of_few_hosts(members: pd.DataFrame, named: pd.DataFrame) -> bool:
     """Whether one or two hosts explain the faults. Then it is those hosts that are bad."""
     named = named[named.fault.isin(members.index)]
-    if named.empty:
-        return False
-    is_in_all = named.groupby("host").job.nunique().max() == members.job.nunique()
-    return bool(is_in_all or named.host.nunique() < MIN_JOBS)
+    commonest = named.groupby("host").job.nunique().nlargest(MIN_JOBS - 1).index
+    return named.job[named.host.isin(commonest)].nunique() == members.job.nunique()
 
 
-def shared_events(history: History) -> tuple[list[Event], Array]:
-    """The events in order of time, and the rows of the faults that belong to one."""
+def shared_events(history: History, blames: pd.DataFrame) -> tuple[list[Event], Array]:
+    """The events in order of time, and the rows of the faults that belong to one.
+
+    `blames` are those that would count against their hosts.
+    """
     jobs = history.jobs.dropna(subset="start_unix")
     jobs = pd.DataFrame({"start": jobs.start_unix, "end": jobs.start_unix + jobs.wall_s})
-    named = history.blames.join(history.runs, on="run")
+    named = blames[["fault", "run"]].join(history.runs, on="run")
     events, shared = [], [np.zeros(0, np.int64)]
     for cause, faults in _candidates(history).groupby("cause"):
         if len(faults) < MIN_JOBS:

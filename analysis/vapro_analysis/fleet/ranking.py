@@ -105,8 +105,8 @@ def _hosts(runs: pd.DataFrame, blames: pd.DataFrame, spells: dict[int, Spell]) -
 
 
 def rank_hosts(history: History) -> Ranking:
-    events, shared = shared_events(history)
     blames = host_blames(history)
+    events, shared = shared_events(history, blames)
     blames = blames[~blames.fault.isin(shared)]
     excused = history.blames.run[history.blames.fault.isin(shared)]
     runs = describe_runs(history, blames, excused)
