@@ -133,7 +133,6 @@ def test_jobs_are_recorded_stored_and_told_to_their_owner(site, mpis):
 
     logs = [each.read_text() for each in (*folder.glob("slurm*.log"), *work.iterdir())]
     assert len(list(site.jobs.iterdir())) == 2, "\n".join(logs)
-    print("owner", site.owner)
     disturbed, brief = sorted(site.jobs.iterdir())
     assert (disturbed.stem, brief.stem) == ("1", "2")
     assert (disturbed.stat().st_uid, disturbed.stat().st_mode & 0o777) == (site.owner.pw_uid, 0o700)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -171,7 +172,7 @@ void metadata_describe_process(void) {
     note_format(&note, "{\"process\":%d,\"ticks_per_ms\":%lu", getpid(), ticks_per_ms);
     note_field(&note, "collector", VAPRO_VERSION);
     note_field(&note, "program", program_name());
-    note_format(&note, ",\"uid\":%u", getuid());
+    note_format(&note, ",\"uid\":%u", (unsigned)syscall(SYS_getuid));
     if (getenv("USER")) note_field(&note, "user", getenv("USER"));
     note_field(&note, "host", system.nodename);
     note_field(&note, "kernel", system.release);
