@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,10 +51,25 @@ def _alerts(command: Callable[..., Any]) -> Callable[..., Any]:
     return _with((hook, gauges), command)
 
 
+def _ask_for_serial(_context: click.Context, _option: click.Parameter, is_wanted: bool) -> None:
+    if is_wanted:  # the job inherits it
+        os.environ["VAPRO_SERIAL"] = "1"
+
+
+SERIAL = click.option(
+    "--serial",
+    is_flag=True,
+    expose_value=False,
+    callback=_ask_for_serial,
+    help="Also record programs that use neither MPI nor torch.",
+)
+
+
 @cli.command(context_settings=WRAPS_A_COMMAND)
 @click.option("-o", "folder", type=PATH, metavar="DIR", help="Default: a new dated folder.")
 @click.option("--no-report", is_flag=True, help="Only record.")
 @click.option("--live", is_flag=True, help="Print findings to stderr as they open.")
+@SERIAL
 @_alerts
 @click.argument("command", nargs=-1)
 def run(
@@ -71,6 +87,7 @@ def run(
 
 @cli.command("exec", context_settings=WRAPS_A_COMMAND)
 @click.option("-o", "folder", type=PATH, metavar="DIR", required=True, help="Where to record.")
+@SERIAL
 @click.argument("program", nargs=-1)
 def exec_(folder: Path, program: tuple[str, ...]) -> None:
     """Record one rank, from inside any launcher.

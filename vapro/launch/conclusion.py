@@ -56,8 +56,8 @@ def _explain_silence(folder: Path, command: list[str], status: int) -> None:
     else:
         reason = (
             "no process called MPI through a shared library, ran a torch model or marked a "
-            "section. If the ranks ran in containers or on other hosts, start each with "
-            "`vapro exec`"
+            "section. For a program without those, add --serial. If the ranks ran in containers or "
+            "on other hosts, start each with `vapro exec`"
         )
     (folder / UNRECORDED).touch(FILE_MODE)
     (folder / UNRECORDED).write_text(reason, errors="replace")

@@ -199,6 +199,9 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
     if stuck := [call for call in waits if call.number and len(places) == job.rank_count]:
         culprits = {call.rank for call in stuck}
         return STUCK, culprits, stuck, "every member has arrived, and the call does not end"
+    # Exchanges and receives from any rank name nobody, but here nobody is left to send.
+    if waits and waiting == set(places) and len(places) == job.rank_count:
+        return CIRCLE, waiting, waits, "every rank waits for a message that no other rank sends"
     if places and waits and missing and len(job.ranks) <= 1 and job.epoch is None:  # a log
         return UNSEEN, set(), waits, "the call timed out, and most ranks left no record"
     return None

@@ -19,6 +19,7 @@ HANG_ITERATIONS = 10
 LONGER_THAN_BEFORE = 1.2
 # Launchers wake a stopped job to end it, and let it run for up to this long.
 WOKEN_S = 3.0
+SENSOR_OPERATIONS = ("sensor_begin", "sensor_end")
 
 # Of a rank's last links, as many as tell where it is.
 RECENT_LINKS = 64
@@ -71,12 +72,14 @@ def _moves(events: Events, own: Array) -> Array:
     return np.asarray(own[events.kind[own] != Kind.POLL])
 
 
-def _standing(rank: Rank, ending: Ending) -> Standing | None:
+def _standing(rank: Rank, ending: Ending, is_sensor: Array) -> Standing | None:
+    """`is_sensor` is by site. A loop that never ends may well go on passing sensors."""
     events = rank.events
     says = np.isin(events.kind, (Kind.POLL, Kind.HOLE, Kind.FILE), invert=True)
     threads = rank.drivers or [int(group_sum(events.thread, says).argmax())]
     own = np.flatnonzero(events.thread == threads[0])
     moves = _moves(events, own)
+    moves = moves[~is_sensor[events.site[moves]] | (moves == own[0])]
     if not ending.has_gaps:  # a sample keeps the last move, so later holes held only polls
         moves = moves[moves <= moves[events.kind[moves] != Kind.HOLE].max(initial=-1)]
     if not len(moves):
@@ -221,7 +224,8 @@ def list_standstill(job: Job, read_stacks: Callable[[], Stacks] = dict) -> None:
     pairs = [(rank, rank.ending) for rank in job.ranks if rank.ending]
     if all(ending.is_complete for _, ending in pairs):
         return
-    standings = [found for pair in pairs if (found := _standing(*pair))]
+    is_sensor = np.array([site.operation in SENSOR_OPERATIONS for site in job.sites])
+    standings = [found for pair in pairs if (found := _standing(*pair, is_sensor))]
     if not standings:
         return
     waits = [each.wait * (each.kind != Kind.FINISH) for each in standings]

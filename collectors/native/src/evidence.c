@@ -27,6 +27,7 @@ static uint64_t moved_at;
 /* A look whose compiled frames the kernel has yet to deliver. */
 static struct look {
     uint64_t time;
+    uint32_t rows;
     bool is_in_call, stands_still, is_kept;
     struct stack python;
 } pending;
@@ -49,7 +50,8 @@ static void follow_driver(void) {
         registers_follow(found.id);
         pending.time = 0;
     }
-    if (found.id != driver.id || (found.rows != driver.rows && !found.is_polling)) moved_at = now();
+    bool has_called = found.rows - found.sensor_rows != driver.rows - driver.sensor_rows;
+    if (found.id != driver.id || (has_called && !found.is_polling)) moved_at = now();
     driver = found;
 }
 
@@ -57,7 +59,7 @@ static void follow_driver(void) {
 static void finish(struct look *look, const struct registers *registers, enum doing doing) {
     struct stack stack = {0};
     if (registers) {
-        bool is_current = look->stands_still && moved_at < look->time;
+        bool is_current = look->stands_still && (driver.is_polling || driver.rows == look->rows);
         struct walk walk = {*registers, look->python.depth > 0, is_current};
         look->is_in_call |= native_stack_read(walk, &stack);
     }
@@ -98,6 +100,7 @@ static void take_look(bool is_kept) {
     struct look *look = &pending;
     look->stands_still = now() - moved_at > ticks_of_us(STANDSTILL_US);
     if (!is_kept && !look->stands_still) return;
+    look->rows = driver.rows;
     look->time = now(), look->is_kept = is_kept, look->is_in_call = driver.is_in_python_call;
     bool sleeps = registers_of_sleeper(&registers, &futex);
     if (sleeps && note_lock_holder(look, futex)) {

@@ -52,6 +52,7 @@ struct thread {
     struct sampler sampler;
     /* For the writer's looks at it: */
     int id, core;
+    uint32_t sensor_rows;
     bool is_polling, uses_torch, is_in_python_call;
     word call_address, python_state;
     uint64_t page_faults, held_up_ns;

@@ -33,7 +33,9 @@ word sensor_wrapper(const char *name, word target) {
 
 static void mark(enum operation op, const char *name, word place, double work) {
     struct thread *t = enter(op);
-    if (t) record_mark(t, site_of_sensor(op, name, place), work);
+    if (!t) return;
+    poke(t->sensor_rows, t->sensor_rows + 1);
+    record_mark(t, site_of_sensor(op, name, place), work);
 }
 
 void sensor_begin(const char *name, word place, double work) {

@@ -106,6 +106,7 @@ struct driver threads_driver(void) {
         driver = (struct driver){.id = t->id,
                                  .core = peek(t->core),
                                  .rows = acquire(t->head),
+                                 .sensor_rows = peek(t->sensor_rows),
                                  .is_polling = peek(t->is_polling),
                                  .uses_torch = peek(t->uses_torch),
                                  .held_up_ns = peek(t->held_up_ns),

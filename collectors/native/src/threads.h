@@ -11,6 +11,7 @@ struct thread *threads_find(uint32_t number);
 struct driver {
     int id, core;
     uint32_t rows; /* changes whenever it makes a call */
+    uint32_t sensor_rows; /* of those. A loop that never ends may go on passing sensors */
     bool is_polling, uses_torch, is_in_python_call;
     uint64_t page_faults;
     uint64_t held_up_ns; /* by the other threads of its OpenMP regions, in all */

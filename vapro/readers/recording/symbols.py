@@ -86,6 +86,8 @@ class Namer:
             return Site(operation)
         function, line = self._names[_key(note)]
         address = f"{os.path.basename(note['module'])}+{note['offset']:#x}"
+        if "sensor" in note:
+            operation = operation.replace("section", "sensor")
         if note.get("sensor"):
             function = f"{note['sensor']} in {function}" if function else str(note["sensor"])
         return Site(operation, function, line or address)
