@@ -110,10 +110,10 @@ def test_page_faults_are_placed_and_a_leak_has_a_rate(mpi, fault, steps):
     [("requests", "MPI_Irecv in post_and_forget"), ("messages", "MPI_Send in send_unasked")],
 )
 def test_a_backlog_names_the_call_that_leaks(mpi, fault, call):
-    _, report = recorded(job(mpi, fault, 500))
+    _, report = recorded(job(mpi, fault, 300))
     finding = finding_with(report, cause="mpi_backlog")
     assert finding["ranks"] == [1]
-    assert any(line.startswith(f"10,000 {fault}") and call in line for line in finding["evidence"])
+    assert any(line.startswith(f"18,000 {fault}") and call in line for line in finding["evidence"])
 
 
 def test_nothing_is_sampled_when_it_is_switched_off(mpi):

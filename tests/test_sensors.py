@@ -124,7 +124,8 @@ def test_routines_get_their_work_from_their_arguments(build):
     work = dict(zip(found["function"].str.split().str[0], found["work"], strict=True))
     n, m, k = 300, 200, 100
     assert len(found) == len(work)
-    assert work.pop("fftw") == pytest.approx(5 * 2**16 * 16, rel=0.4)
+    # FFTW counts a vector instruction as one operation.
+    assert 0.1 < work.pop("fftw") / (5 * 2**17 * 17) <= 1
     assert work == pytest.approx(
         {
             "dgemm": 2 * n * m * k,
@@ -203,7 +204,8 @@ def test_a_script_keeps_its_status_and_only_busy_programs_are_recorded(build):
 def test_a_loop_that_keeps_passing_sensors_is_still_a_hang(mpi):
     need_module("mpi4py")
     script = (
-        "import numpy as np\nfrom mpi4py import MPI\nworld, a = MPI.COMM_WORLD, np.ones((300, 300))\n"
+        "import numpy as np\nfrom mpi4py import MPI\n"
+        "world, a = MPI.COMM_WORLD, np.ones((300, 300))\n"
         "def iterate():\n    print(flush=True)\n    while True: a @ a\n"
         "for step in range(99):\n    a @ a\n    if world.rank and step == 50: iterate()\n"
         "    world.Barrier()"

@@ -73,8 +73,8 @@ int main(int argc, char **argv) {
         if (faulty && (IS("spin") || IS("pause") || IS("tag"))) refine(argv[2], 0);
         if (IS("churn")) fill_pages(36 << 20, 0);
         if (rank && IS("leak")) fill_pages(1 << 20, 1);
-        for (int i = 0; rank && i < 20 && IS("requests"); i++) post_and_forget(0);
-        for (int i = 0; rank && i < 20 && IS("messages"); i++) send_unasked(0);
+        for (int i = 0; rank && i < 60 && IS("requests"); i++) post_and_forget(0);
+        for (int i = 0; rank && i < 60 && IS("messages"); i++) send_unasked(0);
         for (int i = 0; i < 30; i++) swap(1 - rank, 1, 1);
         MPI_Allreduce(MPI_IN_PLACE, &faulty, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     }

@@ -1,4 +1,4 @@
-"""matrices.py STEPS [GROWTH]: products of varying size. With GROWTH, MPI's rank 1 has larger ones."""
+"""matrices.py STEPS [GROWTH]: products of varying size. With GROWTH, rank 1 has larger ones."""
 
 import sys
 

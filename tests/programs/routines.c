@@ -11,6 +11,7 @@ void *fftw_plan_dft_1d(int, void *, void *, int, unsigned);
 void fftw_execute(void *);
 
 static double a[2 * N * N], b[2 * N * N], c[2 * N * N];
+static double wave[2 << 17];
 static float x[N * N], y[N * N];
 
 static void show(void) {
@@ -34,6 +35,6 @@ int main(void) {
     show(), dgeqrf_(&n, &n, a, &n, b, c, &room, &info);
     show(), dgetrf_(&n, &n, a, &n, pivots, &info);
     show(), dgesv_(&n, &k, a, &n, pivots, b, &n, &info);
-    show(), fftw_execute(fftw_plan_dft_1d(1 << 16, b, c, -1, 1 << 6));
+    show(), fftw_execute(fftw_plan_dft_1d(1 << 17, wave, wave, -1, 1 << 6));
     show();
 }

@@ -21,7 +21,7 @@ from .evidence import Diagnosis, Evidence
 LEAST_PILE = 500
 # A pile that grows has at least this share of its items from each half of the time.
 STEADY_SHARE = 0.1
-# The last third of the fault must be this much worse than its first.
+# Up to the fault's end, the last third of the run must be this much slower than the first.
 LEAST_GROWTH = 1.2
 
 REQUESTS = (
@@ -88,16 +88,14 @@ def _grows(pile: pd.DataFrame, stretch: Stretch) -> bool:
 
 
 def _gets_worse(evidence: Evidence) -> bool:
-    first, stop = evidence.fault.window
-    third, ranks = max((stop - first) // 3, 1), evidence.fault.ranks
+    _, stop = evidence.fault.window
+    third, ranks = max(stop // 3, 1), evidence.fault.ranks
     excess = evidence.ledger.excess[Channel.TRANSFER]
 
     def level(bins: slice) -> Array:
-        return ratio(excess[ranks, bins].sum(), evidence.expected[ranks, bins].sum())
+        return 1 + ratio(excess[ranks, bins].sum(), evidence.expected[ranks, bins].sum())
 
-    return bool(
-        level(slice(stop - third, stop)) > LEAST_GROWTH * level(slice(first, first + third))
-    )
+    return bool(level(slice(stop - third, stop)) > LEAST_GROWTH * level(slice(third)))
 
 
 def _windows(evidence: Evidence, start: float, end: float) -> Iterator[Window]:

@@ -9,7 +9,7 @@
 
 /* Less work than this takes about 0.1 ms, and is left as part of the code around it. */
 #define LEAST_FLOPS 4e6
-#define LEAST_FFT_FLOPS 1e6
+#define LEAST_FFT_FLOPS 5e5
 
 /* Every routine takes at most this many integers and pointers, and CBLAS also two numbers. Passing
  * on more than the caller gave does no harm. */
