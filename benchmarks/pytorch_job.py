@@ -56,7 +56,10 @@ def switch(on, hooks=[]):  # noqa: B006
     """Take vapro's hooks out of this process, or put them back."""
     state, collectives = (sys.modules[f"_vapro.pytorch.{n}"] for n in ("state", "collectives"))
     if not hooks:
-        places = [(nn.Module, "__call__"), (torch.autograd, "_engine_run_backward")]
+        places = [
+            (nn.Module, "__call__"),
+            (type(torch.autograd.Variable._execution_engine), "run_backward"),
+        ]
         places += [(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")]
         hooks += [(owner, name, getattr(owner, name)) for owner, name in places]
     for owner, name, hook in hooks:

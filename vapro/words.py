@@ -16,6 +16,7 @@ CAUSES = {
     "cpu_throttling": "CPU throttling",
     "gc": "garbage collection",
     "gpu": "slow GPU",
+    "checkpoint": "background checkpoint",
     "unknown": "cause unknown",
 }
 CATEGORY_NAMES = {"compute": "Compute", "communication": "Communication", "io": "IO"}
@@ -46,8 +47,9 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.0f} ms" if seconds >= 0.01 else f"{seconds * 1e3:.2g} ms"
 
 
-def step_summary(job: Job) -> dict[str, float] | None:
-    times = job.step_times
+def step_summary(job: Job, measured: Array | None = None) -> dict[str, float] | None:
+    """Of the times that the source states, or else of those that were `measured`."""
+    times = job.step_times if len(job.step_times) or measured is None else measured
     if not len(times):
         return None
     spread = {"median_s": np.median(times), "min_s": times.min(), "max_s": times.max()}

@@ -18,6 +18,7 @@ from .summaries.passes import FromSummaries
 from .triage import Triage
 from .verdict import find_losses
 from .views.maps import speed_maps
+from .views.steps import step_times
 from .views.tables import make_tables, time_spent
 from .workloads.reference import Reference
 
@@ -57,6 +58,8 @@ def judge(
 
     start_unix = None if job.epoch is None else job.epoch + knowledge.origin
     result = Result(start_unix, account.wall_s, account.coverage, losses.findings, losses.noise)
+    if any(site.phase for site in job.sites):
+        result.step_times = step_times(job, account.ledger)
     if result.verdict == "insufficient_data":
         result.warnings += [_too_little_judged(account), *passes.notes()]
     if not (account.tallies and (account.judged_s or result.findings)):

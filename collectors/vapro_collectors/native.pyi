@@ -35,7 +35,10 @@ def end(
     instant: int = 0,
     /,
 ) -> int:
-    """Record a call, and return its end. An `instant` one ends at its start, by default now."""
+    """Record a call, and return its end. An `instant` one ends at its start, by default now.
+
+    A larger `instant` than 1 is the end itself, which has passed.
+    """
 
 def cancel() -> int:
     """Close a call without recording it."""

@@ -65,7 +65,7 @@ def _pieces(timeline: Timeline, thread: int, pid: int, tid: int) -> Iterator[Rec
             continue
         state, site = int(timeline.states.index[piece]), job.sites[events.site[event]]
         where = names.get(state) or names.setdefault(state, timeline.name_of(piece))
-        name = site.operation if is_event(piece) and site.operation != "phase_end" else where
+        name = site.operation if is_event(piece) and not site.is_mark else where
         record = _span(
             name, CATEGORIES[timeline.category[piece]], pid, tid, float(start), float(end)
         )

@@ -20,6 +20,16 @@ COLOURS = {
     "waiting": "#C9CED4",
     "other": "#8A929B",
 }
+PHASE_COLOURS = {
+    "input": "#009E73",
+    "forward": "#E69F00",
+    "backward": "#D55E00",
+    "optimizer": "#CC79A7",
+    "checkpoint": "#56B4E9",
+    "compilation": "#F0E442",
+    "communication": "#0072B2",
+    "other": "#8A929B",
+}
 # By performance. It only darkens, so it survives a grey printer.
 SCALE = (
     (0.0, "#3B1000"),

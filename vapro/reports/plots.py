@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,10 +12,12 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
+from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job, Kind
 from vapro_analysis.model.result import Repeats, Result, Views
 from vapro_analysis.model.timeline import interleave, of_gaps
+from vapro_analysis.views.steps import PHASES, phase_of_pieces, step_table
 from vapro_analysis.waiting.observation import Observation, observe
 
 from .. import words
@@ -24,16 +27,20 @@ from .graph_plot import draw_graph
 from .layout import (
     COLOURS,
     OUTLINE,
+    PHASE_COLOURS,
     SCALE,
     Rows,
     histogram_edges,
     literal,
     worst_of_bands,
 )
+from .step_plot import draw_steps
 
 MAP_BANDS = 128
 TIMELINE_RANKS = 16
 TIMELINE_EVENTS = 120
+# With more steps than this in view, their numbers would overlap.
+NUMBERED_STEPS = 24
 
 
 def map_size(ranks: int) -> tuple[float, float]:
@@ -58,6 +65,49 @@ def _label_rows(ax: Axes, rows: Rows) -> None:
     ax.set_yticks(shown, [f"{n}{rows.numbers[r]}" for n, r in zip(names, shown, strict=True)])
     ax.set_ylim(len(rows.hosts) - 0.5, -0.5)
     ax.set_xlabel("seconds")
+
+
+def _draw_boxes(
+    ax: Axes, left: Array, right: Array, row: Array, height: float, **style: Any
+) -> None:
+    x = np.column_stack([left, left, right, right])
+    y = row[:, None] + np.array([-1, 1, 1, -1]) * height / 2
+    ax.add_collection(PolyCollection(list(np.stack([x, y], axis=-1)), lw=0, **style))
+
+
+def _activities(observation: Observation) -> dict[str, tuple[str, Array]]:
+    """What a timeline tells apart: each one's colour and pieces."""
+    timeline = observation.timeline
+    if not any(site.phase for site in timeline.job.sites):
+        return {name: (COLOURS[name], timeline.category == n) for n, name in enumerate(CATEGORIES)}
+    phase = phase_of_pieces(timeline)
+    return {name: (PHASE_COLOURS[name], phase == n) for n, name in enumerate(PHASES)}
+
+
+def _draw_step_edges(ax: Axes, observation: Observation, row: Array, seen: Array) -> None:
+    """`row` and `seen` are columns over pieces."""
+    timeline = observation.timeline
+    step = np.repeat(timeline.events.step, 2)
+    begins = np.flatnonzero(seen & (np.diff(step, prepend=np.nan) > 0))
+    if not len(begins):
+        return
+    time = timeline.piece_start[begins]
+    ax.vlines(time, row[begins] - 0.5, row[begins] + 0.5, OUTLINE, linewidth=0.8, label="step")
+    first = begins[row[begins] == row[begins].min()]
+    if len(first) <= NUMBERED_STEPS:
+        for piece in first.tolist():
+            place = timeline.piece_start[piece], row[piece] - 0.4
+            ax.text(*place, f" {step[piece]:.0f}", va="top", fontsize="x-small", clip_on=True)
+
+
+def _draw_collections(ax: Axes, observation: Observation, row: Array, span: Array) -> None:
+    """`row` is by thread."""
+    if pauses := observation.logs.get("pauses"):
+        end, own = pauses["time"], row[pauses["thread"]]
+        start = end - pauses["duration_s"]
+        if np.any(seen := (own >= 0) & (end > span[0]) & (start < span[1])):
+            style = {"facecolor": "black", "label": "garbage collection", "zorder": 2}
+            _draw_boxes(ax, start[seen], end[seen], own[seen] + 0.3, 0.2, **style)
 
 
 class Plots:
@@ -174,25 +224,38 @@ class Plots:
             raise InputError(f"that window is empty; the run is {wall:.4g} s long")
         row = np.full(len(self._job.ranks), -1)
         row[rows.index] = np.arange(len(rows.index))
-        row = np.where(timeline.active, row[timeline.thread_rank], -1)[timeline.piece_thread]
+        thread_row = np.where(timeline.active, row[timeline.thread_rank], -1)
+        row = thread_row[timeline.piece_thread]
         seen = (row >= 0) & (timeline.piece_end > start_s) & (timeline.piece_start < end_s)
         seen &= interleave(True, events.kind != Kind.HOLE)
         gaps = events.start if self._job.gaps_are_waits else of_gaps(timeline.piece_start)
         ready = interleave(gaps, np.where(waiting.explained, waiting.ready, events.end))
         parts = {
-            name: (ready, timeline.piece_end, seen & (timeline.category == category))
-            for category, name in enumerate(CATEGORIES)
-        } | {"waiting": (timeline.piece_start, ready, seen)}
+            name: (colour, ready, timeline.piece_end, seen & pieces)
+            for name, (colour, pieces) in _activities(observation).items()
+        } | {"waiting": (COLOURS["waiting"], timeline.piece_start, ready, seen)}
         ax = _axes(ax, map_size(len(rows.hosts)))
-        for name, (left, right, which) in parts.items():
+        for name, (colour, left, right, which) in parts.items():
             own = np.flatnonzero(which & (right > left))
-            x = np.column_stack([left[own], left[own], right[own], right[own]])
-            y = row[own, None] + np.array([-0.4, 0.4, 0.4, -0.4])
-            boxes = list(np.stack([x, y], axis=-1))
-            ax.add_collection(PolyCollection(boxes, facecolor=COLOURS[name], lw=0, label=name))
+            if len(own) or name not in PHASES or name in CATEGORIES:
+                _draw_boxes(ax, left[own], right[own], row[own], 0.8, facecolor=colour, label=name)
+        _draw_step_edges(ax, observation, row, seen)
+        _draw_collections(ax, observation, thread_row, np.array([start_s, end_s]))
         _label_rows(ax, rows)
         ax.set_xlim(start_s, end_s)
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False)
+        return ax
+
+    def steps(self, *, ranks: Iterable[int] | None = None, ax: Axes | None = None) -> Axes:
+        """Each step's time by rank and phase. By default, the ranks around the first culprit."""
+        table = step_table(self._job)
+        if ranks is None and self._result.views is None:
+            ranks = sorted(set(table["rank"]))[:TIMELINE_RANKS]
+        table = table[table["rank"].isin(self._timeline_ranks(ranks))] if len(table) else table
+        if table.empty:
+            raise InputError("this job's steps are not numbered, so there are none to draw")
+        ax = _axes(ax, (9, min(2 + 0.7 * table["rank"].nunique(), 9)))
+        draw_steps(ax, table)
         return ax
 
     def distribution(self, finding: int | None = None, *, ax: Axes | None = None) -> Axes:

@@ -13,6 +13,9 @@ from .evidence import Diagnosis, Evidence
 
 # The files' names. They are asked in this order, and the first answer stands.
 CAUSES = (
+    "checkpoint",
+    "compilation",
+    "new_shape",
     "cpu_throttling",
     "cpu_contention",
     "hypervisor_steal",
@@ -31,7 +34,7 @@ CAUSES = (
     "unknown",
 )
 # These slow down whatever code runs, so naming some would mislead.
-SLOW_EVERYWHERE = ("slow_core", "gpu")
+SLOW_EVERYWHERE = ("slow_core", "gpu", "checkpoint")
 
 
 def _with_code(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:

@@ -5,11 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from ..model.channels import Channel
+from ..model.columns import Array, ratio
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 
 ADVICE = (
     "Check {devices} with `nvidia-smi -q -d PERFORMANCE,TEMPERATURE` for throttling, and for other "
     "processes. If it recurs, keep jobs off that device."
+)
+UNSEEN = (
+    "no GPU's sensors show a fault, and a GPU that waits for another looks just as slow",
+    "collectives inside a CUDA graph are not seen, so a slow GPU and a slow network cannot be "
+    "told apart",
+)
+UNSEEN_ADVICE = (
+    "Record a run without CUDA graphs, or give vapro a torch.profiler trace, in which each "
+    "collective can be seen."
 )
 # NVML's bits. The others say that the device is idle or follows its settings.
 THROTTLE_REASONS = {
@@ -49,11 +59,37 @@ def _signs(evidence: Evidence) -> list[str]:
     return signs
 
 
+def _may_be_unseen_waiting(evidence: Evidence) -> bool:
+    """A collective that is not recorded makes all of its members seem to compute for longer."""
+    if any(rank.details.get("captured_collectives") for rank in evidence.culprits):
+        return True
+    if evidence.ledger.ranks == 1:
+        return False
+    if not evidence.expected[evidence.peers].any():
+        return True
+    excess = evidence.ledger.excess[evidence.channel]
+    bins = evidence.inside.any(axis=0)
+    level = ratio(excess[:, bins].sum(axis=1), evidence.expected[:, bins].sum(axis=1))
+    return bool(np.median(level[~evidence.is_culprit]) > level[evidence.is_culprit].mean() / 2)
+
+
+def _with_signs(evidence: Evidence) -> Array:
+    """The culprits whose own sensors show something."""
+    ranks = evidence.fault.ranks
+    return np.asarray(ranks[[bool(_signs(evidence.of_rank(rank))) for rank in ranks.tolist()]])
+
+
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.RUNNING or not evidence.culprits[0].device:
         return None
     share, signs = evidence.mean("device.queued", "device.excess"), _signs(evidence)
     behind = [f"in {share:.0%} of the excess the GPU had work queued"] if share >= 0.5 else []
+    culprits = None
+    if behind and _may_be_unseen_waiting(evidence):
+        if not len(culprits := _with_signs(evidence)):
+            return Diagnosis("unknown", "medium", [*behind, *UNSEEN], UNSEEN_ADVICE)
+        signs = _signs(evidence.of_rank(int(culprits[0])))
     if not behind and not signs:
         return None
-    return Diagnosis("gpu", "high" if behind and signs else "medium", behind + signs, ADVICE, True)
+    confidence = "high" if behind and signs else "medium"
+    return Diagnosis("gpu", confidence, behind + signs, ADVICE, True, ranks=culprits)

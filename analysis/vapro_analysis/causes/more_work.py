@@ -17,6 +17,10 @@ WORK_OR_MEMORY = (
     "Run the job again. If the same ranks are slower, spread this code's work more evenly. If "
     "others are, check their memory's placement (numactl --localalloc) and alignment."
 )
+DECLARE = (
+    " Tensors of equal shape can hold unequal work, as packed sequences do; vapro.declare_work "
+    "tells vapro how much."
+)
 GROWING_IO = (
     "This code moves more data at each repeat. Check whether it reads or writes again what it "
     "already has, and handle only what is new."
@@ -142,4 +146,9 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if (counts := Counts.of(evidence)) and counts.has("instructions"):
         return _counted(evidence, counts)
     found = _in_one_fragment(evidence) or _on_a_steady_core(evidence)
-    return found if found and found.is_program else _in_new_code(evidence) or found
+    if found and found.is_program:
+        return found
+    found = _in_new_code(evidence) or found
+    if found and found.kind == "imbalance" and evidence.total("shaped_s"):
+        found.advice += DECLARE
+    return found

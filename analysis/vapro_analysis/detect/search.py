@@ -12,10 +12,12 @@ from ..model.fault import Fault
 from ..model.job import Job
 from ..model.ledger import Ledger
 from ..settings import Selection, Settings
+from .compiling import find_compilations
 from .fragments import with_slow_fragments
 from .growth import find_growing_io
 from .inferred import find_inferred
 from .measured import find_measured
+from .saving import take_saves
 from .series import Series
 
 
@@ -24,9 +26,12 @@ def find_faults(ledger: Ledger, is_slower: Array, settings: Settings) -> list[Fa
 
     `is_slower` marks, by category and rank, those whose baselines are not their own.
     """
-    faults = find_growing_io(ledger)
+    faults, ledger = take_saves(ledger, settings)
+    faults += find_growing_io(ledger)
     for channel in ledger.excess:
-        if channel.is_measured:
+        if channel is Channel.COMPILATION:
+            faults += find_compilations(ledger)
+        elif channel.is_measured:
             faults += find_measured(ledger, channel)
         elif not settings.measured_only and (series := Series.of(ledger, channel)):
             found = find_inferred(series, is_slower[channel.category], ledger.ranks == 1, settings)

@@ -26,6 +26,9 @@ ABOVE_CONTROLS = 1.5
 
 def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
     first, stop = effect.window
+    # A save has taken its own seconds, and what is left beside it has another cause.
+    if cause.is_save and not np.isin(effect.cells.bin, cause.cells.bin).all():
+        return False
     if shared_bins(effect.window, cause.window) < DURING_ITS_CAUSE * (stop - first):
         return False
     coincides = overlap(effect.window, cause.window) >= SAME_WINDOW
@@ -113,7 +116,7 @@ def with_side_effects(faults: list[Fault], ledger: Ledger) -> list[Fault]:
     # On one channel the wider fault is the cause, and between channels the stronger.
     for fault in sorted(faults, key=lambda fault: -fault.per_rank * np.sqrt(len(fault.ranks))):
         cause = next((each for each in kept if _follows_from(fault, each, ledger)), None)
-        if cause and not fault.is_pattern:
+        if cause and not (fault.is_pattern or fault.is_save):
             cause.side_effects += fault.with_side_effects()
         else:
             kept.append(fault)

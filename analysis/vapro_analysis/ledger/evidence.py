@@ -7,6 +7,9 @@ A sample's column keeps its name, such as `minor_faults`. The other names say th
     declared_s       the expected time of code whose work is declared; `shaped_s` for tensor shapes
     overrun_s        the excess of computations that took several times their baseline
     overrun_of_s     their baselines
+    new_shape_s      the excess of computations that stalled on an input of a new shape
+    saving_s         the time in which another of the rank's threads saved a checkpoint
+    compiling.SITE   the time of compilations, by the number of their site
     host.NAME        how much a running total of the host, cgroup or process grew
     LOG.NAME         a column of one of the rank's logs, with their number as LOG.rows
     computing.NAME   a counter in samples of pure computation, with their `expected` and `excess`
@@ -18,10 +21,10 @@ from __future__ import annotations
 import numpy as np
 
 from ..model.channels import Channel
-from ..model.columns import Array, group_sum, ratio, run_starts
+from ..model.columns import Array, covered, group_sum, ratio, run_starts
 from ..model.job import COMPUTE, Kind
 from ..model.timeline import interleave
-from ..waiting.readings import Table
+from ..waiting.readings import Table, main_threads
 from .bins import Bins
 from .pieces import Pieces
 
@@ -39,6 +42,8 @@ PROBE_CAP = 2.5
 OVERRUN_FACTOR = 4
 # NVML's reasons for throttling a GPU are bits.
 THROTTLE_BITS = 8
+# Of a window's sites that compile, only this many are told apart.
+COMPILING_SITES = 8
 
 
 def _sums(bins: Bins, table: Table, columns: dict[str, Array]) -> Sums:
@@ -147,8 +152,36 @@ def _overruns(pieces: Pieces, bins: Bins) -> Sums:
     }
 
 
+def _saving(pieces: Pieces, bins: Bins) -> Sums:
+    timeline = pieces.observation.timeline
+    events, thread, saves = timeline.events, timeline.thread, timeline.background_saves
+    served = main_threads(timeline)[timeline.thread_rank[thread[saves]]]
+    saves, served = saves[served >= 0], served[served >= 0]
+    if not len(saves):
+        return {}
+    start, end = (timeline.on_axis(served, edge[saves]) for edge in (events.start, events.end))
+    edges = timeline.on_axis(np.arange(timeline.threads)[:, None], bins.time)
+    return {"saving_s": bins.by_rank(np.diff(covered(start, end, edges)))}
+
+
+def _one_offs(pieces: Pieces, bins: Bins) -> Sums:
+    sums = {}
+    if len(pieces.new_shapes):
+        is_new = np.zeros(len(pieces.expected), bool)
+        is_new[pieces.new_shapes] = True
+        sums["new_shape_s"] = bins.sum(pieces.beyond_baseline() * is_new)
+    if (seconds := pieces.excess.get(Channel.COMPILATION)) is not None:
+        site = np.repeat(pieces.observation.timeline.events.site, 2)
+        totals = group_sum(site, seconds)
+        for number in np.argsort(-totals)[:COMPILING_SITES].tolist():
+            if totals[number]:
+                sums[f"compiling.{number}"] = bins.sum(seconds * (site == number))
+    return sums
+
+
 def sum_evidence(pieces: Pieces, bins: Bins) -> Sums:
     observation, sums = pieces.observation, _from_events(pieces, bins) | _overruns(pieces, bins)
+    sums |= _saving(pieces, bins) | _one_offs(pieces, bins)
     if observation.samples:
         sums |= _from_samples(pieces, bins)
     if observation.gauges:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..model.channels import LOST_CORE, OFF_CPU, Channel
 from ..model.columns import Array, first_of_each
 from ..model.job import COMMUNICATION, COMPUTE, IO, Kind
-from ..model.timeline import interleave, of_events
+from ..model.timeline import interleave, of_events, piece_of
 from ..waiting.observation import Observation
 from ..waiting.unseen import unseen_waiting
 from ..workloads.baselines import Baselines
 from ..workloads.learning import Knowledge, baselines_of_pairs
+from ..workloads.new_shapes import find_stalls
 from ..workloads.normal import Pairs
 from ..workloads.splitting import Workloads, find_workloads
 from ..workloads.surplus import find_surplus
@@ -37,6 +38,8 @@ class Pieces:
     # These two are waiting, which the replay must know of:
     exposed: Array | None  # transfer that normally overlaps another
     unseen: Array | None  # waiting for another rank, outside any call
+    # The pieces that stalled on an input of a new shape.
+    new_shapes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def beyond_baseline(self) -> Array:
         """The time beyond that of the piece's own work, which includes any surplus."""
@@ -59,6 +62,7 @@ class _Judge:
         self.is_judged[workloads.piece] = (row >= 0)[pairs.index] & (workloads.scale > 0)
         self.excess: dict[Channel, Array] = {}
         self.expected, self.over = np.zeros((2, self.size))
+        self.new_shapes = np.zeros(0, np.int64)
 
     def of_repeats(self, column: Array) -> Array:
         """A column of the baselines, for each of the workloads' pieces."""
@@ -78,6 +82,23 @@ class _Judge:
         if seconds.any():
             self.excess[channel] = self.excess.get(channel, 0) + seconds
 
+    def _bound_new_shapes(self, cold: Array) -> Array:
+        """Gives a stall on a new input a baseline. Returns the first repeats that are left."""
+        is_new = ~self.is_judged
+        is_new[cold] = True
+        self.new_shapes, bound = find_stalls(self.observation, self.expected, is_new)
+        self.expected[self.new_shapes], self.is_judged[self.new_shapes] = bound, True
+        return np.setdiff1d(cold, self.new_shapes)
+
+    def compiling(self) -> None:
+        """All of that time is excess, whatever else went on in it."""
+        timeline = self.observation.timeline
+        compiles = interleave(False, timeline.events.kind == Kind.COMPILE) & timeline.in_scope
+        for column in (self.expected, *self.excess.values()):
+            column[compiles] = 0
+        self.is_judged |= compiles
+        self.enter(Channel.COMPILATION, self.observation.time * compiles)
+
     def against(self, baselines: Baselines, cold: Array) -> tuple[Array | None, Array | None]:
         """`cold` are first repeats. Returns the exposed transfers and the unseen waiting."""
         observation, timeline = self.observation, self.observation.timeline
@@ -85,6 +106,8 @@ class _Judge:
         if Kind.INPUT in timeline.kinds:  # its ideal is zero
             is_input = interleave(False, timeline.events.kind == Kind.INPUT)
             self.expected[is_input] = 0
+        if Kind.MARK in timeline.kinds and self.workloads.shape.any():
+            cold = self._bound_new_shapes(cold)
         self.over = (observation.time - self.expected) * self.is_judged
 
         asleep, exposed = observation.asleep, None
@@ -94,7 +117,12 @@ class _Judge:
         # A piece that was off its core and still ended on time lost nothing.
         for channel in OFF_CPU:
             if channel in observation.off_cpu:
-                self.enter(channel, self.take(observation.off_cpu[channel]))
+                lost = self.take(observation.off_cpu[channel])
+                # A save in the background is meant to make way for the steps.
+                saves = piece_of(timeline.background_saves)
+                self.expected[saves] += lost[saves]
+                lost[saves] = 0
+                self.enter(channel, lost)
         if np.any(baselines.exposed > baselines.time):
             exposed = self.take(self.of_pieces(baselines.exposed - baselines.time))
 
@@ -153,6 +181,8 @@ def judge_pieces(observation: Observation, knowledge: Knowledge, is_first_window
             )
             judge.enter(Channel.SURPLUS, surplus)
             judge.expected -= surplus
+    if Kind.COMPILE in observation.timeline.kinds:
+        judge.compiling()
     not_judged = judge.without_baseline()
     return Pieces(
         observation,
@@ -164,4 +194,5 @@ def judge_pieces(observation: Observation, knowledge: Knowledge, is_first_window
         judge.excess,
         exposed,
         unseen,
+        judge.new_shapes,
     )

@@ -22,6 +22,7 @@ class Channel(Enum):
     GC = "garbage collection"
     PAGING = "page faults"
     INPUT = "waiting for data"
+    COMPILATION = "compilation"
 
     @property
     def category(self) -> int:
@@ -34,7 +35,10 @@ class Channel(Enum):
         return self in MEASURED
 
 
-MEASURED = (Channel.QUEUED, Channel.STOLEN, Channel.GC, Channel.PAGING, Channel.INPUT)
+MEASURED = (
+    *(Channel.QUEUED, Channel.STOLEN, Channel.GC),
+    *(Channel.PAGING, Channel.INPUT, Channel.COMPILATION),
+)
 # These are known also for code that has no baseline.
 LOST_CORE = (Channel.QUEUED, Channel.STOLEN)
 # Why a thread did not run the program, in the order in which they explain a late piece.

@@ -56,6 +56,7 @@ class Fault:
     is_background: bool = False  # a measured loss that is spread thinly, in no episode or spike
     is_noise: bool = False  # no test says that it is more than chance
     is_pattern: bool = False  # periodic spikes of a job's only series, reported at any cost
+    is_save: bool = False  # it comes and goes with the rank's background checkpoints
     side_effects: list[Fault] = field(default_factory=list)
 
     @cached_property

@@ -35,10 +35,12 @@ class Kind(IntEnum):
     FINISH = 7
     HOLE = 8  # a stretch that was not recorded
     INPUT = 9  # the wait for a batch of data
+    COMPILE = 10  # torch.compile at work
 
 
 CATEGORY_OF_KIND = np.array(
-    [COMPUTE] * 2 + [COMMUNICATION] * 3 + [IO] + [COMMUNICATION] * 2 + [COMPUTE, IO], np.int8
+    [COMPUTE] * 2 + [COMMUNICATION] * 3 + [IO] + [COMMUNICATION] * 2 + [COMPUTE, IO, COMPUTE],
+    np.int8,
 )
 
 
@@ -65,7 +67,26 @@ class Site:
 
     @property
     def name(self) -> str:
-        return self.function or self.location or self.operation
+        function = self.function.partition(": ")[0] if self.reason else self.function
+        return function or self.location or self.operation
+
+    @property
+    def phase(self) -> str:
+        """The phase of a training step that it begins or ends, if any. Its label's first word."""
+        if not self.is_mark:
+            return ""
+        word = self.function.partition(" ")[0].rstrip(",:")
+        return "forward" if word == "CUDA" else word
+
+    @property
+    def reason(self) -> str:
+        """Why torch compiled here, if it said so."""
+        return self.function.partition(": ")[2] if self.phase == "compilation" else ""
+
+    @property
+    def is_mark(self) -> bool:
+        """Its operation is the collector's own, and means nothing to a user."""
+        return self.operation in ("phase_begin", "phase_end")
 
     @property
     def is_bare(self) -> bool:

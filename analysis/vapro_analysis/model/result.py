@@ -70,6 +70,7 @@ class Result:
     noise: dict[str, float] = field(default_factory=dict)  # lost time that no finding owns
     views: Views | None = None
     warnings: list[str] = field(default_factory=list)
+    step_times: Array | None = None  # of a recorded training job
 
     @property
     def verdict(self) -> str:

@@ -98,7 +98,7 @@ def site_name(sites: list[Site], site_number: int, site_before: int) -> str:
         return each.with_line if site.scripted else each.name
 
     if site_before < 0:
-        plain = site.operation in (site.name, "phase_begin", "phase_end")
+        plain = site.operation == site.name or site.is_mark or site.name.startswith("input: ")
         return name(site) if plain else f"{site.operation} in {name(site)}"
     before = sites[site_before]
     if before.name != site.name or not site.function:
@@ -246,6 +246,14 @@ class Timeline:
         if not self.active.all():
             of_gaps(inside)[:] &= self.active[self.thread]
         return inside
+
+    @cached_property
+    def background_saves(self) -> Array:
+        """The events in which a thread that does not drive its rank saves a checkpoint."""
+        is_checkpoint = np.array([site.phase == "checkpoint" for site in self.job.sites])
+        if self.active.all() or not is_checkpoint.any():
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(is_checkpoint[self.events.site] & ~self.active[self.thread])
 
     @cached_property
     def on_device(self) -> Array:

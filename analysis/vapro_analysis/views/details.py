@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def _slowdown(pieces: Pieces, fault: Fault, saved: Array, during: Array) -> floa
         pieces.expected + pieces.not_judged * (channel.is_measured or fault.is_growth)
     ) * during
     # A lost core or a pause has nothing to do with the code that it interrupts.
-    if channel.is_measured or channel is Channel.BLOCKED or fault.is_growth:
+    if channel.is_measured or channel is Channel.BLOCKED or fault.is_growth or fault.is_save:
         lost = saved @ during
         return float(1 + ratio(lost, expected.sum() - lost * fault.is_growth))
     # The states that hold the loss are the affected ones. The others would dilute the slowdown.
@@ -111,7 +111,16 @@ class _Examiner:
             saved += self.pricer.savings(part.channel, part.cells)
         return saved
 
+    def _saves(self, fault: Fault, during: Array) -> SpikeRuns:
+        """Each save is one spike, on whichever channels its steps lost their time."""
+        parts = Cells.join([part.cells for part in fault.with_side_effects()])
+        lost = parts.dense(len(self.timeline.job.ranks), self.bins.count)
+        cells = replace(fault.cells, seconds=lost[fault.cells.rank, fault.cells.bin])
+        return _spike_runs(self.bins, cells, self.pieces.expected.clip(min=0) * during)
+
     def _spikes(self, fault: Fault, saved: Array, during: Array) -> SpikeRuns | None:
+        if fault.is_save:
+            return self._saves(fault, during)
         if self.narrow.count < 2 * self.bins.count:
             return _spike_runs(self.bins, fault.cells, saved) if fault.is_intermittent else None
         own = (
@@ -159,7 +168,7 @@ class _Examiner:
             gain=gain,
             gain_alone=self.pricer.gain_alone(saved, of_all) if is_hidden else gain,
             site=timeline.name_of(int(worst)),
-            slowdown=_slowdown(pieces, fault, own, during),
+            slowdown=_slowdown(pieces, fault, saved if fault.is_save else own, during),
             file=_file(pieces, own) if fault.channel.category == IO else None,
             culprits=culprits,
             spikes=spikes if spikes else None,

@@ -26,6 +26,8 @@ WHERE_IT_WENT = {
     Channel.RUNNING: "on the CPU",
 }
 MAX_SPIKES = 100
+# Up to this many spikes are named one by one.
+FEW_SPIKES = 6
 # Any machine's speed wobbles by up to this much, so a slowdown on the CPU below it proves little.
 WOBBLE = 0.1
 
@@ -71,7 +73,8 @@ def _advice(
 
 
 def _where_it_went(fault: Fault, ledger: Ledger, culprit: Rank) -> list[str]:
-    if fault.channel not in WHERE_IT_WENT or "elapsed_s" not in ledger.evidence or culprit.device:
+    is_known = "elapsed_s" in ledger.evidence and not culprit.device
+    if fault.channel not in WHERE_IT_WENT or not is_known or fault.is_save:
         return []
     own = [part for part in fault.with_side_effects() if part.channel.category == COMPUTE]
     share = sum(p.cells.total for p in own if p.channel is fault.channel) / sum(
@@ -90,6 +93,15 @@ def _spike_line(spikes: SpikeRuns, total_s: float, span_s: float) -> str:
     return f"{count:,} spikes in {float(f'{span_s:.3g}'):,g} s, of {length} each"
 
 
+def _each_spike(spikes: SpikeRuns, job: Job) -> list[str]:
+    spikes = spikes.take(np.lexsort((spikes.rank, spikes.step)))
+    named = [
+        f"{'' if job.is_whole_job else f'rank {job.ranks[rank].number} '}at step {step:.0f}"
+        for rank, step in zip(spikes.rank.tolist(), spikes.step.tolist(), strict=True)
+    ]
+    return [f"it struck {', '.join(named)}"]
+
+
 def _spread(
     priced: Priced, ledger: Ledger, job: Job, ranks: list[Rank], hosts: list[str]
 ) -> list[str]:
@@ -101,6 +113,8 @@ def _spread(
             ratio(last.seconds, ledger.expected_for(fault.channel)[last.rank, last.bin])
         )
         lines.append(f"it grew gradually, to {1 + final:,.2f} times the baseline")
+    if spikes and len(spikes) <= FEW_SPIKES and np.isfinite(spikes.step).all():
+        lines += _each_spike(spikes, job)
     if spikes and len(ranks) > 1 and len(spikes) < 1.5 * len(spikes.moments()):
         lines.append("the culprit changed from one spike to the next")
     elif 1 < len(ranks) < len(job.ranks) and len(ranks) == sum(r.host in hosts for r in job.ranks):
@@ -170,7 +184,9 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
     devices = [f"{rank.device} of {rank.host}" for rank in ranks if rank.device]
     (start, end), steps = _window(priced, ledger)
 
-    evidence = [_spike_line(spikes, fault.cells.total, end - start)] if spikes else []
+    in_spikes = fault.with_side_effects() if fault.is_save else [fault]
+    total_s = sum(part.cells.total for part in in_spikes)
+    evidence = [_spike_line(spikes, total_s, end - start)] if spikes else []
     evidence += _where_it_went(fault, ledger, ranks[0]) + diagnosis.evidence
     if details.file:
         evidence.append(f"{details.file[1]:.0%} of the loss was on {details.file[0]}")

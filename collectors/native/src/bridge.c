@@ -115,7 +115,7 @@ static uint64_t end(const uint64_t *a) {
     /* Python code can run inside a call, and may have recorded something there. */
     uint64_t free_from = t->ring && t->head ? peek(t->ring[(t->head - 1) % RING_ROWS].end) : 0;
     if (row.start < free_from) row.start = free_from;
-    row.end = a[7] ? row.start : now();
+    row.end = !a[7] ? now() : a[7] > row.start ? a[7] : row.start;
     if (t->ring && row.end - row.start > ticks_of_us(SLEPT_US)) t->next_check = 0;
     poke(t->is_in_python_call, false), poke(t->uses_torch, true);
     emit(t, &row);

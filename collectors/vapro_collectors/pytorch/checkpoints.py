@@ -26,6 +26,12 @@ def patch_safetensors(module: Any) -> None:
     module.save_file = _checkpoint(module.save_file)
 
 
+def patch_process_executor(module: Any) -> None:
+    """A thread of the rank waits for as long as the other process saves."""
+    process = module._AsyncCheckpointProcess
+    process.save = _checkpoint(process.save)
+
+
 def patch_distributed(module: Any) -> None:
     module.save = _checkpoint(module.save)
     stage = _checkpoint(module.async_save, "checkpoint, staging")

@@ -17,33 +17,10 @@ import torch
 from .. import native
 from . import device, state, waits
 from .compiler import passes_through
+from .operations import find_operations
 from .places import NOWHERE, Place, caller
 from .safety import fields, give_up, guarded
 from .waits import ANYBODY, FIRST_PEER
-
-# The dispatcher's name, ours, and the argument whose bytes count.
-OPERATIONS = (
-    ("allreduce_", "all_reduce", 0),
-    ("allreduce_coalesced_", "all_reduce", 0),
-    ("allgather_", "all_gather", 1),
-    ("_allgather_base_", "all_gather", 1),
-    ("allgather_coalesced_", "all_gather", 1),
-    ("allgather_into_tensor_coalesced_", "all_gather", 1),
-    ("reduce_scatter_", "reduce_scatter", 1),
-    ("_reduce_scatter_base_", "reduce_scatter", 1),
-    ("reduce_scatter_tensor_coalesced_", "reduce_scatter", 1),
-    ("alltoall_", "all_to_all", 1),
-    ("alltoall_base_", "all_to_all", 1),
-    ("broadcast_", "broadcast", 0),
-    ("scatter_", "scatter", 0),
-    ("reduce_", "reduce", 0),
-    ("gather_", "gather", 1),
-    ("barrier", "barrier", 0),
-    ("monitored_barrier_", "barrier", 0),
-    ("send", "send", 0),
-    ("recv_", "recv", 0),
-    ("recv_any_source_", "recv", 0),
-)
 
 _libraries: list[Any] = []
 # By name: the object's number, and how many collectives it has seen.
@@ -85,7 +62,7 @@ def _bytes(value: Any) -> int | None:
 def _is_from_engine() -> bool:
     """Whether no Python code lies between the backward pass and the kernel that asks."""
     issuer = sys._getframe(1).f_back
-    return issuer is None or issuer.f_code.co_name == "_engine_run_backward"
+    return issuer is None or issuer.f_code.co_name == waits.ENGINE_FUNCTION
 
 
 def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[..., Any]:
@@ -148,9 +125,13 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
                 else:
                     tag = group[1] = group[1] + 1
                 peer = args[peer_at] + FIRST_PEER if peer_at else any_peer
+                if gpu and gpu.side.tails:
+                    gpu.settle()
                 start = begin(site, group[0], peer, tag)
                 if gpu:
                     gpu.mark(start)
+            elif gpu and size is not None and state.live:
+                device.note_captured_collective()
         except Exception as error:
             give_up("collectives", error)
         try:
@@ -191,10 +172,11 @@ def _hook_dispatcher() -> None:
         if not operator.has_kernel_for_dispatch_key(key):
             library.impl(operator, kernel, "BackendSelect", with_keyset=True)
 
-    for theirs, ours, counted in OPERATIONS:
-        if hasattr(torch.ops.c10d, theirs):
-            operator = getattr(torch.ops.c10d, theirs).default
+    for operator, ours, counted in find_operations():
+        try:
             register(_libraries[0], operator, _kernel(operator, ours, counted, below))
+        except Exception as error:
+            give_up("collectives", error)
     operator = torch.ops._c10d_functional.wait_tensor.default
     register(_libraries[1], operator, waits.tensor_kernel(operator, below))
 

@@ -41,6 +41,8 @@ class Phase:
         if entry is None:
             entry = self.place.sites[key] = [self.place.site(operation, self.label, self.kind), 0]
         entry[1] += 1
+        if state.device and state.device.side.tails:
+            state.device.settle()
         work = _BITS(_FLOAT(self.work))[0] if self.work else 0
         ticks = native.end(entry[0], 0, self.shape, entry[1], 0, 0, work, 1)
         if state.device:
@@ -88,6 +90,8 @@ def end(phase: Phase | None) -> None:
         phase.work = phase.shape = 0
     try:
         phase.mark("phase_end")
+        if state.device and phase.kind == "optimizer":
+            state.device.side.end_step()
         if buffers.is_due():
             state.hand_over()
     except Exception as error:
@@ -107,6 +111,19 @@ def timed(kind: str, function: Any, prepare: Callable[..., None] | None = None) 
             return function(*args, **kwargs)
         finally:
             end(phase)
+
+    return wrapper
+
+
+def after(function: Any, action: Callable[[], None]) -> Any:
+    """Follow each call of a function with a guarded action."""
+
+    @functools.wraps(function)
+    @passes_through
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        action()
+        return result
 
     return wrapper
 
@@ -157,23 +174,27 @@ def _backward(phase: Phase, roots: Any) -> None:
 
 
 def patch_backward(module: Any) -> None:
-    function = module._engine_run_backward
+    """At the engine itself, since Megatron and others call it directly."""
+    engine = type(module.Variable._execution_engine)
+    function = engine.run_backward
 
     @functools.wraps(function)
     @passes_through
-    def run_backward(*args: Any, **kwargs: Any) -> Any:
+    def run_backward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if compiler.is_tracing() or thread.phase is not None or state.backward:
-            return function(*args, **kwargs)
-        state.backward = phase = begin("backward", _backward, args[0] if args else ())
+            return function(self, *args, **kwargs)
+        roots = args[0] if args else kwargs.get("tensors", ())
+        state.backward = phase = begin("backward", _backward, roots)
         try:
-            return function(*args, **kwargs)
+            return function(self, *args, **kwargs)
         finally:
             state.backward = None
             if phase and phase.waits:
                 phase.waits.close()
             end(phase)
 
-    module._engine_run_backward = run_backward
+    subclass = type(engine.__name__, (engine,), {"run_backward": run_backward, "__slots__": ()})
+    module.Variable._execution_engine = subclass()
 
 
 def _optimizer(phase: Phase, optimizer: Any, number: int) -> None:
@@ -198,7 +219,34 @@ def _after_step(optimizer: Any, *_: Any) -> None:
         end(phase)
 
 
+def _patch_optimizers_without_hooks(base: Any) -> None:
+    """Before torch 2.0, each new optimizer wraps the `step` of its class, and so do we."""
+    wrap_step = base._hook_for_profile
+
+    def around(function: Any) -> Any:
+        @functools.wraps(function)
+        def step(self: Any, *args: Any, **kwargs: Any) -> Any:
+            _before_step(self)
+            result = function(self, *args, **kwargs)
+            _after_step(self)
+            return result
+
+        step.is_timed = True  # type: ignore[attr-defined]
+        return step
+
+    def hook_for_profile(self: Any) -> None:
+        wrap_step(self)
+        if not hasattr(type(self).step, "is_timed"):
+            type(self).step = around(type(self).step)
+
+    base._hook_for_profile = hook_for_profile
+
+
 def patch_optimizers(module: Any) -> None:
+    if not hasattr(module, "register_optimizer_step_pre_hook"):
+        _patch_optimizers_without_hooks(module.Optimizer)
+        return
+
     def hook(action: Callable[..., None]) -> Callable[..., None]:
         def call(*args: Any, **_: Any) -> None:
             if not compiler.is_tracing():

@@ -30,7 +30,7 @@ class Place:
 
     def site(self, operation: str, label: str = "", phase: str = "") -> int:
         extra = {"phase": phase} if phase else {}
-        described = fields(function=(label or self.function)[:100], **self._description, **extra)
+        described = fields(function=(label or self.function)[:200], **self._description, **extra)
         return native.site(operation.encode(), described)
 
 

@@ -17,6 +17,7 @@ EVERY_S = 0.5
 SM_CLOCK, GPU_SENSOR = 1, 0
 
 _index: int | None = None
+_handle: Any = None
 _latest = (0, 0, 0)
 
 
@@ -29,7 +30,7 @@ def _read(function: Any, kind: Any, *arguments: Any) -> int:
 def _poll(nvml: Any, handle: Any) -> None:
     """On a thread of its own, because the driver may take milliseconds to answer."""
     global _latest
-    while True:
+    while handle is _handle:
         _latest = (
             _read(nvml.nvmlDeviceGetClockInfo, ctypes.c_uint, handle, SM_CLOCK),
             _read(nvml.nvmlDeviceGetTemperature, ctypes.c_uint, handle, GPU_SENSOR),
@@ -40,8 +41,9 @@ def _poll(nvml: Any, handle: Any) -> None:
 
 def watch(index: int, uuid: str) -> str | None:
     """Start sampling. Returns the number that nvidia-smi gives the device, if NVML knows it."""
-    global _index
-    _index, handle = index, ctypes.c_void_p()
+    global _index, _handle
+    _index = index
+    _handle = handle = ctypes.c_void_p()
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
         if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByUUID(

@@ -45,6 +45,7 @@ def excuse() -> None:
 def hand_over() -> None:
     if device:
         device.read()
+        device.follow_the_program()
         sensors.sample()
     buffers.flush()
 

@@ -1,38 +1,80 @@
-"""Follows collectives on side streams, as FSDP issues them, until the main stream waits."""
+"""Follows collectives on side streams, as FSDP issues them, until the rank waits for them.
+
+It waits when its main stream waits for an event, or when its host waits for the device.
+"""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from . import compiler, state, waits
 from .compiler import passes_through
+from .request import Request, still_open
 from .safety import guarded
 
+PART = "waits for CUDA streams"
 
-@guarded("waits for CUDA streams")
+
+@guarded(PART)
 def _recorded(event: Any, stream: Any = None, *_: Any, **__: Any) -> None:
+    """Any event may be the one that is waited for, so each carries all that its stream has open."""
     device = state.device
-    if device and device.deferred:
-        requests = device.deferred.pop(device.identify(stream), None)
-        if requests:
-            event._vapro_requests = requests
+    if device and device.side.has_requests:
+        event._vapro_requests = device.side.open_on(device.identify(stream))
 
 
-@guarded("waits for CUDA streams")
-def _awaited(
-    event: Any, stream: Any = None, *_: Any, **__: Any
-) -> tuple[list[waits.Request], int] | None:
-    """The requests that the main stream now waits for, and when it began to."""
-    device, requests = state.device, event.__dict__.pop("_vapro_requests", None)
+@guarded(PART)
+def _of_event(event: Any, stream: Any = None, *_: Any, **__: Any) -> list[Request]:
+    device, requests = state.device, still_open(event.__dict__.get("_vapro_requests", ()))
     if not device or not requests or device.is_capturing() or device.defer(requests, stream):
-        return None
-    start = waits.begin_wait(requests[-1])
-    return (list(requests), start) if start else None
+        return []
+    return requests
+
+
+@guarded(PART)
+def _of_finished_event(event: Any, *_: Any, **__: Any) -> list[Request]:
+    return still_open(event.__dict__.get("_vapro_requests", ()))
+
+
+@guarded(PART)
+def _of_stream(stream: Any, *_: Any, **__: Any) -> list[Request]:
+    device = state.device
+    return device.side.open_on(device.identify(stream)) if device else []
+
+
+@guarded(PART)
+def _of_device(*_: Any, **__: Any) -> list[Request]:
+    return state.device.side.all_open() if state.device else []
+
+
+_begin_wait = guarded(PART)(waits.begin_wait)
+
+
+def _waiting(function: Any, find: Callable[..., list[Request] | None]) -> Any:
+    """Wrap a function after which the requests that `find` gives no longer hold the rank up."""
+
+    @functools.wraps(function)
+    @passes_through
+    def wait(*args: Any, **kwargs: Any) -> Any:
+        if compiler.is_tracing() or not state.device:
+            return function(*args, **kwargs)
+        requests = find(*args, **kwargs)
+        start = _begin_wait(requests[-1]) if requests else 0
+        try:
+            return function(*args, **kwargs)
+        finally:
+            if requests and start:
+                waits.end_wait(requests, start, main_stream=True)
+
+    return wait
 
 
 def patch_events(module: Any) -> None:
-    record, wait = module.Event.record, module.Event.wait
+    event, record = module.Event, module.Event.record
 
     @functools.wraps(record)
     @passes_through
@@ -41,13 +83,14 @@ def patch_events(module: Any) -> None:
             _recorded(*args, **kwargs)
         return record(*args, **kwargs)
 
-    @functools.wraps(wait)
-    @passes_through
-    def wait_event(*args: Any, **kwargs: Any) -> Any:
-        waiting = None if compiler.is_tracing() else _awaited(*args, **kwargs)
-        result = wait(*args, **kwargs)
-        if waiting:
-            waits.end_wait(*waiting, main_stream=True)
-        return result
+    event.record, event.wait = record_event, _waiting(event.wait, _of_event)
+    for kind, find in ((event, _of_finished_event), (getattr(module, "Stream", None), _of_stream)):
+        if hasattr(kind, "synchronize"):
+            kind.synchronize = _waiting(kind.synchronize, find)
 
-    module.Event.record, module.Event.wait = record_event, wait_event
+
+def patch_synchronize(_: Any) -> None:
+    """The compiler knows `synchronize` by its identity, so what it calls is wrapped instead."""
+    for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, _waiting(getattr(torch._C, name), _of_device))

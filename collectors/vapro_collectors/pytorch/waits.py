@@ -20,14 +20,15 @@ import torch
 from .. import native
 from . import compiler, state
 from .compiler import passes_through
+from .request import NUMBER, PEER, Request
 from .safety import give_up, guarded
+from .side_streams import BACKEND
 
 MAX_PENDING = 4096
 ANYBODY, FIRST_PEER = 1, 2
 
-# The site of its wait, its group, peer and tag, and its number, which is 0 once it is done.
-Request = list[int]
-PEER, NUMBER = 2, 4
+# The collector's wrapper around autograd's engine.
+ENGINE_FUNCTION = "run_backward"
 
 numbers = itertools.cycle(range(1, 4 * MAX_PENDING))
 # By the address of the C++ work object, and of the output's data.
@@ -153,9 +154,11 @@ def post(
         for output in outputs if type(outputs) is list else (outputs,):
             if type(output) is torch.Tensor and not output.is_sparse:
                 _remember(_by_output, output.data_ptr(), request)
+                if state.device and output.is_cuda:
+                    state.device.side.add(BACKEND, [request])
         if scope := _backward_scope():
             issuer = sys._getframe(1).f_back
-            if issuer is None or issuer.f_code.co_name == "_engine_run_backward":
+            if issuer is None or issuer.f_code.co_name == ENGINE_FUNCTION:
                 scope.add_in_backward(request)
 
 

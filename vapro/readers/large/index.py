@@ -15,7 +15,7 @@ from vapro_analysis.settings import HANG_S
 from ..recording.assembly import Reading
 from ..recording.chunks import reading
 from ..recording.measurements import deep_counters
-from ..recording.notes import UNKNOWN_SITE, ObjectNote, SiteNote, look_up
+from ..recording.notes import UNKNOWN_SITE, ObjectNote, SiteNote, has_phases, look_up
 from ..recording.phases import Phases, StepRule
 from ..recording.rank import bare_rank, lost_its_end, read_rank, read_rows
 from ..recording.windows import LAST_ROWS, LONG_WAITS, Windows
@@ -206,7 +206,7 @@ def _index(scanned: ScannedFile, plan: Plan, last_rows: int) -> RankIndex:
         Reading.counted(file, clock, rank, scanned.catalogue, seen, worker_reads),
         facts,
         layout,
-        Torch(rule, file.serves, "device" in others) if "torch" in file.facts else None,
+        Torch(rule, file.serves, "device" in others) if has_phases(file) else None,
         scanned.notes.operations,
         scanned.notes.sites,
         scanned.own.object_notes,

@@ -14,6 +14,7 @@ from vapro_analysis.model.columns import Array, each_group, latest, ranges, run_
 from vapro_analysis.model.job import Table
 
 from ..recording.links import ANYBODY
+from ..recording.notes import has_phases
 from ..recording.phases import SPANS
 from .rank_file import CallSlice, ScannedFile
 
@@ -150,7 +151,7 @@ class CallExtents:
         chunks, file = self.scanned.calls, self.scanned.file
         since = self.first.copy()
         until = np.maximum(self.last, _following(chunks.thread, self._first_call))
-        if "torch" in file.facts:
+        if has_phases(file):
             # A span's first event ends later than its first row.
             until = np.maximum(until, _following(chunks.thread, self.last))
             for thread, own in each_group(chunks.thread):

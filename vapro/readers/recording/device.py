@@ -9,9 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from vapro_analysis.model.columns import Array, each_group
+from vapro_analysis.model.job import Kind, OpenCall
 
 from .calls import Rows, take
-from .notes import look_up
+from .notes import Notes, look_up
 
 
 def _retime(rows: Rows, marks: dict[str, Array]) -> None:
@@ -36,3 +37,19 @@ def on_device(rows: Rows, serves: dict[int, int], marks: dict[str, Array]) -> Ro
         rows = take(rows, np.lexsort((rows["ticks"] - rows["duration"], rows["thread"])))
     _retime(rows, marks)
     return rows
+
+
+def until_standstill(rows: Rows, notes: Notes, unreached: int) -> tuple[Rows, dict[int, OpenCall]]:
+    """The rows that a stuck device has passed, and the wait that it is in, if any.
+
+    `unreached` are the ticks of the first mark that it never reached. The host went on from there.
+    """
+    is_reached = rows["ticks"] < unreached
+    is_open = (rows["ticks"] == unreached) & (rows["duration"] > 0) & rows["is_call"]
+    calls = {
+        int(rows["thread"][row]): OpenCall(
+            float(rows["start"][row]), int(notes.site_number[rows["site"][row]]), Kind.BLOCKING, ()
+        )
+        for row in np.flatnonzero(is_open & (rows["kind"] == Kind.BLOCKING)).tolist()
+    }
+    return take(rows, is_reached), calls

@@ -29,6 +29,8 @@ KINDS = {
 SIDE = 1 << 30
 # Places in `Notes.sites`: a further row of the call before it, and a site without a note.
 SAME_CALL, UNKNOWN_SITE = 0, 1
+# Sections whose names give them a meaning. vapro_collectors.sections writes them.
+INPUT_PREFIX, DECLARED_WORK = "input: ", "(declared work)"
 
 
 def kind_of(operation: list[str]) -> Kind:
@@ -88,6 +90,12 @@ class SiteNote(NamedTuple):
     phase: str = ""
     function: str = ""
     is_native: bool = False
+
+
+def has_phases(file: RankFile) -> bool:
+    """Whether its rows need shaping into spans and steps."""
+    sections = (str(note.get("section", "")) for note in file.sites.values())
+    return "torch" in file.facts or any(each.startswith(INPUT_PREFIX) for each in sections)
 
 
 class ObjectNote(NamedTuple):
@@ -162,6 +170,11 @@ class FileNotes:
             self.site_places.setdefault(number, len(sites))
             name, phase = str(operations[note["op"]][0]), str(note.get("phase", ""))
             function, site = str(note.get("function", "")), catalogue.site(file, note)
+            section = str(note.get("section", ""))
+            if section.startswith(INPUT_PREFIX):
+                name, phase, function = name.replace("section", "phase"), "input", section
+            elif section == DECLARED_WORK:
+                function = section
             sites.append(SiteNote(note["op"], site, name, phase, function, "module" in note))
         self.object_notes = [ObjectNote()]
         self.object_places: dict[int, int] = {}

@@ -12,6 +12,7 @@ from vapro_analysis.model.columns import (
     each_group,
     group_argmax,
     group_sum,
+    label,
     latest,
     run_starts,
 )
@@ -19,9 +20,10 @@ from vapro_analysis.model.job import Kind
 from vapro_analysis.settings import MIN_REPEATS
 
 from .calls import Rows, take
-from .notes import Notes, SiteNote
+from .declared import Passes, with_declared_work
+from .notes import DECLARED_WORK, INPUT_PREFIX, Notes, SiteNote
 
-SPANS = {"input": Kind.INPUT, "checkpoint": Kind.FILE}
+SPANS = {"input": Kind.INPUT, "checkpoint": Kind.FILE, "compilation": Kind.COMPILE}
 COMPUTING = ("forward", "backward", "optimizer")
 
 
@@ -79,6 +81,33 @@ class Phases:
             self._edges[key] = np.array(found)
         return np.asarray(self._edges[key][rows["site"]])
 
+    def _outside_input_sections(self, rows: Rows) -> Rows:
+        """A loader or a module inside such a section is part of the one wait for a batch."""
+        is_edge = self.at(rows, lambda site: site.function.startswith(INPUT_PREFIX))
+        if not is_edge.any():
+            return rows
+        begins, ends = (is_edge & self.edges(rows, edge, "input") for edge in ("begin", "end"))
+        is_inner = np.zeros(len(is_edge), bool)
+        for _, own in each_group(label(rows["thread"], rows["holes"])):
+            depth = np.cumsum(begins[own].astype(np.int64) - ends[own])
+            depth -= np.minimum(np.minimum.accumulate(depth), 0)  # one began before these rows
+            is_inner[own] = depth - begins[own] > 0
+        return take(rows, ~(is_inner & (rows["kind"] == Kind.MARK)))
+
+    def _with_declared_work(self, rows: Rows) -> Rows:
+        sites = self.notes.sites
+        if not any(site.function == DECLARED_WORK for site in sites) or not any(
+            site.phase == "forward" for site in sites
+        ):
+            return rows
+        declares = self.at(rows, lambda site: site.function == DECLARED_WORK)
+        marks = (("begin", "forward"), ("end", "forward"), ("begin", "backward"))
+        found = [np.flatnonzero(self.edges(rows, *each)) for each in (*marks, ("end", "optimizer"))]
+        learns = self.at(rows, lambda site: not site.function.endswith("without gradients"))
+        passes = Passes(found[0], found[1], found[2], found[3], learns)
+        rows = rows | {"work": with_declared_work(rows["work"], np.flatnonzero(declares), passes)}
+        return take(rows, ~declares)
+
     def with_spans(self, rows: Rows) -> Rows:
         """Replace all that lies between a span's marks by the span, except for other calls.
 
@@ -86,6 +115,7 @@ class Phases:
         """
         if (is_ignored := self.notes.sites_with(("ignored",))).any():
             rows = take(rows, ~is_ignored[rows["site"]])
+        rows = self._with_declared_work(self._outside_input_sections(rows))
         begins, ends = self.edges(rows, "begin", *SPANS), self.edges(rows, "end", *SPANS)
         marks = np.flatnonzero(begins | ends)
         first, last = marks[:-1], marks[1:]
@@ -108,11 +138,13 @@ class Phases:
         gap = inside[before] & ~ends[before] & (rows["site"][after] > 0)
         before, after, own = before[gap], after[gap], span[before[gap]]
         parts = take(rows, last[own])
-        is_input = self.edges(parts, "end", "input")
+        is_input, compiles = (self.edges(parts, "end", name) for name in ("input", "compilation"))
         parts["start"], parts["end"] = rows["end"][before], rows["start"][after]
-        parts["kind"] = np.where(is_input, Kind.INPUT, Kind.FILE).astype(np.int8)
-        parts["work"] = np.where(is_input, parts["work"], moved[own])
-        parts["object"], parts["ticks"] = path[own], rows["ticks"][after]
+        parts["kind"] = np.select(
+            [is_input, compiles], [Kind.INPUT, Kind.COMPILE], Kind.FILE
+        ).astype(np.int8)
+        parts["work"] = np.where(is_input, parts["work"], moved[own] * ~compiles)
+        parts["object"], parts["ticks"] = path[own] * ~compiles, rows["ticks"][after]
         kept = kept[~(inside & (begins | ends))[kept]]
         order = np.argsort(np.append(kept, before + 0.5))
         return take({name: np.append(rows[name][kept], parts[name]) for name in rows}, order)
@@ -149,6 +181,25 @@ class Phases:
         """The rows with which a step may begin."""
         return np.asarray(self.edges(rows, "begin", *COMPUTING) | (rows["kind"] == Kind.INPUT))
 
+    def _training_begins(self, rows: Rows, own: Array) -> int:
+        """The row that leads up to the first backward pass: its forward pass, or that one's batch.
+
+        Trial passes and a first validation come before it, with set-up between them.
+        """
+        forwards = np.flatnonzero(own & self.edges(rows, "begin", "forward"))
+        backward = int(np.argmax(own & self.edges(rows, "begin", "backward")))
+        earlier = forwards[forwards < backward]
+        # A program that trains only at its end has another main loop.
+        if not len(earlier) or 2 * len(earlier) > len(forwards):
+            return 0
+        first = int(earlier[-1])
+        since = int(earlier[-2]) if len(earlier) > 1 else 0
+        leads_up = own & ((rows["kind"] == Kind.INPUT) | self.edges(rows, "begin", "optimizer"))
+        leads_up &= self.at(rows, lambda site: "epoch" not in site.function)
+        openings = since + np.flatnonzero(leads_up[since:first])
+        batches = openings[rows["kind"][openings] == Kind.INPUT]
+        return int(batches[-1] if len(batches) else openings[-1] if len(openings) else first)
+
     def learn(self, rows: Rows) -> StepRule | None:
         """None if the rows show no loop. Their spans must have been made."""
         found = self._anchors(rows)
@@ -159,12 +210,14 @@ class Phases:
         own = rows["thread"] == thread
         anchors &= own
         in_loop = own & (self._opens(rows) | anchors)
+        in_loop[: self._training_begins(rows, own)] = False
+        is_section = own & (rows["kind"] == Kind.MARK) & self.at(rows, lambda s: not s.phase)
         return StepRule(
             thread,
             tuple(np.unique(rows["site"][anchors]).tolist()),
             int(rows["kind"][np.argmax(anchors)]),
             closing,
-            int(rows["ticks"][np.argmax(in_loop | (own & (rows["kind"] == Kind.MARK)))]),
+            int(rows["ticks"][np.argmax(in_loop | is_section)]),
             int(rows["ticks"][np.argmax(in_loop)]),
             bool(np.any(rows["kind"] == Kind.START)),
         )
@@ -227,16 +280,20 @@ class Phases:
 
     def times(self, rows: Rows) -> dict[str, float]:
         """The seconds that the main loop spent in each phase, apart from waiting for others."""
-        rows = take(rows, ~np.isnan(rows["step"]) & (rows["count"] >= 0))
+        starts = np.flatnonzero(rows["count"] < 0)
+        has_begun = np.arange(len(rows["step"])) > starts.max(initial=-1)
+        rows = take(rows, ~np.isnan(rows["step"]) & has_begun)
         length = (rows["end"] - rows["start"]) * rows["weight"]
         waits = length * np.isin(rows["kind"], (Kind.LOCAL, Kind.BLOCKING))
         found = {name: length[self.edges(rows, "end", name)].sum() for name in SPANS}
         after = np.append(rows["start"][1:] - rows["end"][:-1], 0) if len(length) else length
         after *= np.roll(~run_starts(rows["holes"]) * rows["weight"], -1)
-        begins = self.edges(rows, "begin", *COMPUTING)
-        edge = latest(begins | self.edges(rows, "end", *COMPUTING))
+        # Time belongs to the phase that ends next: an optimizer's closure holds whole passes.
+        is_edge = self.edges(rows, "begin", *COMPUTING) | self.edges(rows, "end", *COMPUTING)
+        edges = np.flatnonzero(is_edge)
+        following = np.append(edges, -1)[np.cumsum(is_edge)]
         for name in COMPUTING:
-            found[name] = after[(edge >= 0) & self.edges(rows, "begin", name)[edge]].sum()
+            found[name] = after[(following >= 0) & self.edges(rows, "end", name)[following]].sum()
         found["communication"] = waits.sum()
         return {name: float(seconds) for name, seconds in found.items() if seconds > 0}
 

@@ -12,16 +12,19 @@ from vapro_analysis.settings import HANG_S
 
 from .calls import Rows, call_of, classify, take, to_events, with_holes_after
 from .chunks import RankFile
-from .device import on_device
+from .device import on_device, until_standstill
 from .links import find_links, memberships, open_link
 from .measurements import LOGS, as_log, as_samples
-from .notes import Catalogue, FileNotes, Notes, kind_of
+from .notes import Catalogue, FileNotes, Notes, has_phases, kind_of
 from .phases import Phases, StepRule
 from .ticks import Clock, added_up, after_loss, clock_name, each_row
 from .windows import LAST_ROWS, Windows
 
 POLLS = re.compile(r"MPI_(Test\w*|Im?probe|Win_test|Parrived|Request_get_status)")
-DETAILS = ("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment", "user", "uid")
+DETAILS = (
+    *("program", "cpu", "kernel", "affinity", "mpi", "torch", "environment", "user", "uid"),
+    "captured_collectives",
+)
 
 
 def _measured(file: RankFile, name: str, clock: Clock) -> Rows:
@@ -125,6 +128,18 @@ def bare_rank(
     )
 
 
+def _as_far_as_the_device(
+    file: RankFile, clock: Clock, own: FileNotes, rows: Rows
+) -> tuple[Rows, dict[int, OpenCall] | None]:
+    """If the GPU is stuck: the rows that it reached, and by thread the call that it is in."""
+    unreached = file.facts.get("gpu_unreached")
+    if not unreached or file.heartbeat.get("complete") or not file.has("device"):
+        return rows, None
+    if _log(file, "device", clock)["ticks"].max(initial=0) >= unreached:  # it went on
+        return rows, None
+    return until_standstill(rows, own.notes, int(unreached))
+
+
 def read_rank(
     file: RankFile,
     clock: Clock,
@@ -136,12 +151,14 @@ def read_rank(
     own = FileNotes(file, catalogue)
     rows = read_rows(file, clock, own, windows)
     drivers: tuple[int, ...] = ()
-    if "torch" in file.facts and len(rows["site"]):
+    rows, device_calls = _as_far_as_the_device(file, clock, own, rows)
+    if has_phases(file) and len(rows["site"]):
         phases = Phases(own.notes)
         rows = phases.with_spans(rows)
-        rows = phases.with_steps(rows, rule or phases.learn(rows))
-        drivers = phases.drivers(rows)
-        catalogue.phases.update(phases.times(rows | {"weight": np.ones(len(rows["end"]))}))
+        if "torch" in file.facts:
+            rows = phases.with_steps(rows, rule or phases.learn(rows))
+            drivers = phases.drivers(rows)
+            catalogue.phases.update(phases.times(rows | {"weight": np.ones(len(rows["end"]))}))
     events = to_events(rows, own.notes)
     if len(events) and lost_its_end(file):
         events = with_holes_after(events, np.array([len(events) - 1]), np.array([clock.end]))
@@ -149,5 +166,7 @@ def read_rank(
     rank.samples, rank.gauges = _samples(file, clock, windows), _log(file, "host", clock)
     rank.logs = {name: _log(file, name, clock) for name in LOGS if file.has(name)}
     rank.drivers = drivers
+    if rank.ending and device_calls is not None:
+        rank.ending.calls = device_calls
     rank.device = str(file.facts.get("gpu", "GPU")) if file.has("device") else None
     return rank

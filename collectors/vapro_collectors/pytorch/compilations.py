@@ -1,0 +1,85 @@
+"""Marks the time that torch.compile takes, with its reason for compiling a function again."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any
+
+from . import phases, state
+from .compiler import passes_through
+from .phases import Phase
+from .places import caller
+from .safety import guarded
+
+# Each reason is a site of its own, and a reason may hold a value that is new at every step.
+MAX_REASONS = 32
+REASON_LENGTH = 160
+
+
+class Thread(threading.local):
+    depth = 0
+    phase: Phase | None = None
+    reason = ""
+
+
+thread = Thread()
+_reasons: set[str] = set()
+
+
+@guarded("reasons for compiling")
+def _note_reason(reasons: Any) -> None:
+    """torch gives one for each version that it has compiled, the last used first."""
+    if reasons:
+        text = str(reasons[0]).splitlines()[0].split("  #")[0].strip()
+        number, _, rest = text.partition(": ")
+        thread.reason = (rest if number.replace("/", "").isdigit() else text)[:REASON_LENGTH]
+
+
+def _label() -> str:
+    reason, thread.reason = thread.reason, ""
+    if reason and len(_reasons) < MAX_REASONS:
+        _reasons.add(reason)
+    return f"compilation: {reason}" if reason in _reasons else "compilation"
+
+
+@guarded("compilations")
+def _begin() -> None:
+    thread.depth += 1
+    if thread.depth > 1 or not state.live:
+        return
+    outer = state.current_phase()
+    # All of the time in these two is theirs.
+    if not (outer and outer.kind in ("input", "checkpoint")):
+        thread.phase = Phase("compilation", _label(), caller(), outer)
+        thread.phase.mark("phase_begin")
+
+
+@guarded("compilations")
+def _end() -> None:
+    thread.depth = max(thread.depth - 1, 0)
+    if not thread.depth and thread.phase:
+        phase, thread.phase = thread.phase, None
+        phase.mark("phase_end")
+
+
+def patch_callbacks(module: Any) -> None:
+    # A registered callback would be lost at each torch.compiler.reset().
+    handler = module.CompilationCallbackHandler
+    handler.run_start_callbacks = phases.after(handler.run_start_callbacks, _begin)
+    handler.run_end_callbacks = phases.after(handler.run_end_callbacks, _end)
+
+
+def patch_guards(module: Any) -> None:
+    name = "get_and_maybe_log_recompilation_reasons"
+    name = name if hasattr(module, name) else name[:-1]
+    function = getattr(module, name)
+
+    @functools.wraps(function)
+    @passes_through
+    def find_reasons(*args: Any, **kwargs: Any) -> Any:
+        reasons = function(*args, **kwargs)
+        _note_reason(reasons)
+        return reasons
+
+    setattr(module, name, find_reasons)
