@@ -11,14 +11,24 @@ from typing import TYPE_CHECKING
 from .errors import InputError
 
 if TYPE_CHECKING:
-    from vapro_collectors.sections import section
+    from vapro_collectors.sections import declare_work, section
 
     from .comparing import compare
     from .fleets.report import fleet
     from .report import Report, analyze
     from .trace import Trace, load
 
-__all__ = ["InputError", "Report", "Trace", "analyze", "compare", "fleet", "load", "section"]
+__all__ = [
+    "InputError",
+    "Report",
+    "Trace",
+    "analyze",
+    "compare",
+    "declare_work",
+    "fleet",
+    "load",
+    "section",
+]
 
 # Imported on first use: `vapro exec` and `vapro.section` run in every rank, and need no numpy.
 _HOMES = {
@@ -26,6 +36,7 @@ _HOMES = {
     "analyze": "vapro.report",
     "compare": "vapro.comparing",
     "fleet": "vapro.fleets.report",
+    "declare_work": "vapro_collectors.sections",
     "load_ipython_extension": "vapro.magic",
     "Trace": "vapro.trace",
     "load": "vapro.trace",

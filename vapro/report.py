@@ -16,6 +16,7 @@ from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job
 from vapro_analysis.model.result import COLUMNS, Result
 from vapro_analysis.severity import worst
+from vapro_analysis.views.steps import step_table
 
 from .errors import InputError
 from .folders import FILE_MODE, REPORT_HTML, REPORT_JSON
@@ -111,8 +112,16 @@ class Report:
         return self._table("graph")
 
     @property
+    def steps(self) -> pd.DataFrame:
+        """One row for each step and rank: its `duration`, and the seconds of each phase."""
+        table, views = step_table(self._job), self._result.views
+        if views and views.selection.ranks is not None:
+            table = table[table["rank"].isin(views.selection.ranks)].reset_index(drop=True)
+        return table
+
+    @property
     def plot(self) -> Plots:
-        """Figures: `heatmap`, `timeline`, `distribution`, `breakdown` and `graph`."""
+        """Figures: `heatmap`, `timeline`, `steps`, `distribution`, `breakdown` and `graph`."""
         from .reports.plots import Plots
 
         return Plots(self._job, self._result)
@@ -157,7 +166,7 @@ class Report:
                 "coverage": result.coverage,
                 "overhead_s": job.overhead_s,
                 "phases_s": job.phases or None,
-                "steps": step_summary(job),
+                "steps": step_summary(job, result.step_times),
                 "calls": dict(sorted(job.calls.items())),
                 "findings": self._finding_rows(),
                 "launches": [asdict(launch) for launch in self._launches],

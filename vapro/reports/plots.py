@@ -217,6 +217,8 @@ class Plots:
             observation.waiting,
         )
         span = TIMELINE_EVENTS * timeline.length / np.diff(timeline.thread_bounds).max()
+        if start_s is None and end_s is None and timeline.in_scope.any():
+            middle = max(middle, timeline.piece_start[timeline.in_scope].min() + span / 2)
         if start_s is None:
             start_s = max(middle - span / 2 if end_s is None else end_s - span, timeline.span[0])
         end_s = min(start_s + span, timeline.span[1]) if end_s is None else end_s

@@ -156,6 +156,8 @@ class _Examiner:
         if fault.channel is Channel.TRANSFER:
             culprits = bad_ends(self.observation, saved, culprits)
         repeats = repeats_of(pieces, own, culprits, during, fault.channel is Channel.SURPLUS)
+        if repeats and not repeats.table.baseline.any():  # such as compilations
+            repeats = None
         if repeats:
             meanwhile = bins.for_pieces(np.broadcast_to(inside.max(axis=0), inside.shape)) > 0
             repeats.awaited = who_waited(
