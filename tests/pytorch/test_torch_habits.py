@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import vapro
-from harness import PROGRAMS, need_module, recorded, top_finding, torch_ranks
+from harness import PROGRAMS, recorded, top_finding, torch_ranks
 
 pytestmark = pytest.mark.alone
 
@@ -87,8 +87,7 @@ def test_a_1f1b_pipeline():
 
 
 def test_lightning():
-    pytest.importorskip("lightning_fabric", reason="install lightning to test under it")
-    need_module("lightning")
+    pytest.importorskip("lightning_utilities", reason="runs only where Lightning is present")
     report = recorded([sys.executable, PROGRAMS / "pytorch/under_lightning.py"])[1]
     assert (len(report["launches"]), report["ranks"]) == (1, 2)
     assert_rank_1_in_the_middle(top_finding(report))

@@ -39,7 +39,7 @@ static const struct {
     const char *name, *columns;
 } python_tables[] = {
     {"pauses", "\"time\"" X(duration_ns) X(generation)},
-    {"workers", "\"time\"" X(batches) X(fetch_ns) X(cpu_ns) X(reads) X(read_bytes)},
+    {"workers", "\"time\"" X(batches) X(fetch_ns) X(cpu_ns) X(reads) X(read_bytes) X(runqueue_ns)},
     {"device", "\"time\"" X(delay_ns)},
     {"gpu", "\"time\"" X(clock_mhz) X(temperature_c) X(throttle_reasons) X(allocator_retries)},
 };

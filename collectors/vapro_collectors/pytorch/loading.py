@@ -18,13 +18,13 @@ from .phases import Phase
 from .safety import guarded
 from .shapes import measure
 
-# Batches, time fetching, CPU time, read calls and bytes read.
-SUMMARY = struct.Struct("5Q")
+# Batches, time fetching, CPU time, read calls, bytes read, and time waiting for a core.
+SUMMARY = struct.Struct("6Q")
 
 _mailbox: socket.socket | None = None
 # In a worker: its rank's address, and what has not been sent there yet.
 _rank_address = ""
-_unsent = [0] * 5
+_unsent = [0] * 6
 
 
 def _address(pid: int) -> str:
@@ -120,15 +120,25 @@ def patch_workers(module: Any) -> None:
     module._worker_loop = worker_loop
 
 
+def _queued_ns() -> int:
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            return int(file.read(128).split()[1])
+    return 0
+
+
 @guarded("loader workers")
 def _totals(after_own_read: bool) -> tuple[int, ...]:
     reads = size = 0
+    # The collector's own reads stay outside the two counts of a batch.
+    queued = _queued_ns() if after_own_read else 0
     with contextlib.suppress(OSError, ValueError, IndexError):
         with open("/proc/thread-self/io", "rb", buffering=0) as file:
             text = file.read(512)
         words = text.split()
         size, reads = int(words[1]) + len(text) * after_own_read, int(words[5]) + after_own_read
-    return after_own_read ^ 1, time.perf_counter_ns(), time.thread_time_ns(), reads, size
+    queued = queued if after_own_read else _queued_ns()
+    return after_own_read ^ 1, time.perf_counter_ns(), time.thread_time_ns(), reads, size, queued
 
 
 @guarded("loader workers")

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import re
 import shutil
 import subprocess
 from collections import defaultdict
@@ -21,6 +22,7 @@ from .frames import FrameNamer, Place, places_in
 if TYPE_CHECKING:
     from vapro_analysis.model.job import Site
 
+INTERPRETER = re.compile(r"(lib)?python[\d.]*[a-z]?(\.so[\d.]*)?")
 NAMES = "names.json"
 
 
@@ -84,6 +86,10 @@ class Namer:
             return Site(operation, function, line + via, scripted=True)
         if "module" not in note:
             return Site(operation)
+        if INTERPRETER.fullmatch(os.path.basename(note["module"])):
+            return Site(
+                operation, "", "Python"
+            )  # its C functions mean nothing to a script's author
         function, line = self._names[_key(note)]
         address = f"{os.path.basename(note['module'])}+{note['offset']:#x}"
         return Site(operation, function, line or address)
