@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BENCHMARK ?= overhead
+# The oldest torch for Python 3.11, the oldest that is recorded fully, and the newest.
+TORCH_VERSIONS ?= 1.13.1 2.5.0 newest
 PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 SANITIZED = $(VENV)/bin/pytest tests/collector $(PYTEST_ARGS) \
 	--sanitized=$(CURDIR)/build/sanitized/libvapro.so
@@ -9,7 +11,7 @@ TEST_NEEDS = $(addprefix $(VENV)/,installed test-tools torch) build/mpi/mpich bu
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
 
-.PHONY: demo test-needs test lint sanitized-build sanitize gpu-check benchmark clean
+.PHONY: demo test-needs test lint sanitized-build sanitize gpu-check torch-versions benchmark clean
 
 # mpi4py needs an MPI. Where it finds none, the mpich wheel supplies one.
 demo: $(VENV)/installed
@@ -47,6 +49,12 @@ gpu-check: $(VENV)/installed $(VENV)/test-tools $(VENV)/torch
 	$(VENV)/bin/python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
 	$(VENV)/bin/pytest tests/pytorch/test_gpu.py $(PYTEST_ARGS)
 
+torch-versions: $(VENV)/installed $(VENV)/test-tools $(addprefix build/torch/,$(TORCH_VERSIONS))
+	for version in $(TORCH_VERSIONS); do \
+		PYTHONPATH=$(CURDIR)/build/torch/$$version \
+		$(VENV)/bin/pytest tests/pytorch/test_torch_versions.py $(PYTEST_ARGS) || exit; \
+	done
+
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/$(BENCHMARK).py $(BENCHMARK_ARGS)
 
@@ -67,6 +75,10 @@ $(VENV)/%-tools: pyproject.toml | $(VENV)/bin/python
 $(VENV)/torch: | $(VENV)/bin/python
 	$(PIP) torch==2.13.0 accelerate transformers
 	touch $@
+
+# Each is several GB, with its CUDA libraries.
+build/torch/%: | $(VENV)/bin/python
+	$(PIP) --no-compile --target $@ $(if $(filter newest,$*),torch,torch==$*)
 
 # Open MPI 5 and MPICH 5, apart from each other and from the system's. Tests skip without them.
 build/mpi/%: | $(VENV)/bin/python

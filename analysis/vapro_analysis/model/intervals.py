@@ -21,9 +21,10 @@ class Activity(IntEnum):
     COMPUTING = 0
     FILES = 1
     INPUT = 2
+    COMPILING = 3
     # These two hold waiting for other ranks, which one rank's sums cannot set apart.
-    MESSAGES = 3
-    SHARED_FILES = 4
+    MESSAGES = 4
+    SHARED_FILES = 5
 
 
 @dataclass

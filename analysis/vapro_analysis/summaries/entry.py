@@ -92,6 +92,7 @@ def _own_excess(cells: Columns) -> dict[Channel, Array]:
         Channel.PAGING: cells["paging"],
         Channel.STORAGE: cells["over.files"],
         Channel.INPUT: cells["over.input"],
+        Channel.COMPILATION: cells["over.compiling"],
         Channel.GC: cells["gc"],
         Channel.QUEUED: cells["queued"],
         Channel.STOLEN: cells["stolen"],
@@ -113,7 +114,7 @@ def _surplus(cells: Columns) -> Array:
 
 def _holdups(cells: Columns, pace: Pace) -> Array:
     """By bin: how much more than usual the ranks were briefly late, which others wait for."""
-    names = ("late", "queued", "stolen", "gc", "over.input", *IN_CALLS.values())
+    names = ("late", "queued", "stolen", "gc", "over.input", "over.compiling", *IN_CALLS.values())
     brief = sum(cells[name] for name in names) + cells["over.files"].clip(min=0)
     brief = brief.sum(axis=0) + np.abs(cells["surplus"]).sum(axis=0)
     return np.asarray(

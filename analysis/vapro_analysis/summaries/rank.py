@@ -52,7 +52,7 @@ PURE_SHARE = 0.9
 KERNEL_SUMS = (
     *("elapsed_s", "cpu_s", "system_s", "runqueue_s", "minor_faults", "major_faults"),
     *("voluntary_switches", "involuntary_switches", "probe_s", "probes"),
-    *("core", "core.rows", "pauses.rows", "pauses.full"),
+    *("core", "core.rows", "pauses.rows", "pauses.full", "saving_s"),
 )
 
 
@@ -109,10 +109,12 @@ class _Judge:
         self.identity = mix(sums.key, np.full(len(sums), task.number))
         known = task.baselines.identity if task.baselines else self.identity[:0]
         self._row = look_up(known, self.identity)
-        self.is_judged = self._row >= 0
+        self.compiles = sums.activity == Activity.COMPILING
+        self.is_judged = (self._row >= 0) | self.compiles
         self.waits = sums.activity >= Activity.MESSAGES
         self.computes = sums.activity == Activity.COMPUTING
-        self.expected = self.baseline("time") * sums.amount * (sums.activity != Activity.INPUT)
+        is_wanted = (sums.activity != Activity.INPUT) & ~self.compiles
+        self.expected = self.baseline("time") * sums.amount * is_wanted
         self.absent = {name: self.by_slot(column) for name, column in summary.absent.items()}
         self.asleep_in_messages, self.calls_sleep = self._sleep_in_messages()
         self.elsewhere = self._divide_absences()
@@ -241,6 +243,8 @@ class _Judge:
             "overrun_s": on_core * overran,
             "overrun_of_s": self.expected * overran,
         }
+        for site in np.unique(pieces.section[self.compiles]).tolist():
+            optional[f"compiling.{site}"] = self.seconds * self.compiles * (pieces.section == site)
         return found | {name: self.total(each) for name, each in optional.items()}
 
     def places(self) -> Places:

@@ -22,7 +22,7 @@ from ..model.noise import NORMAL_QUANTILE
 from ..workloads.normal import Normals, normal_batches
 from .slots import Slots, SlotSums, add_up
 
-CATEGORY_OF_ACTIVITY = np.array([COMPUTE, IO, IO, COMMUNICATION, IO], np.int8)
+CATEGORY_OF_ACTIVITY = np.array([COMPUTE, IO, IO, COMPUTE, COMMUNICATION, IO], np.int8)
 # A workload's normal time is sought among this many parts of the run, or fewer.
 BATCHES = 1024
 # Slots are as wide as the intervals that cover this share of the run.

@@ -121,10 +121,11 @@ def patch_workers(module: Any) -> None:
 
 
 def _queued_ns() -> int:
-    with contextlib.suppress(OSError, ValueError, IndexError):
+    try:
         with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
             return int(file.read(128).split()[1])
-    return 0
+    except (OSError, ValueError, IndexError):
+        return 0
 
 
 @guarded("loader workers")

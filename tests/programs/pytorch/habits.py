@@ -152,7 +152,7 @@ if FAULT == "recompile":
 model, augment = nn.parallel.DistributedDataParallel(net), nn.Identity()
 optimizer = (SlowUpdate if HABIT == "closure" else torch.optim.SGD)(net.parameters(), lr=1e-3)
 loader = iter(torch.utils.data.DataLoader(torch.ones(4000, WIDTH), LENGTH))
-for step in range(STEPS):
+for step in range(STEPS):  # noqa: B007
     globals()[HABIT]()
     optimizer.zero_grad()
 dist.destroy_process_group()

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import re
 import shutil
 import subprocess
 from collections import defaultdict
