@@ -22,6 +22,7 @@ from statistics import median
 BIN = Path(sys.executable).parent
 JOB = Path(__file__).with_name("pytorch_job.py")
 TRAIN = Path(__file__).parent.parent / "tests/programs/pytorch/train.py"
+HABITS = TRAIN.with_name("habits.py")
 FAULTS = {
     "backward, DDP": "--fault backward",
     "backward, FSDP": "--fault backward --parallel fsdp",
@@ -132,11 +133,20 @@ def diagnoses(tools):
             print(f"  TraceML: {verdict['status']}. {verdict['summary']}", flush=True)
 
 
+def clean_runs(count):
+    """A paced, healthy job with accumulation, evaluation, checkpoints and varying lengths."""
+    for _ in range(count):
+        subprocess.run(command("vapro", 2, HABITS, "everything"), check=True, **QUIET)
+        report = json.loads(Path("vapro/report.json").read_text())
+        found = [f"{each['severity']} {each['cause']}" for each in report["findings"]]
+        print(f"{report['verdict']}: {', '.join(found)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
-        "only", nargs="*", help="collective, transformer, switched, buckets or faults"
+        "only", nargs="*", help="collective, transformer, switched, buckets, faults or clean"
     )
     options = parser.parse_args()
     wanted = options.only or ["collective", "transformer", "switched", "buckets", "faults"]
@@ -155,6 +165,8 @@ def main():
             switched("transformer with small buckets", 500)
         if "faults" in wanted:
             diagnoses(tools)
+        if "clean" in wanted:
+            clean_runs(20)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ LEAST_SHARE = 0.1
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if not evidence.fault.is_save:
         return None
-    is_saving = (evidence.ledger.evidence["saving_s"][evidence.is_culprit] > 0).any(axis=0)
+    is_saving = evidence.ledger.evidence["saving_s"][evidence.is_culprit].sum(axis=0) > 0
     saves = len(runs(is_saving)[0])
     during = f"its {saves:,} background checkpoints" if saves > 1 else "its background checkpoint"
     seconds: dict[Channel, float] = dict.fromkeys(HOW, 0.0)

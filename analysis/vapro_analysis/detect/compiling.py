@@ -26,6 +26,6 @@ def find_compilations(ledger: Ledger) -> list[Fault]:
     seconds = ledger.excess[Channel.COMPILATION]
     has_steps = np.isfinite(ledger.first_step).any()
     step = np.nan_to_num(np.fmax.accumulate(ledger.first_step))
-    is_warm_up = _is_warm_up(seconds.any(axis=0), step if has_steps else np.arange(ledger.bins))
+    is_warm_up = _is_warm_up(seconds.sum(axis=0) > 0, step if has_steps else np.arange(ledger.bins))
     cells = Cells.where((seconds > 0) & ~is_warm_up, seconds)
     return main_culprits(Fault("jitter", Channel.COMPILATION, cells))

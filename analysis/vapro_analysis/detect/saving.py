@@ -75,7 +75,7 @@ def take_saves(ledger: Ledger, settings: Settings) -> tuple[list[Fault], Ledger]
         return [], ledger
     fault = max(own, key=lambda each: each.cells.total)
     # It lasts all through each save, also where one channel lost nothing.
-    is_slowed = is_saving & lost.any(axis=(0, 2))[:, None]
+    is_slowed = is_saving & (lost.sum(axis=(0, 2)) > 0)[:, None]
     fault.cells = Cells.where(is_slowed, lost[channels.index(fault.channel)])
     fault.side_effects = [each for each in parts if each is not fault]
     rest = {each: ledger.excess[each] - own for each, own in zip(channels, lost, strict=True)}

@@ -85,7 +85,7 @@ def patch_events(module: Any) -> None:
 
     event.record, event.wait = record_event, _waiting(event.wait, _of_event)
     for kind, find in ((event, _of_finished_event), (getattr(module, "Stream", None), _of_stream)):
-        if hasattr(kind, "synchronize"):
+        if kind and hasattr(kind, "synchronize"):
             kind.synchronize = _waiting(kind.synchronize, find)
 
 
