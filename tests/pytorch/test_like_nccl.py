@@ -36,7 +36,7 @@ def blamed(report, cause):
 
 @pytest.mark.parametrize(
     "style, ranks",
-    [("ddp", 2), ("hsdp", 4), ("engine", 2), ("synchronize", 2), ("unseen wait", 2)],
+    [("ddp", 2), ("hsdp", 4), ("synchronize", 2), ("unseen wait", 2)],
 )
 def test_the_slow_gpu_and_the_slow_network_are_told_apart(backend, style, ranks):
     report = report_on(backend, style, ranks)

@@ -23,6 +23,15 @@ def with_cause(report, cause):
     return found[0]
 
 
+def as_if_it_were_long(monkeypatch):
+    """The reports from the summaries alone, and from many windows."""
+    trace = vapro.load("run")
+    trace._job.needs_summaries = True
+    yield vapro.analyze(trace).to_dict()
+    monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 500)
+    yield vapro.analyze("run").to_dict()
+
+
 def spikes_of(finding):
     return sorted((each["rank"], each["step"]) for each in finding["spikes"])
 
@@ -32,19 +41,22 @@ def assert_rank_1_in_the_middle(finding, first=30, last=59):
     assert (finding["start_step"], finding["end_step"]) == pytest.approx((first, last), abs=4)
 
 
-def test_compiling_again_after_warm_up():
+def test_compiling_again_after_warm_up(monkeypatch):
     finding = with_cause(report_on("new_shapes", "recompile"), "compilation")
     assert spikes_of(finding) == [(1, 35), (1, 50), (1, 70)]
     assert finding["lost_s"] > 0.5 and finding["site"].startswith("compilation (habits.py:")
     assert any(re.search(r"reason: .*size mismatch", line) for line in finding["evidence"])
     steps = vapro.analyze("run").steps
     assert sorted(steps.step[(steps.compilation > 0) & (steps["rank"] == 1)]) == [0, 35, 50, 70]
+    for report in as_if_it_were_long(monkeypatch):
+        assert with_cause(report, "compilation")["ranks"] == [1]
 
 
 def test_a_stall_on_a_new_shape():
     findings = report_on("new_shapes", "new shape")["findings"]
     (finding,) = (each for each in findings if "new shape" in " ".join(each["evidence"]))
     assert spikes_of(finding) == [(1, 35), (1, 50), (1, 70)] and finding["lost_s"] > 0.6
+    assert finding["site"].startswith("forward Net (habits.py:")
 
 
 def test_a_save_in_the_background():

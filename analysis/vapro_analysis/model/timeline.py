@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from .columns import Array, group_sum, label, latest, mix, one_of_each, run_starts
-from .job import CATEGORY_OF_KIND, COMPUTE, IO, Events, Job, Kind, Links, Rank, Site
+from .job import CATEGORY_OF_KIND, COMMUNICATION, COMPUTE, IO, Events, Job, Kind, Links, Rank, Site
 from .window import Readings, Window
 
 # A gap this short after a poll, or any gap after this many polls, is part of a spinning wait.
@@ -187,8 +187,15 @@ class Timeline:
         return np.asarray(np.add.reduceat(of_pieces, gap_before(self.first_events), dtype=float))
 
     def name_of(self, piece: int) -> str:
-        state = self.states.index[piece]
-        return site_name(self.job.sites, self.states.site[state], self.states.site_before[state])
+        state, sites = self.states.index[piece], self.job.sites
+        site, before = self.states.site[state], self.states.site_before[state]
+        # The interpreter's file calls are all alike, so the phase around them says more.
+        if before >= 0 and not (sites[site].scripted and sites[before].scripted):
+            earlier = slice(self.thread_bounds[self.piece_thread[piece]], event_of(piece))
+            marks = self.events.site[earlier][self.events.kind[earlier] == Kind.MARK]
+            if len(marks) and sites[marks[-1]].operation == "phase_begin":
+                site, before = marks[-1], -1
+        return site_name(sites, site, before)
 
     @cached_property
     def piece_thread(self) -> Array:
@@ -253,7 +260,10 @@ class Timeline:
         is_checkpoint = np.array([site.phase == "checkpoint" for site in self.job.sites])
         if self.active.all() or not is_checkpoint.any():
             return np.zeros(0, np.int64)
-        return np.flatnonzero(is_checkpoint[self.events.site] & ~self.active[self.thread])
+        saves = is_checkpoint[self.events.site] & ~self.active[self.thread]
+        is_saver = np.bincount(self.thread[saves], minlength=self.threads) > 0
+        talks = CATEGORY_OF_KIND[self.events.kind] == COMMUNICATION  # with the other savers
+        return np.flatnonzero(saves | (talks & is_saver[self.thread]))
 
     @cached_property
     def on_device(self) -> Array:

@@ -52,7 +52,7 @@ PURE_SHARE = 0.9
 KERNEL_SUMS = (
     *("elapsed_s", "cpu_s", "system_s", "runqueue_s", "minor_faults", "major_faults"),
     *("voluntary_switches", "involuntary_switches", "probe_s", "probes"),
-    *("core", "core.rows", "pauses.rows", "pauses.full", "saving_s"),
+    *("core", "core.rows", "pauses.rows", "pauses.full"),
 )
 
 
@@ -191,6 +191,7 @@ class _Judge:
         usage = self.summary.usage
         samples = usage | {"thread": np.zeros(len(self.slot), np.int64)}
         paging = np.minimum(self.by_slot(paging_time(samples, 1)), computing.clip(min=0))
+        paging *= self.total(self.seconds * self.compiles) == 0  # the compiler's faults are its own
         rates = ratio(paging, expected)[expected > 0]
         usual = np.quantile(rates, 2 * NORMAL_QUANTILE) * expected if len(rates) else 0 * expected
         return {"paging": paging, "usual_paging": np.minimum(usual, expected)}

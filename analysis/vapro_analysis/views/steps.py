@@ -79,6 +79,8 @@ def step_table(job: Job) -> pd.DataFrame:
     if not parts:
         return pd.DataFrame(columns=COLUMNS)
     table = pd.concat(parts).groupby(KEYS, as_index=False).sum()
+    if table.optimizer.any():  # what follows the last update is no step
+        table = table[table.step <= table.step[table.optimizer > 0].max()].reset_index(drop=True)
     return table.assign(duration=table[list(PHASES)].sum(axis=1))[COLUMNS]
 
 

@@ -18,7 +18,6 @@ REASON_LENGTH = 160
 
 
 class Thread(threading.local):
-    depth = 0
     phase: Phase | None = None
     reason = ""
 
@@ -45,8 +44,7 @@ def _label() -> str:
 
 @guarded("compilations")
 def _begin() -> None:
-    thread.depth += 1
-    if thread.depth > 1 or not state.live:
+    if not state.live:
         return
     outer = state.current_phase()
     # All of the time in these two is theirs.
@@ -57,9 +55,11 @@ def _begin() -> None:
 
 @guarded("compilations")
 def _end() -> None:
-    thread.depth = max(thread.depth - 1, 0)
-    if not thread.depth and thread.phase:
-        phase, thread.phase = thread.phase, None
+    phase, thread.phase = thread.phase, None
+    label = _label()
+    if phase:
+        # Older versions find their reason only after they have begun.
+        phase.label = max(phase.label, label, key=len)
         phase.mark("phase_end")
 
 

@@ -19,7 +19,7 @@ from stand_in import RANK, WORLD, Stream, drain, gpu, main, on
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 LIBRARY, STYLE = sys.argv[1:]
-STEPS, IS_LAST = 75, RANK == WORLD - 1
+STEPS, IS_LAST = 45 if STYLE == "graph" else 75, RANK == WORLD - 1
 dist.init_process_group("fake", rank=RANK, world_size=WORLD, store=FakeStore())
 communication, side, finished, callbacks, step = Stream(), Stream(), [], [], 0
 
@@ -54,7 +54,7 @@ def compute(seconds):
     main.run(seconds * (2 if IS_LAST and 15 <= step < 30 else 1))
     if STYLE == "graph":  # a replayed collective does not pass the dispatcher
         launch(list(range(WORLD)), False)
-    if STYLE in ("engine", "stuck kernel", "no phases"):
+    if STYLE in ("synchronize", "stuck kernel", "no phases"):
         dist.all_reduce(torch.ones(4))
 
 
@@ -92,7 +92,7 @@ def sharded(model):
 
 def train_once():
     loss = model(torch.ones(2, 8)).sum()
-    if STYLE == "engine":  # as Megatron does
+    if STYLE == "unseen wait":  # as Megatron does
         options = {"keep_graph": False, "create_graph": False, "inputs": ()}
         options |= {"allow_unreachable": True, "accumulate_grad": True}
         engine = torch.autograd.Variable._execution_engine
@@ -127,7 +127,7 @@ for step in range(STEPS):
         threading.Timer(7, os.kill, (os.getpid(), signal.SIGKILL)).start()
         time.sleep(1000 * (STYLE == "stuck host" and IS_LAST))
     if STYLE == "no phases":
-        for _ in range(60):
+        for _ in range(30):
             compute(0.001)
     else:
         train_once()

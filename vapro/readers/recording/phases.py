@@ -272,7 +272,9 @@ class Phases:
             rows = take(rows, ~(imports & self.at(rows, lambda site: site.is_native)))
         is_first = (rows["thread"] == rule.thread) & (rows["ticks"] == rule.first_ticks)
         if not is_first.any():
-            return rows
+            # A window that ends before the loop begins cannot tell that its reads are start-up.
+            is_early = (rows["ticks"] < rule.first_ticks) & (rows["kind"] == Kind.FILE)
+            return take(rows, ~is_early) if is_early.any() else rows
         at = int(np.argmax(is_first))
         rows = take(rows, np.insert(np.arange(len(is_first)), at, at))
         rows["kind"][at], rows["end"][at], rows["count"][at] = Kind.START, rows["start"][at], -1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vapro_analysis.model.columns import Array, covered, group_sum, look_up, mix
+from vapro_analysis.model.columns import Array, group_sum, look_up, mix
 from vapro_analysis.model.intervals import Activity, Intervals, Outliers, PieceSums, RankSummary
 from vapro_analysis.model.job import Kind
 
@@ -174,19 +174,6 @@ def _pieces(source: _Source, states: Rows, sites: Array, paths: Array) -> PieceS
     return PieceSums.join([gaps, calls.take(call_activity >= 0)])
 
 
-def _saving(source: _Source, driver: int, edges: Array) -> Rows:
-    """The seconds between each two edges, in ticks, in which another thread saved a checkpoint."""
-    states, sites = source.tables["states"], source.own.notes.sites
-    begins = np.array([(s.operation, s.phase) == ("phase_begin", "checkpoint") for s in sites])
-    saves = take(states, (states["thread"] != driver) & begins[source.own.sites(states["section"])])
-    if not len(saves["thread"]) or not len(edges):
-        return {}
-    # The thread is idle between its saves, and an interval ends with its last call.
-    ends, interval = np.unique(saves["origin"], return_inverse=True)
-    length = group_sum(interval, (saves["gap"] + saves["duration"]).astype(float))
-    return {"saving_s": np.diff(covered(ends - length, ends, edges)) * source.clock.rate}
-
-
 def _summary(source: _Source, sites: Array, paths: Array) -> RankSummary:
     clock, thread = source.clock, _driver(source, source.tables["states"])
     sums, states, outliers = (
@@ -203,7 +190,6 @@ def _summary(source: _Source, sites: Array, paths: Array) -> RankSummary:
         sums[name] * clock.rate for name in ("length", "untimed", "unlisted", "late")
     )
     end, steps = clock.seconds(sums["time"]), _steps(source, states, len(length))
-    edges = np.append(sums["time"][:1] - sums["length"][:1], sums["time"])
     gauges = in_seconds(source.tables["host"])
     gauges["time"] = clock.seconds(gauges["time"])
     return RankSummary(
@@ -217,7 +203,7 @@ def _summary(source: _Source, sites: Array, paths: Array) -> RankSummary:
             outliers["site_before"] > 0,
         ),
         {name: sums[name] * clock.rate for name in sums if name.startswith(PLACES)},
-        _usage(sums, source) | _saving(source, thread, edges),
+        _usage(sums, source),
         gauges if len(gauges["time"]) else {},
     )
 
