@@ -91,6 +91,8 @@ class Namer:
             )  # its C functions mean nothing to a script's author
         function, line = self._names[_key(note)]
         address = f"{os.path.basename(note['module'])}+{note['offset']:#x}"
+        if note.get("sensor"):
+            function = f"{note['sensor']} in {function}" if function else str(note["sensor"])
         return Site(operation, function, line or address)
 
     def save(self, folder: Path) -> None:
