@@ -78,7 +78,7 @@ $(VENV)/torch: | $(VENV)/bin/python
 
 # Each is several GB, with its CUDA libraries.
 build/torch/%: | $(VENV)/bin/python
-	$(PIP) --no-compile --target $@ $(if $(filter newest,$*),torch,torch==$*)
+	$(PIP) --target $@ $(if $(filter newest,$*),torch,torch==$*)
 
 # Open MPI 5 and MPICH 5, apart from each other and from the system's. Tests skip without them.
 build/mpi/%: | $(VENV)/bin/python
