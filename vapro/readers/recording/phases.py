@@ -187,13 +187,16 @@ class Phases:
         Trial passes and a first validation come before it, with set-up between them.
         """
         forwards = np.flatnonzero(own & self.edges(rows, "begin", "forward"))
-        backward = int(np.argmax(own & self.edges(rows, "begin", "backward")))
-        earlier = forwards[forwards < backward]
+        backwards = np.flatnonzero(own & self.edges(rows, "begin", "backward"))
+        before_each = np.searchsorted(forwards, backwards)
+        earlier = forwards[: before_each[0] if len(backwards) else 0]
         # A program that trains only at its end has another main loop.
         if not len(earlier) or 2 * len(earlier) > len(forwards):
             return 0
-        first = int(earlier[-1])
-        since = int(earlier[-2]) if len(earlier) > 1 else 0
+        # A step may call several modules, such as a model and a loss.
+        in_a_step = int(np.median(np.diff(before_each))) if len(backwards) > 1 else len(earlier)
+        trials = max(len(earlier) - max(in_a_step, 1), 0)
+        first, since = int(earlier[trials]), int(earlier[trials - 1]) if trials else 0
         leads_up = own & ((rows["kind"] == Kind.INPUT) | self.edges(rows, "begin", "optimizer"))
         leads_up &= self.at(rows, lambda site: "epoch" not in site.function)
         openings = since + np.flatnonzero(leads_up[since:first])
