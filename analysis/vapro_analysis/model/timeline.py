@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from .columns import Array, group_sum, label, latest, mix, one_of_each, run_starts
-from .job import CATEGORY_OF_KIND, COMPUTE, IO, Events, Job, Kind, Links, Rank, Site
+from .job import CATEGORY_OF_KIND, COMMUNICATION, COMPUTE, IO, Events, Job, Kind, Links, Rank, Site
 from .window import Readings, Window
 
 # A gap this short after a poll, or any gap after this many polls, is part of a spinning wait.
@@ -98,7 +98,7 @@ def site_name(sites: list[Site], site_number: int, site_before: int) -> str:
         return each.with_line if site.scripted else each.name
 
     if site_before < 0:
-        plain = site.operation in (site.name, "phase_begin", "phase_end")
+        plain = site.operation == site.name or site.is_mark or site.name.startswith("input: ")
         return name(site) if plain else f"{site.operation} in {name(site)}"
     before = sites[site_before]
     if before.name != site.name or not site.function:
@@ -187,8 +187,15 @@ class Timeline:
         return np.asarray(np.add.reduceat(of_pieces, gap_before(self.first_events), dtype=float))
 
     def name_of(self, piece: int) -> str:
-        state = self.states.index[piece]
-        return site_name(self.job.sites, self.states.site[state], self.states.site_before[state])
+        state, sites = self.states.index[piece], self.job.sites
+        site, before = self.states.site[state], self.states.site_before[state]
+        # The interpreter's file calls are all alike, so the phase around them says more.
+        if before >= 0 and not (sites[site].scripted and sites[before].scripted):
+            earlier = slice(self.thread_bounds[self.piece_thread[piece]], event_of(piece))
+            marks = self.events.site[earlier][self.events.kind[earlier] == Kind.MARK]
+            if len(marks) and sites[marks[-1]].operation == "phase_begin":
+                site, before = marks[-1], -1
+        return site_name(sites, site, before)
 
     @cached_property
     def piece_thread(self) -> Array:
@@ -246,6 +253,17 @@ class Timeline:
         if not self.active.all():
             of_gaps(inside)[:] &= self.active[self.thread]
         return inside
+
+    @cached_property
+    def background_saves(self) -> Array:
+        """The events in which a thread that does not drive its rank saves a checkpoint."""
+        is_checkpoint = np.array([site.phase == "checkpoint" for site in self.job.sites])
+        if self.active.all() or not is_checkpoint.any():
+            return np.zeros(0, np.int64)
+        saves = is_checkpoint[self.events.site] & ~self.active[self.thread]
+        is_saver = np.bincount(self.thread[saves], minlength=self.threads) > 0
+        talks = CATEGORY_OF_KIND[self.events.kind] == COMMUNICATION  # with the other savers
+        return np.flatnonzero(saves | (talks & is_saver[self.thread]))
 
     @cached_property
     def on_device(self) -> Array:

@@ -109,10 +109,12 @@ class _Judge:
         self.identity = mix(sums.key, np.full(len(sums), task.number))
         known = task.baselines.identity if task.baselines else self.identity[:0]
         self._row = look_up(known, self.identity)
-        self.is_judged = self._row >= 0
+        self.compiles = sums.activity == Activity.COMPILING
+        self.is_judged = (self._row >= 0) | self.compiles
         self.waits = sums.activity >= Activity.MESSAGES
         self.computes = sums.activity == Activity.COMPUTING
-        self.expected = self.baseline("time") * sums.amount * (sums.activity != Activity.INPUT)
+        is_wanted = (sums.activity != Activity.INPUT) & ~self.compiles
+        self.expected = self.baseline("time") * sums.amount * is_wanted
         self.absent = {name: self.by_slot(column) for name, column in summary.absent.items()}
         self.asleep_in_messages, self.calls_sleep = self._sleep_in_messages()
         self.elsewhere = self._divide_absences()
@@ -189,6 +191,7 @@ class _Judge:
         usage = self.summary.usage
         samples = usage | {"thread": np.zeros(len(self.slot), np.int64)}
         paging = np.minimum(self.by_slot(paging_time(samples, 1)), computing.clip(min=0))
+        paging *= self.total(self.seconds * self.compiles) == 0  # the compiler's faults are its own
         rates = ratio(paging, expected)[expected > 0]
         usual = np.quantile(rates, 2 * NORMAL_QUANTILE) * expected if len(rates) else 0 * expected
         return {"paging": paging, "usual_paging": np.minimum(usual, expected)}
@@ -241,6 +244,8 @@ class _Judge:
             "overrun_s": on_core * overran,
             "overrun_of_s": self.expected * overran,
         }
+        for site in np.unique(pieces.section[self.compiles]).tolist():
+            optional[f"compiling.{site}"] = self.seconds * self.compiles * (pieces.section == site)
         return found | {name: self.total(each) for name, each in optional.items()}
 
     def places(self) -> Places:

@@ -19,7 +19,7 @@ from .ticks import Clock, added_up, each_row
 
 TABLES = ("intervals", "states", "outliers", "host")
 STALLED = 1 << 15
-SPANS = {"input": Activity.INPUT, "checkpoint": Activity.FILES}
+SPANS = {"input": Activity.INPUT, "checkpoint": Activity.FILES, "compilation": Activity.COMPILING}
 PLACES = ("gap_", "call_", "elsewhere_")
 NOT_USAGE = {"time", "length", "width_ns", "untimed", "unlisted", "late", "thread", "origin"}
 
