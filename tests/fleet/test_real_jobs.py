@@ -15,10 +15,11 @@ from vapro.readers.recording.chunks import read_rank_file
 from vapro.reports.environment import environment
 
 MARKS = """
-import multiprocessing, sys, vapro
+import ctypes, multiprocessing, sys, vapro
 def work():
     with vapro.section("work"):
         pass
+    ctypes.CDLL(None).exit(0)  # a fork server's child would end before its first write
 if __name__ == "__main__":
     if sys.argv[-1] in ("spawn", "forkserver"):
         worker = multiprocessing.get_context(sys.argv[-1]).Process(target=work)
