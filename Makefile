@@ -3,11 +3,13 @@ VENV ?= .venv
 BENCHMARK ?= overhead
 # The oldest torch for Python 3.11, the oldest that is recorded fully, and the newest.
 TORCH_VERSIONS ?= 1.13.1 2.5.0 newest
+# The other versions of Python whose stacks are tested. The collector knows 3.9 to 3.14.
+PYTHON_VERSIONS ?= 3.9 3.14
 PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 SANITIZED = $(VENV)/bin/pytest tests/collector $(PYTEST_ARGS) \
 	--sanitized=$(CURDIR)/build/sanitized/libvapro.so
 TEST_NEEDS = $(addprefix $(VENV)/,installed test-tools torch) build/mpi/mpich build/mpi/openmpi \
-	build/glibc/2.17 build/glibc/2.28
+	build/glibc/2.17 build/glibc/2.28 $(addprefix build/python/,$(PYTHON_VERSIONS))
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
 
@@ -83,6 +85,9 @@ build/torch/%: | $(VENV)/bin/python
 # Open MPI 5 and MPICH 5, apart from each other and from the system's. Tests skip without them.
 build/mpi/%: | $(VENV)/bin/python
 	-$(PIP) --prefix $@ --ignore-installed --no-warn-script-location '$*>=5,<6'
+
+build/python/%:
+	-micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge python=$*
 
 # Old versions of the C library, under which the collector must work. Tests skip without them.
 build/glibc/%:

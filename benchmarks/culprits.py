@@ -1,4 +1,4 @@
-"""Whether the competitor and a planted function are named in real programs, and what sampling costs.
+"""Whether a competitor and a planted function are named in real programs, and at what cost.
 
 In `competitor` runs a busy process shares rank 1's core for three seconds. In `function` runs,
 rank 1 spends extra time in a function of its own. Needs Open MPI and two free cores.
@@ -85,9 +85,7 @@ def cost(rounds, seconds):
             report, _ = run(job, None, seconds, VAPRO_EVIDENCE=setting)
             found.append(report["overhead_s"] / report["wall_s"])
     added = median(on - off for on, off in zip(*shares.values(), strict=True))
-    print(
-        f"A paced job pays {median(shares['off']):.3%} without evidence, and {added:.3%} more with it"
-    )
+    print(f"A paced job pays {median(shares['off']):.3%}, and {added:.3%} more with evidence")
 
 
 def main():

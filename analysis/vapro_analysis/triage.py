@@ -47,11 +47,12 @@ class Triage:
         self.run_s = settings.selection.seconds(account.wall_s)
         self.diagnoses: dict[Fault, Diagnosis] = {}
 
+    def evidence(self, fault: Fault) -> Evidence:
+        return Evidence(fault, self.ledger, self.job, self.other_probe_s, self.account.zeros)
+
     def diagnosis(self, fault: Fault) -> Diagnosis:
         if fault not in self.diagnoses:
-            self.diagnoses[fault] = diagnose(
-                Evidence(fault, self.ledger, self.job, self.other_probe_s, self.account.zeros)
-            )
+            self.diagnoses[fault] = diagnose(self.evidence(fault))
         return self.diagnoses[fault]
 
     def least_cost(self, fault: Fault) -> float:

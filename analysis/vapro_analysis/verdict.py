@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .causes.code import known_caller
 from .cost.shares import rough_costs, scaled_up, windows_to_replay
 from .ledger.summing import Place
 from .model.columns import Array
@@ -169,11 +170,9 @@ class _Pricing:
         losses = Losses(noise=noise)
         pairs = zip(found, shares, strict=True)
         for each, share in sorted(pairs, key=lambda pair: -_weight(pair[0])):
-            losses.findings.append(
-                finding := replace(
-                    describe(each, self.ledger, self.triage.job), share_s=float(share)
-                )
-            )
+            each.caller = known_caller(self.triage.evidence(each.fault), each.details.site)
+            finding = replace(describe(each, self.ledger, self.triage.job), share_s=float(share))
+            losses.findings.append(finding)
             if each.details.repeats:
                 losses.repeats.append((finding, each.details.repeats))
         return losses

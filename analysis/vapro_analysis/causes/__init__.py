@@ -23,6 +23,7 @@ CAUSES = (
     "data_loading",
     "page_faults",
     "gil",
+    "workers",
     "blocked",
     "more_work",
     "mpi_backlog",
@@ -34,7 +35,7 @@ CAUSES = (
     "unknown",
 )
 # These slow down whatever code runs, so naming some would mislead.
-SLOW_EVERYWHERE = ("slow_core", "gpu", "checkpoint")
+SLOW_EVERYWHERE = ("slow_core", "gpu", "checkpoint", "cpu_contention")
 
 
 def _with_code(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:

@@ -40,6 +40,7 @@ class Priced:
     spikes: SpikeRuns | None  # of the whole run
     lost_s: float
     is_hidden: bool  # `lost_s` is its cost alone
+    caller: str | None = None  # the function that the culprits were in, if the site is a helper
 
 
 def _breakdown(fault: Fault) -> dict[str, float]:
@@ -210,7 +211,7 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
         lost_s=priced.lost_s,
         period_s=period_s,
         period_steps=period_steps,
-        site=details.site,
+        site=f"{details.site}, under {priced.caller}" if priced.caller else details.site,
         evidence=evidence,
         advice=_advice(diagnosis, job, hosts, _cores(fault, ledger), devices),
         breakdown=_breakdown(fault),

@@ -25,7 +25,7 @@ from .chunks import RankFile, reading
 from .frames import FrameNamer, places_in
 from .measurements import in_seconds
 from .notes import look_up
-from .stacks import frames_of
+from .stacks import called_from, frames_of
 from .ticks import Clock, added_up
 
 TABLES = ("frames", "profile", "competitors", "host", "threads")
@@ -60,7 +60,7 @@ def _stacks(file: RankFile, namer: FrameNamer) -> dict[int, Stack]:
     columns = (rows[name].tolist() for name in ("number", "caller", "code", "place"))
     for number, caller, code, place in zip(*columns, strict=True):
         own = frames_of([(file.code[code], place)], namer) if code in file.code else ()
-        stacks[number] = own + stacks.get(caller, ())
+        stacks[number] = called_from(own, stacks.get(caller, ()))
     return stacks
 
 

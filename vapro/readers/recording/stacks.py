@@ -19,6 +19,7 @@ RUNTIME_FILE = re.compile(
     r"/include/c\+\+/|/lib/gcc/|/usr/include/\S*bits/|/lib/python3[\d.]*/|^<frozen"
 )
 LIBRARY_FILE = re.compile(r"/(site|dist)-packages/|^<(?!string>|stdin>)")
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 COLLECTOR_FILE = re.compile(r"/vapro_collectors/")
 
 
@@ -29,6 +30,13 @@ def _owner(note: dict[str, Any], function: str, file: str) -> Owner:
     if "-packages/" not in module + file and RUNTIME_FILE.search(module + " " + file):
         return Owner.RUNTIME
     return Owner.LIBRARY if LIBRARY_FILE.search(module or file) else Owner.PROGRAM
+
+
+def called_from(inner: Stack, outer: Stack) -> Stack:
+    """Python gives a comprehension a frame, but it is a line of the function around it."""
+    if inner and outer and inner[-1].function in COMPREHENSIONS and inner[-1].file == outer[0].file:
+        return (*inner[:-1], inner[-1]._replace(function=outer[0].function), *outer[1:])
+    return inner + outer
 
 
 def frames_of(places: Iterable[Place], namer: FrameNamer) -> Stack:
