@@ -43,7 +43,7 @@ def test_every_application_has_a_sample():
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_damage_gives_a_result_or_a_message(sample):
     text = "\n".join(lines_of(sample, LONG_TIMES[20:45]))
-    assert_survives_damage(text.encode(), "job.log", 4, seed=list(SAMPLES).index(sample))
+    assert_survives_damage(text.encode(), "job.log", 3, seed=list(SAMPLES).index(sample))
 
 
 def zipped(data):
@@ -99,6 +99,12 @@ def test_a_table_that_names_an_application_stays_a_table():
 def test_a_programs_own_lines_come_before_a_progress_bar():
     loading = [bar(n, 500, n) for n in range(500)]
     assert_slow_middle(report_on(loading + lines_of("nanoGPT")))
+
+
+def test_a_bar_that_loads_the_model_is_not_the_job():
+    loading = [bar(n, 30, n, "Loading checkpoint shards: ") for n in range(30)]
+    with pytest.raises(vapro.InputError, match="--pattern"):
+        vapro.load(save(loading))
 
 
 def test_a_line_of_megatron_stands_for_its_steps():

@@ -53,6 +53,7 @@ class Application:
     line: str = ""
     fields: tuple[str, ...] = ()  # further groups, for parts of that line that have no fixed place
     also: str = ""  # must be in those lines too, where `line` alone would fit other programs
+    unless: str = ""  # is in lines that only look like those
     marks: Mapping[str, str] = field(default_factory=dict)  # beside the common ones
     signature: str = ""  # shows the program in a log that has no such lines
     without_times: str = "It has fewer than two lines with a step's time."

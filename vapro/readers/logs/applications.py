@@ -59,7 +59,8 @@ TRAINING = (
         fields=(DATE,),
         also=r"\d:\d\d:\d\d.*\b[tw]ps:",
         signature=r"step: *\d+ +loss:.*\b[tw]ps:",
-        marks={RESTART: r"Training starts at step", EVALUATION: r"validate step"},
+        marks={RESTART: r"Training starts at step"},
+        unless=r"validate step",
         without_times="Its lines need the logger's timestamps.",
     ),
     Application(
@@ -77,12 +78,12 @@ TRAINING = (
     ),
     Application(
         "nanochat",
-        rf"step (?P<step>\d+)(?:/\d+)? \([\d.]+%\) \|.*? dt: (?P<duration_ms>{NUMBER}) ?ms",
+        rf"step +(?P<step>\d+)(?:/\d+)?(?: \([\d.]+%\))? \|.*? dt: (?P<duration_ms>{NUMBER}) ?ms",
         is_sampled=True,
     ),
     Application(
         "llm.c",
-        rf"step +(?P<step>\d+)(?:/\d+)? *[|:].*?loss.*?[ (:|=](?P<duration_ms>{NUMBER}) ?ms\b",
+        rf"step +(?P<step>\d+)(?:/\d+)? *[|:].*?loss.*?[ (:|=](?P<duration_ms>{NUMBER}) ms\b",
         is_sampled=True,
     ),
     Application(
@@ -152,7 +153,7 @@ SIMULATIONS = (
     ),
     Application(
         "LAMMPS or SPARTA",
-        r"\bStep +(?:[A-Za-z]\S* +)*(?:S/)?CPU(?: +[A-Za-z]\S*)* *$",
+        r"\bStep +(?:[^\s\d]\S* +)*(?:S/)?CPU(?: +[^\s\d]\S*)* *$",
         marks={RESTART: r"(?:LAMMPS|SPARTA) \(\d", CRASH: r"\bERROR(?::| on proc)"},
         signature=r"(?:LAMMPS|SPARTA) \(\d|Loop time of |Per MPI rank memory",
         without_times="Its thermo table has no step times. Add the `cpu` keyword to thermo_style "
@@ -254,7 +255,8 @@ LAST_RESORTS = (
         signature=r"\* Running training \*|\{'loss': .*'epoch': ",
         without_times="Its progress bar has the times. Keep the standard error, and leave "
         "`disable_tqdm` off.",
-        note="The times are those of the log's main progress bar.",
+        unless=r"(?i)(?:load|fetch|resolv|extract|tokeni[sz]|filter|\bmap\b)[^|]*: +\d+%\|",
+        note="The times are a progress bar's. If that is not the main loop, give --pattern.",
         counts_on=True,
     ),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 
 from vapro_analysis.settings import MIN_REPEATS
@@ -25,6 +26,8 @@ ONLY_A_HANG = Application(
 
 def _count(lines: Texts, application: Application) -> int:
     rows = rows_with(lines, application.line)
+    if application.unless:
+        rows = np.delete(rows, rows_with(lines.take(rows), application.unless))
     found = len(rows_with(lines.take(rows), application.also) if application.also else rows)
     # One header stands for a whole table.
     return found * MIN_REPEATS if application.has_tables else found

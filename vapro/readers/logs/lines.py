@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -39,8 +38,16 @@ class Block:
     first: int  # the number of its first line in the file, from 1
     text: str
 
-    @cached_property
+    _lines: Texts | None = None
+
+    @property
     def lines(self) -> Texts:
+        # Before Python 3.12, a cached property would let only one thread work at a time.
+        if self._lines is None:
+            self._lines = self._split()
+        return self._lines
+
+    def _split(self) -> Texts:
         text = pa.array([self.text])
         if "\x1b" in self.text:
             # A program uses a few codes over and over, and plain text is far quicker to find.

@@ -12,7 +12,7 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array
 
-from .application import BATCH, CRASH, EVALUATION, HANG, START, Application
+from .application import BATCH, CRASH, HANG, START, Application
 from .fields import numbers, values_of
 from .lines import (
     NO_RANK,
@@ -91,14 +91,13 @@ def _search(application: Application, block: Block) -> Found:
         groups, rows = {}, rows_with(block.lines, application.line)
     else:
         groups, rows = {}, np.zeros(0, np.int64)
+    if application.unless:
+        rows = np.delete(rows, rows_with(block.lines.take(rows), application.unless))
     lines = block.lines.take(rows)
     groups = {name: texts.take(rows) for name, texts in groups.items()}
     columns = values_of(groups | _fields(lines, application))
     points = pd.DataFrame({"line": block.first + rows, "rank": ranks_of(lines), **columns})
-    marks = find_marks(block, application, rows)
-    if len(marks):  # an evaluation's line may look like a step's
-        points = points[~points.line.isin(marks.line[marks["name"] == EVALUATION])]
-    return Found(points, marks)
+    return Found(points, find_marks(block, application, rows))
 
 
 def _search_tables(application: Application, headed: tuple[Block, list[Header]]) -> Found:
