@@ -14,13 +14,15 @@ from pathlib import Path
 
 COLLECTIVE_ROLES = {"all", "some", "from_root", "to_root", "shared_io"}
 
-# Recorded by hand-written code (io.c, sections.c, bridge.c), but numbered with the rest.
+# Recorded by hand-written code (io.c, sections.c, bridge.c, serial.c), but numbered with the rest.
 OTHER_OPERATIONS = {
     "io": "open close read write pread pwrite readv writev sendfile copy_file_range fsync "
     "fdatasync fopen fclose fread fwrite fgets fputs fputc fprintf fflush",
     "mark": "section_begin section_end",
     "phase": "phase_begin phase_end",
     "complete": "wait",
+    "init": "program_start",
+    "finalize": "program_end",
 }
 # torch starts each of these, and waits for it later.
 TORCH_OPERATIONS = {
@@ -97,6 +99,9 @@ def timed_call(call: Call, invoke: str) -> Iterator[str]:
     """Makes the call, and returns early if it failed or was a poll that found nothing."""
     found = "outcount" if call.name == "Testsome" else call.first("flag", default="")
     yield "poll_begin(t, &row);" if found else f"call_begin(t, OP_{call.name}, from, &row);"
+    if call.role == "exchange":
+        source, tag = call.first("source", "peer"), call.first("recvtag", "tag")
+        yield f"show_awaited(t, peer_code({source}), tag_code({tag}));"
     yield from watched(invoke)
     if found:
         yield f"if (!poll_end(t, OP_{call.name}, from, &row, rc || *(int *){found})) return rc;"

@@ -50,6 +50,11 @@ struct thread {
     uint64_t lost_rows, missing_ticks, untimed_calls, upkeep_ticks, last_upkeep;
     uint64_t counts[OPERATIONS];
     struct sampler sampler;
+    /* For the writer's looks at it: */
+    int id, core;
+    bool is_polling, uses_torch, is_in_python_call;
+    word call_address, python_state;
+    uint64_t page_faults, held_up_ns;
     struct thread *next;
 };
 
@@ -162,4 +167,18 @@ INLINE void call_end(struct thread *t, const struct row *row) {
     poke(t->open_call.site, 0);
     if (unlikely(row->end > t->next_check)) check_call(t, row->site, row->start, row->end);
     leave();
+}
+
+/* The edge of a section, in a call that has been entered. */
+INLINE void record_mark(struct thread *t, uint32_t site, double work) {
+    /* A float's bits keep both fractions and huge amounts in four bytes. */
+    union {
+        float amount;
+        uint32_t bits;
+    } declared = {work > 0 && work < 1e38 ? (float)work : 0};
+    struct row row = {.site = site, .bytes = declared.bits};
+    call_begin_at(t, &row);
+    row.end = row.start;
+    emit(t, &row);
+    call_end(t, &row);
 }
