@@ -47,6 +47,10 @@ class Block:
             self._lines = self._split()
         return self._lines
 
+    def has(self, pattern: str) -> bool:
+        """False only if no line matches. Where lines are short, this is the quicker search."""
+        return "\x1b" in self.text or bool(len(rows_with(pa.array([self.text]), f"(?m){pattern}")))
+
     def _split(self) -> Texts:
         text = pa.array([self.text])
         if "\x1b" in self.text:

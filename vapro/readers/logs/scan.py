@@ -49,9 +49,10 @@ def _fields(lines: Texts, application: Application) -> dict[str, Texts]:
 
 
 def find_marks(block: Block, application: Application, step_rows: Array) -> pd.DataFrame:
-    rows = rows_with(block.lines, any_of(application.all_marks.values()))
-    if not len(rows):
+    any_mark = any_of(application.all_marks.values())
+    if not block.has(any_mark):
         return pd.DataFrame()
+    rows = rows_with(block.lines, any_mark)
     lines = block.lines.take(rows)
     names, found = [], [np.zeros(0, np.int64)]
     for name, pattern in application.all_marks.items():
@@ -78,9 +79,10 @@ def find_marks(block: Block, application: Application, step_rows: Array) -> pd.D
 
 def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """Empty ones would change the columns' types."""
-    nothing = pd.DataFrame({"line": np.zeros(0, np.int64), "rank": NO_RANK, "name": ""})
-    nothing["timestamp"] = np.nan
-    return pd.concat([each for each in tables if len(each)] or [nothing], ignore_index=True)
+    if filled := [each for each in tables if len(each)]:
+        return pd.concat(filled, ignore_index=True)
+    lines = np.zeros(0, np.int64)
+    return pd.DataFrame({"line": lines, "rank": NO_RANK, "name": "", "timestamp": np.nan})
 
 
 def _search(application: Application, block: Block) -> Found:

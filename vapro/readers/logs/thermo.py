@@ -14,8 +14,8 @@ from .lines import MAX_LINE, NO_RANK, Block, Texts, ranks_of, rows_with
 
 CELL = r"[-+]?(?:\d[-+.,\deE]*|nan|inf)"
 TABLE_END = r"Loop time of |(?:LAMMPS|SPARTA) \(\d"
-# A block without these has no header and no end of a table.
-HINTS = ("Step", "Loop time", "LAMMPS", "SPARTA")
+# A block without these letters has no header and no end of a table.
+HINTS = "SL"
 LABEL_END = r"[:>\]|]"
 # The first column of each list that the table has gives that group.
 COLUMNS = {"step": ("Step",), "elapsed": ("CPU",), "rate": ("S/CPU",), "work": ("Np", "Atoms")}
