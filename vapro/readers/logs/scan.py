@@ -12,7 +12,7 @@ import pandas as pd
 
 from vapro_analysis.model.columns import Array
 
-from .application import BATCH, CRASH, EVALUATION, HANG, START, Application
+from .application import BATCH, CRASH, HANG, START, Application
 from .fields import numbers, values_of
 from .lines import (
     NO_RANK,
@@ -49,9 +49,10 @@ def _fields(lines: Texts, application: Application) -> dict[str, Texts]:
 
 
 def find_marks(block: Block, application: Application, step_rows: Array) -> pd.DataFrame:
-    rows = rows_with(block.lines, any_of(application.all_marks.values()))
-    if not len(rows):
+    any_mark = any_of(application.all_marks.values())
+    if not block.has(any_mark):
         return pd.DataFrame()
+    rows = rows_with(block.lines, any_mark)
     lines = block.lines.take(rows)
     names, found = [], [np.zeros(0, np.int64)]
     for name, pattern in application.all_marks.items():
@@ -78,9 +79,10 @@ def find_marks(block: Block, application: Application, step_rows: Array) -> pd.D
 
 def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """Empty ones would change the columns' types."""
-    nothing = pd.DataFrame({"line": np.zeros(0, np.int64), "rank": NO_RANK, "name": ""})
-    nothing["timestamp"] = np.nan
-    return pd.concat([each for each in tables if len(each)] or [nothing], ignore_index=True)
+    if filled := [each for each in tables if len(each)]:
+        return pd.concat(filled, ignore_index=True)
+    lines = np.zeros(0, np.int64)
+    return pd.DataFrame({"line": lines, "rank": NO_RANK, "name": "", "timestamp": np.nan})
 
 
 def _search(application: Application, block: Block) -> Found:
@@ -91,14 +93,13 @@ def _search(application: Application, block: Block) -> Found:
         groups, rows = {}, rows_with(block.lines, application.line)
     else:
         groups, rows = {}, np.zeros(0, np.int64)
+    if application.unless:
+        rows = np.delete(rows, rows_with(block.lines.take(rows), application.unless))
     lines = block.lines.take(rows)
     groups = {name: texts.take(rows) for name, texts in groups.items()}
     columns = values_of(groups | _fields(lines, application))
     points = pd.DataFrame({"line": block.first + rows, "rank": ranks_of(lines), **columns})
-    marks = find_marks(block, application, rows)
-    if len(marks):  # an evaluation's line may look like a step's
-        points = points[~points.line.isin(marks.line[marks["name"] == EVALUATION])]
-    return Found(points, marks)
+    return Found(points, find_marks(block, application, rows))
 
 
 def _search_tables(application: Application, headed: tuple[Block, list[Header]]) -> Found:
