@@ -94,6 +94,8 @@ def _spike_line(spikes: SpikeRuns, total_s: float, span_s: float) -> str:
 
 
 def _each_spike(spikes: SpikeRuns, job: Job) -> list[str]:
+    if len(spikes) > FEW_SPIKES or not np.isfinite(spikes.step).all():
+        return []
     spikes = spikes.take(np.lexsort((spikes.rank, spikes.step)))
     named = [
         f"{'' if job.is_whole_job else f'rank {job.ranks[rank].number} '}at step {step:.0f}"
@@ -113,8 +115,6 @@ def _spread(
             ratio(last.seconds, ledger.expected_for(fault.channel)[last.rank, last.bin])
         )
         lines.append(f"it grew gradually, to {1 + final:,.2f} times the baseline")
-    if spikes and len(spikes) <= FEW_SPIKES and np.isfinite(spikes.step).all():
-        lines += _each_spike(spikes, job)
     if spikes and len(ranks) > 1 and len(spikes) < 1.5 * len(spikes.moments()):
         lines.append("the culprit changed from one spike to the next")
     elif 1 < len(ranks) < len(job.ranks) and len(ranks) == sum(r.host in hosts for r in job.ranks):
@@ -187,6 +187,7 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
     in_spikes = fault.with_side_effects() if fault.is_save else [fault]
     total_s = sum(part.cells.total for part in in_spikes)
     evidence = [_spike_line(spikes, total_s, end - start)] if spikes else []
+    evidence += _each_spike(spikes, job) if spikes else []
     evidence += _where_it_went(fault, ledger, ranks[0]) + diagnosis.evidence
     if details.file:
         evidence.append(f"{details.file[1]:.0%} of the loss was on {details.file[0]}")
