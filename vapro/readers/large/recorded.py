@@ -93,7 +93,9 @@ class RecordedWindow:
                 survey.steps[number] = phases.progress(rows, torch.rule, after)
             rows = phases.with_steps(rows, torch.rule, self.step_count(number))
             if survey:
-                survey.phases.update(phases.times(rows | {"weight": rows["ticks"] > after}))
+                survey.phases.update(
+                    phases.times(rows | {"weight": rows["ticks"] > after}, torch.rule)
+                )
             yield rows
 
     def _rows(self, batch: Batch, survey: Survey | None) -> tuple[Rows, Array] | None:

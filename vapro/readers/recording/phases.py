@@ -275,30 +275,31 @@ class Phases:
             rows = take(rows, ~(imports & self.at(rows, lambda site: site.is_native)))
         is_first = (rows["thread"] == rule.thread) & (rows["ticks"] == rule.first_ticks)
         if not is_first.any():
-            # A window that ends before the loop begins cannot tell that its reads are start-up.
-            is_early = (rows["ticks"] < rule.first_ticks) & (rows["kind"] == Kind.FILE)
-            return take(rows, ~is_early) if is_early.any() else rows
+            return rows
         at = int(np.argmax(is_first))
         rows = take(rows, np.insert(np.arange(len(is_first)), at, at))
         rows["kind"][at], rows["end"][at], rows["count"][at] = Kind.START, rows["start"][at], -1
         return rows
 
-    def times(self, rows: Rows) -> dict[str, float]:
+    def times(self, rows: Rows, rule: StepRule | None) -> dict[str, float]:
         """The seconds that the main loop spent in each phase, apart from waiting for others."""
-        starts = np.flatnonzero(rows["count"] < 0)
-        has_begun = np.arange(len(rows["step"])) > starts.max(initial=-1)
+        first_ticks = rule.first_ticks if rule and not rule.has_start else 0
+        has_begun = (rows["ticks"] >= first_ticks) & (rows["count"] >= 0)
         rows = take(rows, ~np.isnan(rows["step"]) & has_begun)
         length = (rows["end"] - rows["start"]) * rows["weight"]
         waits = length * np.isin(rows["kind"], (Kind.LOCAL, Kind.BLOCKING))
         found = {name: length[self.edges(rows, "end", name)].sum() for name in SPANS}
         after = np.append(rows["start"][1:] - rows["end"][:-1], 0) if len(length) else length
         after *= np.roll(~run_starts(rows["holes"]) * rows["weight"], -1)
-        # Time belongs to the phase that ends next: an optimizer's closure holds whole passes.
-        is_edge = self.edges(rows, "begin", *COMPUTING) | self.edges(rows, "end", *COMPUTING)
-        edges = np.flatnonzero(is_edge)
-        following = np.append(edges, -1)[np.cumsum(is_edge)]
+        is_end = self.edges(rows, "end", *COMPUTING)
+        is_edge = self.edges(rows, "begin", *COMPUTING) | is_end
+        edge = latest(is_edge)
         for name in COMPUTING:
-            found[name] = after[(following >= 0) & self.edges(rows, "end", name)[following]].sum()
+            found[name] = after[(edge >= 0) & self.edges(rows, "begin", name)[edge]].sum()
+        # An optimizer's update follows the passes that its closure made.
+        following = np.append(np.flatnonzero(is_edge), -1)[np.cumsum(is_edge)]
+        updates = (following >= 0) & self.edges(rows, "end", "optimizer")[following]
+        found["optimizer"] += after[updates & (edge >= 0) & is_end[edge]].sum()
         found["communication"] = waits.sum()
         return {name: float(seconds) for name, seconds in found.items() if seconds > 0}
 

@@ -156,9 +156,12 @@ def read_rank(
         phases = Phases(own.notes)
         rows = phases.with_spans(rows)
         if "torch" in file.facts:
-            rows = phases.with_steps(rows, rule or phases.learn(rows))
+            rule = rule or phases.learn(rows)
+            rows = phases.with_steps(rows, rule)
             drivers = phases.drivers(rows)
-            catalogue.phases.update(phases.times(rows | {"weight": np.ones(len(rows["end"]))}))
+            catalogue.phases.update(
+                phases.times(rows | {"weight": np.ones(len(rows["end"]))}, rule)
+            )
     events = to_events(rows, own.notes)
     if len(events) and lost_its_end(file):
         events = with_holes_after(events, np.array([len(events) - 1]), np.array([clock.end]))
