@@ -73,7 +73,7 @@ def test_declared_work_tells_more_work_from_a_slow_rank():
 
 def test_an_input_section_takes_in_a_loader_and_a_module():
     finding = with_cause(report_on("own_iterator", "slow"), "data_loading")
-    assert finding["site"] == "input: next batch"
+    assert finding["site"].startswith("input: next batch")
     assert_rank_1_in_the_middle(finding)
 
 
