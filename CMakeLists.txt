@@ -35,6 +35,7 @@ set_target_properties(vapro vapro-scribe PROPERTIES C_STANDARD 11 C_VISIBILITY_P
 # their own, and knows no packed relocations.
 target_link_libraries(vapro PRIVATE pthread -Wl,--no-as-needed -l:libpthread.so.0 -l:libdl.so.2
                                     -Wl,--as-needed)
+target_link_options(vapro PRIVATE "LINKER:--version-script=${native}/hidden.map")
 target_link_options(vapro-scribe PRIVATE -Wl,--wrap=__libc_start_main)
 include(CheckLinkerFlag)
 check_linker_flag(C -Wl,--fatal-warnings,-z,nopack-relative-relocs can_unpack_relocations)

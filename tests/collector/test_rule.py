@@ -29,7 +29,7 @@ SAFE_FOR_START_AND_WRITER = SAFE | set(
 )
 # The wrappers of fprintf call these in its place.
 STAND_INS = {"vfprintf", "__vfprintf_chk"}
-COMPILERS_OWN = re.compile(r"_GLOBAL_OFFSET_TABLE_|__aarch64_\w+|__stack_chk_\w+")
+COMPILERS_OWN = re.compile(r"_GLOBAL_OFFSET_TABLE_|__aarch64_\w+|__stack_chk_\w+|__st\w+_vapro_\w+")
 # The one exception: the call that starts the recording makes threads and adds hooks.
 START = "process.c:process_start"
 LOADER = "loader.c:loader_run"
