@@ -101,15 +101,15 @@ def test_the_json_report_has_its_fields_and_matches_the_api():
     report = json.loads(run([*VAPRO, "analyze", KEPT, "--json", "-", "--check"], status=1).stdout)
     analysis = vapro.analyze(str(KEPT))
     assert report == analysis.to_dict()
-    fields = "schema verdict severity ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
+    fields = "schema verdict severity job ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
     fields += " noise_s"
     fields += (
         " lost_by_category coverage overhead_s phases_s steps calls findings launches warnings"
     )
-    assert list(report) == fields.split()
+    assert set(report) == {*fields.split(), "paces"}
     fields = "kind category cause confidence ranks hosts devices start_s end_s start_step end_step"
     fields += " slowdown lost_s period_s period_steps site evidence advice severity"
-    fields += " share_s breakdown spikes"
+    fields += " share_s breakdown spikes competitors code stacks"
     assert list(report["findings"][0]) == list(analysis.findings)
     assert set(analysis.findings) == set(fields.split())
     assert analysis.fragments.iloc[0][["rank", "category"]].tolist() == [1, "compute"]

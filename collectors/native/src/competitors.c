@@ -9,6 +9,8 @@
 
 /* The kernel counts a task's CPU time in steps of 10 ms. */
 #define LEAST_WAIT_NS 30000000
+/* Less waiting than that in this time is forgotten. */
+#define SLIGHT_SPAN_NS 1500000000
 #define LEAST_SPAN_NS 100000000
 /* Searches may take this fraction of the time that the rank has lost anyway. */
 #define COST_FRACTION 100
@@ -78,7 +80,8 @@ void competitors_check(int thread_id, int core, uint64_t queued_ns) {
     struct task_question question = {getpid(), thread_id, core,
                                      elapsed(queued_before_ns, queued_ns),
                                      ns_of_ticks(now() - since)};
-    if (followed != thread_id || search(question))
+    bool is_slight = question.span_ns > SLIGHT_SPAN_NS && question.waited_ns < LEAST_WAIT_NS;
+    if (followed != thread_id || is_slight || search(question))
         followed = thread_id, since = now(), queued_before_ns = queued_ns;
 }
 

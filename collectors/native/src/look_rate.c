@@ -9,7 +9,7 @@
 #define MOST_STRIDE 64
 
 /* The fractions of the time that looks may take: always, and while the job is slow. */
-#define CALM_FRACTION 1400
+#define CALM_FRACTION 1800
 #define SLOW_FRACTION 100
 /* The higher rate is paid from savings. They grow by these fractions of all time and of lost time. */
 #define SAVING_FRACTION 5000
@@ -26,7 +26,7 @@
 #define LOAN_PART 0.125
 
 /* The job is slow when its calls come this much less often, beyond their usual wobble. */
-#define SLOW_PART 0.05
+#define SLOW_PART 0.07
 /* Below this part of its pace, it is more likely in another phase than slow. */
 #define OTHER_PHASE_PART 0.3
 #define QUICK_MEMORY 2
