@@ -101,7 +101,9 @@ def test_the_json_report_has_its_fields_and_matches_the_api():
     report = json.loads(run([*VAPRO, "analyze", KEPT, "--json", "-", "--check"], status=1).stdout)
     analysis = vapro.analyze(str(KEPT))
     assert report == analysis.to_dict()
-    fields = "schema verdict severity job ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
+    fields = (
+        "schema verdict severity job ranks missing_ranks start_unix wall_s undisturbed_s lost_s"
+    )
     fields += " noise_s"
     fields += (
         " lost_by_category coverage overhead_s phases_s steps calls findings launches warnings"

@@ -198,7 +198,7 @@ def known_caller(evidence: Evidence, site: str) -> str | None:
         paths.update({path[:depth]: samples for depth in range(1, len(path) + 1)})
     most = ENCLOSING_SHARE * max(paths.values(), default=0)
     path = max((each for each in paths if paths[each] > most), key=len, default=())
-    known = list(takewhile(lambda name: name not in named, path))
+    known = [name for name in takewhile(lambda name: name not in named, path) if name[0] != "("]
     return known[-1] if known and known[-1] not in OUTERMOST else None
 
 

@@ -22,7 +22,7 @@
 
 static bool is_wanted, is_on;
 static struct driver driver;
-static uint64_t moved_at;
+static uint64_t moved_at, due_ns;
 
 /* A look whose compiled frames the kernel has yet to deliver. */
 static struct look {
@@ -135,7 +135,6 @@ static void look_at_page_faults(void) {
 }
 
 uint64_t evidence_look(uint64_t realtime_ns) {
-    static uint64_t due_ns;
     if (!is_on) return UINT64_MAX;
     /* The wall clock may have been set back. */
     if (realtime_ns < due_ns && due_ns - realtime_ns < LONGEST_GAP_NS) return due_ns;
@@ -159,6 +158,8 @@ void evidence_tick(bool is_flushing) {
     static uint64_t held_up_ns;
     bool is_slow = look_rate_tick(driver.rows) || driver.held_up_ns - held_up_ns > HELD_UP_NS;
     held_up_ns = driver.held_up_ns;
+    /* The next look was planned at the slow rate. */
+    if (is_slow) due_ns = 0;
     if (!driver.id || !look_rate_has_room()) return;
     struct held_worker worker = workers_read(driver.id, is_slow);
     /* A thread that shares the driver's core has the driver's competitors. */

@@ -30,6 +30,7 @@
 /* Below this part of its pace, it is more likely in another phase than slow. */
 #define OTHER_PHASE_PART 0.3
 #define QUICK_MEMORY 2
+#define RISING_MEMORY 8
 #define SLOW_MEMORY 24
 
 static double cost_ns = 4 * WAKE_UP_NS, saved_ns = MOST_SAVED_NS / 4, room_bytes = 1;
@@ -60,8 +61,12 @@ static double follow_pace(double pace) {
     bool has_fallen = pace < usual * (1 - SLOW_PART) - wobble;
     double lost = has_fallen ? 1 - pace / usual : 0;
     double change = pace > before ? pace - before : before - pace;
-    wobble += (change - wobble) / (change < wobble ? QUICK_MEMORY : SLOW_MEMORY / QUICK_MEMORY);
-    usual += (pace - usual) / (pace > usual + wobble ? QUICK_MEMORY : SLOW_MEMORY);
+    /* One large step is a change of level. */
+    if (change > 4 * wobble + SLOW_PART * usual) change = 4 * wobble + SLOW_PART * usual;
+    wobble += (change - wobble) / (change < wobble ? QUICK_MEMORY : RISING_MEMORY);
+    /* A pace that was kept twice, as when start-up is over, is the new one. */
+    double kept = pace < before ? pace : before;
+    usual = kept > usual * (1 + SLOW_PART) ? kept : usual + (pace - usual) / SLOW_MEMORY;
     before = pace;
     return lost;
 }
