@@ -43,7 +43,9 @@ static KEPT void post_and_forget(int peer) {
     sink += MPI_Irecv(&in, 1, MPI_CHAR, peer, 50, MPI_COMM_WORLD, &forgotten);
 }
 
-static KEPT void send_unasked(int peer) { sink += MPI_Send("", 1, MPI_CHAR, peer, 50, MPI_COMM_WORLD); }
+static KEPT void send_unasked(int peer) {
+    sink += MPI_Send("", 1, MPI_CHAR, peer, 50, MPI_COMM_WORLD);
+}
 
 static KEPT void converge(void) {
     for (;;) sink += 1;

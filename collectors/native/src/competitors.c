@@ -51,8 +51,12 @@ static void record(const struct task_question *question, const struct task_answe
         /* A search that found nobody gets a row too. */
         if (!task->cpu_ns && (count || i < MAX_COMPETITORS - 1)) continue;
         uint64_t number = task->cpu_ns ? number_of(task) : 0;
-        uint64_t row[] = {time,    number, task->cpu_ns, question->waited_ns,
-                          question->span_ns, (uint64_t)question->core};
+        uint64_t row[] = {time,
+                          number,
+                          task->cpu_ns,
+                          question->waited_ns,
+                          question->span_ns,
+                          (uint64_t)question->core};
         memcpy(rows[count++], row, sizeof row);
     }
     queue_lock();
@@ -86,6 +90,6 @@ void competitors_check(int thread_id, int core, uint64_t queued_ns) {
 }
 
 void competitors_check_worker(struct held_worker worker) {
-    search((struct task_question){getpid(), worker.id, worker.core, worker.queued_ns,
-                                  worker.span_ns});
+    search(
+        (struct task_question){getpid(), worker.id, worker.core, worker.queued_ns, worker.span_ns});
 }

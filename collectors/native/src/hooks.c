@@ -266,7 +266,7 @@ function before_dlsym(void *handle, const char *name) {
     if (lookup.starts_torch) bridge_start();
     if (!lookup.hook || handle == RTLD_NEXT) return NULL;
     /* Julia and ctypes reach MPI through dlsym alone. */
-    function found = ((function(*)(void *, const char *))real_dlsym)(handle, name);
+    function found = ((function (*)(void *, const char *))real_dlsym)(handle, name);
     return found && found == peek(lookup.hook->next) ? lookup.hook->wrapper : NULL;
 }
 

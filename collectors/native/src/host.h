@@ -10,8 +10,8 @@
     X(steal_ns)                                                                                    \
     X(cpu_pressure_ns)                                                                             \
     X(io_pressure_ns)                                                                              \
-    X(memory_pressure_ns) X(process_cpu_ns) X(frequency_khz) X(threads) X(allowed_cpus) \
-        X(resident_kb)
+    X(memory_pressure_ns)                                                                          \
+    X(process_cpu_ns) X(frequency_khz) X(threads) X(allowed_cpus) X(resident_kb)
 
 enum {
 #define X(name) HOST_##name,

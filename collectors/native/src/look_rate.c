@@ -11,7 +11,8 @@
 /* The fractions of the time that looks may take: always, and while the job is slow. */
 #define CALM_FRACTION 1800
 #define SLOW_FRACTION 100
-/* The higher rate is paid from savings. They grow by these fractions of all time and of lost time. */
+/* The higher rate is paid from savings. They grow by these fractions of all time and of lost time.
+ */
 #define SAVING_FRACTION 5000
 #define LOSS_FRACTION 30
 #define MOST_SAVED_NS 20e6

@@ -7,7 +7,7 @@
 struct module {
     word base, low, high;
     word frame_index; /* its .eh_frame_hdr, or 0 */
-    uint64_t digest; /* 0 in a free entry */
+    uint64_t digest;  /* 0 in a free entry */
     enum { NO_BINDING, FORTRAN_BINDING, PYTHON_BINDING } binding;
     char build_id[65], path[900];
 };

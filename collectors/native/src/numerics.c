@@ -39,7 +39,8 @@ static double fft_flops(const struct entry *entry, word plan) {
 /* 0 if the call is too small to be a sensor. */
 static SENSOR_CODE double work_of(const struct entry *entry, const word *arguments) {
     bool is_fft = !entry->routine.formula;
-    double flops = is_fft ? fft_flops(entry, *arguments) : routine_flops(&entry->routine, arguments);
+    double flops =
+        is_fft ? fft_flops(entry, *arguments) : routine_flops(&entry->routine, arguments);
     return flops >= (is_fft ? LEAST_FFT_FLOPS : LEAST_FLOPS) ? flops : 0;
 }
 
@@ -55,8 +56,9 @@ run_routine(const struct entry *entry, word from, const word *a, double alpha, d
 
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n)                                                                           \
-    EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3)                                    \
-    EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
+    EIGHT(X, n##0)                                                                                 \
+    EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6)      \
+        EIGHT(X, n##7)
 /* The numbers are octal. */
 #define EACH_ENTRY(X) SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01)
 

@@ -129,7 +129,9 @@ const struct python_place *python_caller(void) {
     return holder && holder == api.own_state() ? current_place() : released_at;
 }
 
-word python_own_state(void) { return acquire(is_permanent) && api.running() ? (word)api.own_state() : 0; }
+word python_own_state(void) {
+    return acquire(is_permanent) && api.running() ? (word)api.own_state() : 0;
+}
 
 word python_running_state(void) { return acquire(is_permanent) ? (word)api.lock_holder() : 0; }
 

@@ -18,7 +18,7 @@ static const struct formula formulas[] = {
     {"trmm", ONE_SIDED, 4, 1}, {"trsm", ONE_SIDED, 4, 1}, {"syrk", RANK_K, 2, 1},
     {"herk", RANK_K, 2, 1},    {"syr2k", RANK_K, 2, 2},   {"her2k", RANK_K, 2, 2},
     {"getrf", LU, 0, 1},       {"geqrf", QR, 0, 2},       {"potrf", CHOLESKY, 1, 1},
-    {"gesv", SOLVE, 0, 2},  {"posv", SOLVE, 1, 1}};
+    {"gesv", SOLVE, 0, 2},     {"posv", SOLVE, 1, 1}};
 
 #define CBLAS_LEFT 141
 #define WORKSPACE_ARGUMENT 6
@@ -99,5 +99,6 @@ static double real_flops(const struct routine *routine, const word *arguments) {
 }
 
 double routine_flops(const struct routine *routine, const word *arguments) {
-    return real_flops(routine, arguments) * routine->formula->factor * (routine->is_complex ? 4 : 1);
+    return real_flops(routine, arguments) * routine->formula->factor *
+           (routine->is_complex ? 4 : 1);
 }

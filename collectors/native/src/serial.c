@@ -12,10 +12,10 @@
 
 /* These only start other programs, and some of them work only while they have a single thread. */
 static const char *const starters[] = {
-    "bash",    "chrt", "csh",    "dash",    "env",     "ksh",     "nice",    "nohup",     "nsenter",
-    "numactl", "perf", "setsid", "sh",      "srun",    "strace",  "taskset", "tcsh",      "time",
-    "timeout", "zsh",  "bwrap",  "unshare", "enroot",  "podman",  "docker",  "apptainer", "starter",
-    "mpirun",  "mpiexec", "singularity", "ch-run", "vapro"};
+    "bash",    "chrt",      "csh",     "dash",   "env",     "ksh",         "nice",   "nohup",
+    "nsenter", "numactl",   "perf",    "setsid", "sh",      "srun",        "strace", "taskset",
+    "tcsh",    "time",      "timeout", "zsh",    "bwrap",   "unshare",     "enroot", "podman",
+    "docker",  "apptainer", "starter", "mpirun", "mpiexec", "singularity", "ch-run", "vapro"};
 
 static bool is_serial;
 

@@ -257,8 +257,7 @@ void tables_describe(struct note *note) {
     intervals_describe(note);
     note_format(note, ",{\"name\":\"frames\",\"columns\":[%s]}", &(FRAME_COLUMNS(X))[1]);
     note_format(note, ",{\"name\":\"profile\",\"columns\":[%s]}", &(PROFILE_COLUMNS(X))[1]);
-    note_format(note, ",{\"name\":\"competitors\",\"columns\":[%s]}",
-                &(COMPETITOR_COLUMNS(X))[1]);
+    note_format(note, ",{\"name\":\"competitors\",\"columns\":[%s]}", &(COMPETITOR_COLUMNS(X))[1]);
     note_format(note, ",{\"name\":\"threads\",\"columns\":[%s]}", &(WORKER_COLUMNS(X))[1]);
     for (size_t i = 0; i < LENGTH(python_tables); i++)
         note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,

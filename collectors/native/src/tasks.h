@@ -7,7 +7,7 @@
 #define MAX_PARENTS 8
 
 struct task_question {
-    int process, thread, core; /* of the one who waited */
+    int process, thread, core;   /* of the one who waited */
     uint64_t waited_ns, span_ns; /* how long it waited, in how much time */
 };
 

@@ -10,12 +10,12 @@ struct thread *threads_find(uint32_t number);
 /* The thread that runs the main loop, as it is now. Its `id` is 0 if there is none. */
 struct driver {
     int id, core;
-    uint32_t rows; /* changes whenever it makes a call */
+    uint32_t rows;        /* changes whenever it makes a call */
     uint32_t sensor_rows; /* of those. A loop that never ends may go on passing sensors */
     bool is_polling, uses_torch, is_in_python_call;
     uint64_t page_faults;
     uint64_t held_up_ns; /* by the other threads of its OpenMP regions, in all */
-    word call_address; /* of its `local.call` */
+    word call_address;   /* of its `local.call` */
     word python_state;
 };
 struct driver threads_driver(void);

@@ -6,7 +6,8 @@
 
 #define WORKER_COLUMNS(X) X(time) X(span_ns) X(tid) X(core) X(cpu_ns) X(runqueue_ns)
 
-/* The thread that has waited longest since the reading before. Its `id` is 0 if none waited much. */
+/* The thread that has waited longest since the reading before. Its `id` is 0 if none waited much.
+ */
 struct held_worker {
     int id, core;
     uint64_t queued_ns, span_ns;
