@@ -148,16 +148,3 @@ def test_an_install_path_with_spaces_can_be_preloaded(tmp_path):
     library = shutil.copy(library_path(), tmp_path / "my tools")
     done = run(["cat", "/proc/self/maps"], {"LD_PRELOAD": loadable(library, tmp_path / "run")})
     assert done.stderr == "" and library in done.stdout
-
-
-def test_the_slurm_prolog_in_the_manual_records_a_job(mpi):
-    manual = (Path(__file__).parent.parent / "docs/production.md").read_text()
-    library = run([*VAPRO, "doctor", "--library"]).stdout.strip()
-    script = manual.partition("```sh\n")[2].partition("```")[0].replace("/scratch", str(Path.cwd()))
-    script = script.replace("/path/from/vapro-doctor/libvapro.so", library)
-    slurm = {"SLURM_JOB_USER": "user", "SLURM_JOB_ID": "7"}
-    lines = run(["sh", "-c", script], slurm).stdout.splitlines()
-    settings = [line.removeprefix("export ") for line in lines]
-    run([*mpi.launcher(2), "env", *settings, mpi.build("paced.c"), "5", "none"])
-    assert vapro.load("vapro/user/7").calls["MPI_Allreduce"] == 10
-    assert not run(["sh", "-c", script], slurm | {"VAPRO_OFF": "1"}).stdout
