@@ -10,11 +10,11 @@ from .causes import diagnose
 from .causes.evidence import Diagnosis, Evidence
 from .detect.grouping import main_culprits
 from .detect.search import find_faults, narrowed
-from .detect.side_effects import with_side_effects, without_side_effects
+from .detect.side_effects import transfers_during, with_side_effects, without_side_effects
 from .ledger.summing import Account
 from .model.channels import LOST_CORE, Channel
 from .model.columns import Array
-from .model.fault import Cells, Fault
+from .model.fault import Cells, Fault, shared_bins
 from .model.job import Job
 from .settings import Settings
 
@@ -94,17 +94,37 @@ class Triage:
         close += [each for each in rest if self._may_matter(each)]
         return close, [each for each in rest if each not in close]
 
+    def _unnoticed_paging_calls(self, paging: Fault, faults: list[Fault]) -> list[Fault]:
+        """Slow transfers that noise hides from the search, but that the kernel's time confirms."""
+        found = [each.window for each in faults if each.channel is Channel.TRANSFER]
+        if any(shared_bins(window, paging.window) for window in found):
+            return []
+        calls = transfers_during(paging, self.ledger)
+        if calls is None or not self._may_matter(calls):
+            return []
+        culprits = self.diagnosis(calls).ranks
+        return [calls] if culprits is not None and np.isin(paging.ranks, culprits).any() else []
+
+    def _longer_compute_s(self, paging: Fault) -> float:
+        """On a typical culprit. Paging that left the computation no longer was in the calls."""
+        running, cells = self.ledger.excess.get(Channel.RUNNING), paging.cells
+        beside = 0.0 if running is None else float(running[cells.rank, cells.bin].sum())
+        return paging.per_rank + min(beside, 0) / len(paging.ranks)
+
     def _with_paging_calls(self, faults: list[Fault]) -> list[Fault]:
         """A sample spans a call and the computation beside it, so paging shows in both."""
         paging = [
             each for each in faults if each.channel is Channel.PAGING and each.kind != "waste"
         ]
+        for own in paging:
+            faults += self._unnoticed_paging_calls(own, faults)
         for calls in [each for each in faults if each.channel is Channel.TRANSFER and paging]:
             culprits = self.diagnosis(calls).ranks
             for own in [each for each in paging if each in faults and calls in faults]:
-                meets = own.window[0] < calls.window[1] and calls.window[0] < own.window[1]
+                meets = shared_bins(own.window, calls.window) > 0
                 if culprits is not None and meets and np.isin(own.ranks, culprits).any():
-                    cause, effect = (own, calls) if own.per_rank > calls.per_rank else (calls, own)
+                    in_compute = self._longer_compute_s(own) > calls.per_rank
+                    cause, effect = (own, calls) if in_compute else (calls, own)
                     cause.side_effects += effect.with_side_effects()
                     faults.remove(effect)
         return faults

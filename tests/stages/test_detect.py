@@ -7,9 +7,11 @@ from small import ledger_of, noise
 from vapro_analysis.detect.episodes import lasting_episodes
 from vapro_analysis.detect.lasting import fit_noise, scan
 from vapro_analysis.detect.search import find_faults
-from vapro_analysis.detect.side_effects import with_side_effects
+from vapro_analysis.detect.side_effects import transfers_during, with_side_effects
 from vapro_analysis.detect.spikes import find_spikes
 from vapro_analysis.model.channels import Channel
+from vapro_analysis.model.fault import Cells, Fault
+from vapro_analysis.model.job import COMMUNICATION
 from vapro_analysis.settings import Settings
 
 EVERYONE = list(range(8))
@@ -156,3 +158,18 @@ def test_cold_caches_after_a_lost_core_are_its_side_effect():
     queued[1, 50:100], running[1, 50:100] = 1, running[1, 50:100] + 0.2
     (fault,) = faults_in({Channel.QUEUED: queued, Channel.RUNNING: running})
     assert [each.channel for each in fault.with_side_effects()] == [Channel.QUEUED, Channel.RUNNING]
+
+
+@pytest.mark.parametrize("rise", [0.3, -0.3])
+def test_transfers_during_a_fault_are_measured_against_the_rest_of_the_run(rise):
+    paging, transfers = np.zeros((2, 90)), np.full((2, 90), -0.2)
+    paging[1, 30:60] = 0.1
+    transfers[:, 30:60] += rise
+    ledger = ledger_of({Channel.PAGING: paging, Channel.TRANSFER: transfers})
+    ledger.expected[COMMUNICATION] = np.ones((2, 90))
+    cause = Fault("degradation", Channel.PAGING, Cells.where(paging > 0, paging))
+    calls = transfers_during(cause, ledger)
+    if rise < 0:
+        assert calls is None
+    else:
+        assert (calls.window, calls.per_rank) == ((30, 60), pytest.approx(30 * rise))

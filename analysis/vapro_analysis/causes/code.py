@@ -192,8 +192,11 @@ def known_caller(evidence: Evidence, site: str) -> str | None:
     )
     if inside.count < MIN_CALLER_SAMPLES or in_named > HELPER_SHARE * working.count:
         return None
+    slow = inside if evidence.channel.category else working
+    if evidence.channel is Channel.TRANSFER:  # the computation between slow calls did not make them
+        slow = tally(evidence, evidence.inside, (Seen.IN_A_CALL,))
     paths: Counter[tuple[str, ...]] = Counter()
-    for stack, samples in (inside if evidence.channel.category else working).samples.items():
+    for stack, samples in slow.samples.items():
         path = tuple(f.function for f in stack[::-1] if f.owner != Owner.RUNTIME)
         paths.update({path[:depth]: samples for depth in range(1, len(path) + 1)})
     most = ENCLOSING_SHARE * max(paths.values(), default=0)

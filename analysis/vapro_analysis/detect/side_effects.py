@@ -12,7 +12,7 @@ import numpy as np
 
 from ..model.channels import Channel
 from ..model.columns import Array, ratio
-from ..model.fault import Fault, overlap, shared_bins
+from ..model.fault import Cells, Fault, overlap, shared_bins
 from ..model.job import IO
 from ..model.ledger import Ledger
 from .grouping import SAME_WINDOW
@@ -108,6 +108,24 @@ def without_side_effects(noise: list[Fault], faults: list[Fault], ledger: Ledger
             part = _claim_noise(cause, part, ledger)
         rest.append(part)
     return rest
+
+
+def transfers_during(cause: Fault, ledger: Ledger) -> Fault | None:
+    """How much longer transfers took in a fault's window than outside it, if at all.
+
+    That need not be more than chance, so it counts only where other evidence ties it to the fault.
+    """
+    if Channel.TRANSFER not in ledger.excess:
+        return None
+    excess, expected = ledger.excess[Channel.TRANSFER], ledger.expected_for(Channel.TRANSFER)
+    inside = np.zeros(ledger.bins, bool)
+    inside[slice(*cause.window)] = True
+    usual = ratio(excess[:, ~inside].sum(axis=1), expected[:, ~inside].sum(axis=1))
+    rise = (excess - usual[:, None] * expected) * inside
+    chosen = (rise.sum(axis=1, keepdims=True) > 0) & inside & (expected > 0)
+    if inside.all() or not chosen[cause.ranks].any():
+        return None
+    return Fault("degradation", Channel.TRANSFER, Cells.where(chosen, rise))
 
 
 def with_side_effects(faults: list[Fault], ledger: Ledger) -> list[Fault]:
