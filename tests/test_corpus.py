@@ -51,7 +51,7 @@ def test_darshan_names_the_bad_target():
     need_module("darshan")
     (finding,) = report_on("darshan/ior_badost_2048ranks")["findings"]
     assert (finding["category"], finding["cause"], len(finding["ranks"])) == ("io", "storage", 85)
-    assert "510 s for 256" in finding["evidence"][0] and "target 14" in finding["evidence"][1]
+    assert "8.5 min for 256" in finding["evidence"][0] and "target 14" in finding["evidence"][1]
 
 
 def test_darshan_tells_slow_ranks_from_one_with_more_data():

@@ -112,6 +112,7 @@ def test_the_json_report_has_its_fields_and_matches_the_api():
     fields = "kind category cause confidence ranks hosts devices start_s end_s start_step end_step"
     fields += " slowdown lost_s period_s period_steps site evidence advice severity"
     fields += " share_s breakdown spikes competitors code stacks"
+    fields += " spike_count spike_s core own_contention"
     assert list(report["findings"][0]) == list(analysis.findings)
     assert set(analysis.findings) == set(fields.split())
     assert analysis.fragments.iloc[0][["rank", "category"]].tolist() == [1, "compute"]

@@ -96,7 +96,9 @@ def _as_baseline(name: str, job: Job, settings: Settings) -> tuple[Result, Views
     analysis = pipeline.run(job, settings, None, spread)
     result, reference = analysis.result, analysis.as_reference
     if reference is None or result.views is None or result.coverage < MIN_BASELINE_COVERAGE:
-        raise InputError(f"{name}: too little in it repeats to be a baseline; give a longer run")
+        raise InputError(
+            f"{name}: too little of this run repeats for it to be a baseline; give a longer run"
+        )
     return result, result.views, reference
 
 

@@ -1,8 +1,8 @@
-"""Numbers and lists as a person would say them."""
+"""The words that all forms of a report use for a finding."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
 
 import numpy as np
 
@@ -10,6 +10,11 @@ from vapro_analysis.model.channels import Channel
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
+from vapro_analysis.model.wording import counted as counted
+from vapro_analysis.model.wording import duration as duration
+from vapro_analysis.model.wording import factor as factor
+from vapro_analysis.model.wording import rank_list as rank_list
+from vapro_analysis.model.wording import rank_spans as rank_spans
 
 CAUSES = {
     "cpu_contention": "CPU contention",
@@ -17,34 +22,17 @@ CAUSES = {
     "gc": "garbage collection",
     "gpu": "slow GPU",
     "checkpoint": "background checkpoint",
+    "blocked": "asleep or stopped",
+    "gil": "Python's interpreter lock",
+    "memory": "slow memory access",
+    "mpi_backlog": "MPI backlog",
+    "network": "slow network",
+    "storage": "slow storage",
     "unknown": "cause unknown",
 }
 CATEGORY_NAMES = {"compute": "Compute", "communication": "Communication", "io": "IO"}
-
-
-def _runs(ranks: Sequence[int]) -> list[Array]:
-    ordered = np.sort(ranks)
-    return np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1) if len(ordered) else []
-
-
-def rank_spans(ranks: Sequence[int]) -> list[str]:
-    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in _runs(ranks)]
-
-
-def rank_list(ranks: Sequence[int], most: int = 6) -> str:
-    """For example "rank 3" or "ranks 0-7, 12"."""
-    text, rest = ", ".join(rank_spans(ranks)[:most]), sum(map(len, _runs(ranks)[most:]))
-    return f"rank{'s' * (len(ranks) > 1)} {text}" + (f" and {rest} more" if rest else "")
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:.1f} h"
-    if seconds >= 300:
-        return f"{seconds / 60:.1f} min"
-    if seconds >= 1 or seconds == 0:
-        return f"{seconds:.1f} s"
-    return f"{seconds * 1e3:.0f} ms" if seconds >= 0.01 else f"{seconds * 1e3:.2g} ms"
+# The site of a gap is "A > B". A nested C++ template can hold "> >".
+BETWEEN_CALLS = re.compile(r"[^>] > ")
 
 
 def step_summary(job: Job, measured: Array | None = None) -> dict[str, float] | None:
@@ -62,11 +50,18 @@ def breakdown(finding: Finding) -> dict[str, float]:
 
 
 def signed(seconds: float) -> str:
-    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
+    text = duration(seconds)
+    return text if text.startswith("-") else f"+{text}"
 
 
-def factor(slowdown: float) -> str:
-    return f"{slowdown:,.{2 if slowdown < 1.2 else 1 if slowdown < 20 else 0}f}"
+def sentence(line: str) -> str:
+    """A line of evidence, with its capital and its full stop."""
+    return line[:1].upper() + line[1:] + "." * (not line.endswith("."))
+
+
+def place(finding: Finding) -> str:
+    is_gap = finding.kind != "hang" and BETWEEN_CALLS.search(finding.site)
+    return f"{finding.site}, the code between two calls" if is_gap else finding.site
 
 
 def cause(finding: Finding) -> str:
@@ -76,7 +71,7 @@ def cause(finding: Finding) -> str:
 
 def culprits(job: Job, finding: Finding) -> str:
     who = "the job" if job.is_whole_job else rank_list(finding.ranks)
-    who = who if finding.ranks else "culprit not traced"
+    who = who if finding.ranks else "an unknown rank"
     if len(finding.devices) == 1:
         return f"{who} on {finding.devices[0]}"
     if finding.hosts[1:]:
@@ -84,11 +79,23 @@ def culprits(job: Job, finding: Finding) -> str:
     return f"{who} on {finding.hosts[0]}" if finding.hosts else who
 
 
+def effect(finding: Finding) -> str:
+    """How bad it was. For jitter that is the spikes, because a ratio says little about a stall."""
+    if finding.kind == "jitter" and finding.spike_count and finding.spike_s is not None:
+        if finding.spike_count == 1:
+            longest = finding.spikes[0].excess_s if finding.spikes else finding.spike_s
+            return f"one stall of {duration(longest)}"
+        return f"{finding.spike_count:,} spikes of about {duration(finding.spike_s)} each"
+    return f"{factor(finding.slowdown or 1)}x slower"
+
+
 def window(finding: Finding) -> str:
-    when = f"from {duration(finding.start_s)} to {duration(finding.end_s)}"
+    start, end = duration(finding.start_s), duration(finding.end_s)
+    when = f"at {start}" if start == end else f"from {start} to {end}"
     if finding.start_step is not None:
-        when += f" (steps {finding.start_step} to {finding.end_step})"
-    return when + (f", every {duration(finding.period_s)}" if finding.period_s else "")
+        first, last = finding.start_step, finding.end_step
+        when += f" (step {first})" if first == last else f" (steps {first} to {last})"
+    return when + (f", one every {duration(finding.period_s)}" if finding.period_s else "")
 
 
 def title(job: Job, finding: Finding) -> str:
@@ -99,17 +106,13 @@ def title(job: Job, finding: Finding) -> str:
 
 
 def headline(job: Job, finding: Finding) -> str:
+    cost = duration(finding.lost_s or 0)
     if finding.kind == "hang":
-        lasted = (
-            f": {duration(finding.lost_s)}, from {duration(finding.start_s)}"
-            if finding.lost_s
-            else ""
-        )
-        return f"{title(job, finding)}{lasted}."
+        lasted = f" It began at {duration(finding.start_s)} and lasted {cost}."
+        return f"{title(job, finding)}.{lasted if finding.lost_s else ''}"
     if finding.kind == "waste":
-        cost = duration(finding.lost_s or 0)
-        return f"{title(job, finding)}: {cause(finding)} all through the run. Cost {cost}."
-    return (
-        f"{title(job, finding)}: {factor(finding.slowdown or 1)}x slower {window(finding)}, "
-        f"{cause(finding)}. Cost {duration(finding.lost_s or 0)}."
-    )
+        what = "a steady loss all through the run"
+    else:
+        what = f"{effect(finding)} {window(finding)}"
+    why = "unknown" if finding.cause == "unknown" else cause(finding)
+    return f"{title(job, finding)}: {what}. Cause: {why}. Cost: {cost}."

@@ -54,7 +54,7 @@ def steps_as_a_job(job: Job) -> Job:
 def add_steps(result: Result, of_steps: Result) -> None:
     """For steps that were slow while the ranks at hand were not."""
     for finding in of_steps.findings:
-        waited = "the traced ranks' own work shows no fault, so they waited"
+        waited = "the traced ranks worked at normal speed, so they waited for something else"
         result.findings.append(
             replace(
                 finding,
@@ -63,7 +63,7 @@ def add_steps(result: Result, of_steps: Result) -> None:
                 ranks=[],
                 spikes=[],
                 evidence=[*finding.evidence[: bool(finding.spikes)], waited],
-                advice="Add the other ranks' traces, to tell a slow rank from a slow network.",
+                advice="Add the other ranks' traces. They tell a slow rank from a slow network.",
             )
         )
     _fit_shares(result, result.wall_s or 0.0)

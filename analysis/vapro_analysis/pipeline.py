@@ -105,7 +105,7 @@ def run(
         add_totals(result, job, job.totals, settings)
         if result.verdict == "insufficient_data" and not result.warnings:
             result.warnings.append(
-                "Too few ranks did comparable IO to judge one against the others."
+                "Too few ranks moved similar amounts of data, so their IO cannot be compared."
             )
     if result.verdict != "insufficient_data":
         result.warnings.clear()

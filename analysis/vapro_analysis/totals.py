@@ -13,6 +13,7 @@ from .model.columns import Array
 from .model.finding import Finding
 from .model.job import IO
 from .model.noise import sigmas_for
+from .model.wording import duration
 from .settings import Settings
 from .workloads.features import LATENCY_BYTES
 
@@ -69,7 +70,11 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
     rows = totals[totals["rank"].isin(own.index)]
     worst = rows.iloc[int(np.argmax(rows.seconds.to_numpy()))]
     time, usual, size = own.seconds.median(), own.usual.median(), own["bytes"].median() / 2**20
-    evidence = [f"a median {time:,.3g} s for {size:,.2f} MiB, where its peers take {usual:,.3g} s"]
+    who = "a typical slow rank" if len(own) > 1 else "the rank"
+    evidence = [
+        f"{who} took {duration(time)} for {size:,.2f} MiB, and comparable ranks took "
+        f"{duration(usual)}"
+    ]
     advice = storage.ADVICE if kind == "degradation" else more_work.SPREAD
     for column, title in (
         ("targets", "storage target"),
@@ -78,7 +83,8 @@ def _finding(totals: pd.DataFrame, own: pd.DataFrame, kind: str, lost: float) ->
     ):
         if kind == "degradation" and (common := _common(totals, own.index, column)):
             evidence.append(
-                f"they share {title} {common[0]}, where {common[1]:.0%} of ranks are slow"
+                f"the slow ranks share {title} {common[0]}, and {common[1]:.0%} of the ranks "
+                "that use it are slow"
             )
             if column == "targets":
                 advice = (

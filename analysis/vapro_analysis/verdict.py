@@ -21,8 +21,8 @@ from .views.findings import Priced, describe
 from .views.spike_runs import SpikeRuns
 
 ONLY_TOGETHER = (
-    "many scattered delays were each too small to be a fault; this is the largest, and the cost is "
-    "that of all"
+    "this finding adds up many small, scattered delays: the cost is their total, and the rest "
+    "describes the largest"
 )
 
 # For each chosen window: its number, the faults to look at, and the rest.

@@ -40,7 +40,7 @@ CASES = {
     "silent": (["world size: 4", *OTHERS], [3], "left no record"),
     "silent, old torch": ([OLD_TORCH.format(rank) for rank in (0, 2, 3)], [1], "left no record"),
     "another call": ([*OTHERS, timeout(3, operation="BROADCAST")], [3], "broadcast"),
-    "an earlier call": ([*OTHERS, timeout(3, 90)], [3], "elsewhere"),
+    "an earlier call": ([*OTHERS, timeout(3, 90)], [3], "is itself waiting in all_reduce 90"),
     "all have arrived": ([*OTHERS, status(3, 92)], [0, 1, 2, 3], "every member"),
     "one rank's log": (["world size: 64", timeout(0)], [], "most ranks left no record"),
 }

@@ -24,4 +24,4 @@ def test_a_thousand_ranks_read_as_three_groups_with_the_culprits_first():
     add_stacks(hang, Job(issued=places))
     groups = [(len(each.ranks), each.frames[0].function) for each in hang.stacks]
     assert groups == [(2, "newton"), (8, "fetch"), (990, "sum")]
-    assert hang.evidence[0] == "rank 998, like 1 more, is in main > newton (a.c:12)"
+    assert hang.evidence[0] == "the call stack of ranks 998-999 is main > newton (a.c:12)"

@@ -66,7 +66,7 @@ def diagnosis(channel, cells, device=None, **sums):
     [
         (4, 3.8, 0, 1e6, "at least 4"),
         (4, 0.1, 0, 0, "at least 4"),
-        (4, 1.9, 2, 1e6, "wait for a core"),
+        (4, 1.9, 2, 1e6, "already wait for cores"),
         (4, 0.4, 0, 1e6, "wait for storage"),
         (0.2, 0.2, 0, 0, "mostly idle"),
         (0, 0, 0, 0, "give the DataLoader workers"),

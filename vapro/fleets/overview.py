@@ -16,6 +16,7 @@ from vapro_analysis.fleet.ranking import Host, Ranking
 
 from .. import words
 from ..sorting import natural_order
+from ..words import counted as counted
 from .children import Skipped
 
 # Slurm would take anything else for several hosts, and a shell might act on it.
@@ -26,10 +27,6 @@ EVENT_NAMES = {"storage": "Slow storage", "network": "A slow network"}
 
 def moment(unix: float) -> str:
     return (EPOCH + timedelta(seconds=unix)).strftime("%Y-%m-%d %H:%M")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def node_hours(hours: float) -> str:
@@ -63,7 +60,10 @@ class Overview:
         if len(dated):
             span = float(dated.start_unix.min()), float((dated.start_unix + dated.wall_s).max())
         odd = [h.host for h in ranking.hosts if h.suspect and not PLAIN_HOST.fullmatch(h.host)]
-        notes = [f"{name} is no name for a scheduler, and is not in the list." for name in odd]
+        notes = [
+            f"The host {name} is left out of the commands, because its name has special characters."
+            for name in odd
+        ]
         parts = ranking.hosts, ranking.events, ranking.runs
         return cls(len(history.jobs), span, *parts, skipped, warnings + notes)
 
@@ -100,13 +100,13 @@ class Overview:
 
     def about(self, host: Host) -> Iterator[str]:
         """The sentences that describe a suspect."""
-        counts = {"blamed": host.blamed, "slow": host.slow}
-        record = " and ".join(f"{word} in {count:,}" for word, count in counts.items() if count)
-        slower = f", {words.factor(host.slowdown)}x slower" if host.slowdown else ""
-        yield (
-            f"{record.capitalize()} of its {counted(host.used, 'job')}{slower}. "
-            f"Lost node-hours: {node_hours(host.lost_node_hours)}."
-        )
+        jobs = counted(host.used, "job")
+        if host.blamed:
+            yield f"Findings blamed it in {host.blamed:,} of its {jobs}."
+        if host.slow:
+            yield f"The same work ran faster on other hosts in {host.slow:,} of its {jobs}."
+        slower = f"It was typically {words.factor(host.slowdown or 1)}x slower. "
+        yield f"{slower * bool(host.slowdown)}Lost node-hours: {node_hours(host.lost_node_hours)}."
         if host.first_unix is not None and host.last_unix is not None:
             first, last = moment(host.first_unix), moment(host.last_unix)
             if host.recovered:
@@ -117,7 +117,7 @@ class Overview:
             yield "It has recovered."
         if host.causes:
             causes = (f"{cause_name(c)} ({counted(n, 'job')})" for c, n in host.causes.items())
-            yield f"Findings: {', '.join(causes)}."
+            yield f"Causes: {', '.join(causes)}."
         if places := _recurring(host.places):
             yield f"Where: {places}."
         if processes := _recurring(host.processes):
@@ -126,10 +126,7 @@ class Overview:
             yield from self._about_slowness(host)
 
     def _about_slowness(self, host: Host) -> Iterator[str]:
-        yield (
-            "The same work ran faster on other hosts. Check its clock speed, cooling, memory and "
-            "firmware settings."
-        )
+        yield "Check its clock speed, cooling, memory and firmware settings."
         slow = self.runs[(self.runs.host == host.host) & self.runs.is_slow]
         if slow.workload.nunique() == 1:
             yield "Only one workload showed this, so first check that its input was the same."
@@ -138,6 +135,6 @@ class Overview:
 def event_sentence(event: Event) -> str:
     name = EVENT_NAMES.get(event.cause, f"The same fault ({cause_name(event.cause)})")
     return (
-        f"{name} struck {counted(len(event.jobs), 'job')} from {moment(event.start_unix)} to "
+        f"{name} affected {counted(len(event.jobs), 'job')} from {moment(event.start_unix)} to "
         f"{moment(event.end_unix)}. Lost node-hours: {node_hours(event.lost_node_hours)}."
     )

@@ -100,11 +100,13 @@ def _warnings(history: History, undated: int) -> list[str]:
     jobs = history.jobs
     counts = {
         "Jobs that were left out because they have no date: {}.": undated,
-        "Jobs that name no host, and so say nothing about any: {}.": (
+        "Jobs that cannot help the ranking because they name no host: {}.": (
             jobs.lists_hosts & (jobs.host_count == 0)
         ).sum(),
-        "Reports from an older vapro: {}. They name only the hosts that they blame, so `used` "
-        "is too low. Their recordings would tell more.": (~jobs.lists_hosts).sum(),
+        "Reports from an older vapro: {}. They name only the hosts that they blame, so the "
+        "number of jobs per host is too low. Give their recordings instead, if you have them.": (
+            ~jobs.lists_hosts
+        ).sum(),
     }
     return [sentence.format(f"{count:,}") for sentence, count in counts.items() if count]
 

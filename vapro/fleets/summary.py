@@ -16,7 +16,7 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=1.7e10)]
 Offset = Annotated[float, msgspec.Meta(ge=-1.7e10, le=1.7e10)]
 Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,14}$")]
 
-# Reports say these only in words.
+# Older reports say these only in words. Newer ones have `core`, `own_contention` and `job`.
 CORE = re.compile(r"\b(core \d+) of ")
 OWN_THREADS = re.compile(r"the job's other threads used|ranks may run on only")
 FEW_HOSTS = "To run elsewhere: sbatch"
@@ -45,6 +45,8 @@ class Finding(msgspec.Struct):
     evidence: list[str] = []
     advice: str = ""
     competitors: list[Competitor] = []
+    core: int | msgspec.UnsetType | None = msgspec.UNSET
+    own_contention: bool | None = None
 
     @property
     def rival(self) -> str | None:
@@ -53,7 +55,10 @@ class Finding(msgspec.Struct):
             return None
         own_s = sum(each.cpu_s or 0 for each in self.competitors if each.own)
         others_s = sum(each.cpu_s or 0 for each in self.competitors if not each.own)
-        if any(map(OWN_THREADS.search, self.evidence)) and others_s <= own_s:
+        own_contention = self.own_contention
+        if own_contention is None:
+            own_contention = any(map(OWN_THREADS.search, self.evidence))
+        if own_contention and others_s <= own_s:
             return "own"
         if not self.competitors:
             return None
@@ -71,8 +76,10 @@ class Finding(msgspec.Struct):
         devices = {each.removesuffix(suffix) for each in self.devices if each.endswith(suffix)}
         if devices and self.cause in ("gpu", "unknown"):
             return devices.pop() if len(devices) == 1 else None
-        core = CORE.search(self.advice)
-        return core[1] if core else None
+        if self.core is msgspec.UNSET:
+            named = CORE.search(self.advice)
+            return named[1] if named else None
+        return None if self.core is None else f"core {self.core}"
 
 
 class JobFacts(msgspec.Struct):

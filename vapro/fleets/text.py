@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..reports.text import Line, wrapped
+from ..words import counted
 from .overview import Overview, event_sentence
 
 MOST_SUSPECTS, MOST_EVENTS, MOST_SKIPPED = 10, 5, 5
@@ -17,7 +18,7 @@ BLANK = ("", "")
 
 def _more(count: int, what: str) -> Iterator[Line]:
     if count > 0:
-        yield f"{count:,} more {what} are in the JSON and on the page.", "dim"
+        yield f"The JSON and HTML reports list {counted(count, f'more {what}')}.", "dim"
 
 
 def _suspects(overview: Overview, width: int) -> Iterator[Line]:
@@ -27,10 +28,10 @@ def _suspects(overview: Overview, width: int) -> Iterator[Line]:
         yield from wrapped(f"{number}. {host.host}{' (recovered)' * host.recovered}", width, style)
         for sentence in overview.about(host):
             yield from wrapped(sentence, width, indent="   ")
-    yield from _more(len(overview.suspects) - MOST_SUSPECTS, "suspects")
+    yield from _more(len(overview.suspects) - MOST_SUSPECTS, "suspect")
     if overview.commands:
         yield BLANK
-        yield "To keep jobs away, use one of these:", ""
+        yield "To keep one job, or all jobs, off these hosts, use one of:", ""
         # Not wrapped, so that they can be pasted.
         yield from ((f"   {command}", "cyan") for command in overview.commands)
 
@@ -38,11 +39,11 @@ def _suspects(overview: Overview, width: int) -> Iterator[Line]:
 def _events(overview: Overview, width: int) -> Iterator[Line]:
     if overview.events:
         yield BLANK
-        yield "Shared by many jobs, and held against no host:", "bold"
+        yield "Faults that many jobs shared, for which no host is blamed:", "bold"
     costliest = sorted(overview.events, key=lambda event: -event.lost_node_hours)
     for event in costliest[:MOST_EVENTS]:
         yield from wrapped(event_sentence(event), width, indent="   ")
-    yield from _more(len(overview.events) - MOST_EVENTS, "events")
+    yield from _more(len(overview.events) - MOST_EVENTS, "event")
 
 
 def summary(overview: Overview, width: int = 80) -> Iterator[Line]:
@@ -54,7 +55,7 @@ def summary(overview: Overview, width: int = 80) -> Iterator[Line]:
         yield BLANK
     for each in overview.skipped[:MOST_SKIPPED]:
         yield from wrapped(f"Skipped {each.path}: {each.reason}", width, "yellow")
-    yield from _more(len(overview.skipped) - MOST_SKIPPED, "skipped paths")
+    yield from _more(len(overview.skipped) - MOST_SKIPPED, "skipped path")
     for warning in overview.warnings:
         yield from wrapped(warning, width, "yellow")
 

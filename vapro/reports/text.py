@@ -16,7 +16,7 @@ from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Result
 
 from ..errors import printable
-from ..words import duration, headline, step_summary
+from ..words import counted, duration, headline, place, sentence, step_summary
 from .comparison import Comparison, sentences
 
 SCREEN_LINES = 24
@@ -31,7 +31,14 @@ Line = tuple[str, str]  # text and style
 
 def wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[Line]:
     hanging = indent or "   " * text[:1].isdigit()
-    lines = textwrap.wrap(printable(text), width, initial_indent=indent, subsequent_indent=hanging)
+    # A break at a hyphen would split an option such as --bind-to.
+    lines = textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=hanging,
+        break_on_hyphens=False,
+    )
     return [(line, style) for line in lines]
 
 
@@ -39,42 +46,59 @@ def _steps(job: Job) -> list[Line]:
     if not (steps := step_summary(job)):
         return []
     middle, low, high = (duration(steps[name]) for name in ("median_s", "min_s", "max_s"))
-    return [(f"{steps['count']:,} timed steps: median {middle}, from {low} to {high}.", "dim")]
+    count = counted(int(steps["count"]), "timed step")
+    return [(f"{count}: median {middle}, shortest {low}, longest {high}.", "dim")]
+
+
+def _by_category(job: Job, result: Result) -> str:
+    """Step times have no category: their findings are only filed under compute."""
+    least = 0.02 * (result.lost_s or 0)
+    parts = {
+        "IO" if name == "io" else name: seconds
+        for name, seconds in (result.lost_by_category or {}).items()
+        if seconds > least
+    }
+    if job.is_whole_job or not parts:
+        return ""
+    if len(parts) == 1:
+        return f", in {next(iter(parts))}"
+    return ": " + ", ".join(f"{duration(seconds)} in {name}" for name, seconds in parts.items())
 
 
 def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     if result.findings and result.findings[0].kind == "hang":
-        return [(f"vapro: variance. The job of {job.rank_count} ranks hung.", "bold red")]
+        return [
+            (f"vapro: variance. The job of {counted(job.rank_count, 'rank')} hung.", "bold red")
+        ]
     if result.wall_s is None or result.lost_s is None:
         return [("vapro: insufficient data to judge this job.", "bold yellow"), *_steps(job)]
     wall, lost = result.wall_s, result.lost_s
     if result.findings:
         cost = f"{duration(lost)} of {duration(wall)} lost ({lost / wall:.0%})"
-        parts = (result.lost_by_category or {}).items()
-        split = ", ".join(f"{name} {duration(s)}" for name, s in parts if s >= 0.02 * lost)
-        lines = wrapped(f"vapro: variance. {cost}: {split}.", width, "bold red")
+        lines = wrapped(f"vapro: variance. {cost}{_by_category(job, result)}.", width, "bold red")
     else:
         noise = f" Scattered noise took {lost / wall:.0%}." if lost >= 0.01 * wall else ""
         lines = wrapped(f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green")
-    count = job.rank_count
-    ranks = "One series" if job.is_whole_job else f"{count:,} rank{'s' * (count > 1)}"
-    facts = f"{ranks}, {result.coverage:.0%} of the time judged"
+    source = "the job's step times" if job.is_whole_job else counted(job.rank_count, "rank")
+    facts = f"Judged {result.coverage:.0%} of the run, from {source}."
     if job.overhead_s is not None:
-        facts += f", recording cost about {job.overhead_s / wall:.2%}"
-    lines += [(facts + ".", "dim"), *_steps(job)]
+        facts += f" Recording cost about {job.overhead_s / wall:.2%}."
+    lines += [*wrapped(facts, width, "dim"), *_steps(job)]
     if job.phases:
         ordered = sorted(job.phases.items(), key=lambda item: -item[1])
         shares = ", ".join(f"{name} {s / wall:.0%}" for name, s in ordered if s >= wall / 200)
-        lines += wrapped(f"A rank's time: {shares}.", width, "dim") if shares else []
+        lines += wrapped(f"An average rank's time: {shares}.", width, "dim") if shares else []
     return lines
 
 
 def _finding(job: Job, number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
     lines = wrapped(f"{number}. {headline(job, finding)}", width, "bold")
     if detailed:
-        evidence = "; ".join([f"In {finding.site}", *finding.evidence])
-        lines += wrapped(evidence + ".", width, indent="   ")
-        lines += wrapped(finding.advice, width, "cyan", indent="   ")
+        has_place = finding.kind == "hang" or not job.is_whole_job
+        where = [f"where: {place(finding)}"] if has_place else []
+        evidence = " ".join(map(sentence, where + finding.evidence))
+        lines += wrapped(evidence, width, indent="   ")
+        lines += wrapped(f"What to do: {finding.advice}", width, "cyan", indent="   ")
     return lines
 
 
@@ -97,10 +121,11 @@ def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
     order = sorted(range(len(loss)), key=lambda i: (job.ranks[i].number not in blamed, -loss[i]))
     end = duration(result.wall_s)
     yield "", ""
-    yield f"{category:<14}0{end:>{MAP_COLUMNS - 1}}", "dim"
+    yield f"{'step time' if job.is_whole_job else category:<14}0{end:>{MAP_COLUMNS - 1}}", "dim"
     for index in sorted(order[:MAP_ROWS]):
-        yield f"  rank {job.ranks[index].number:<7}{_cells(performance[index], shades)}", ""
-    others = f"; {len(order) - MAP_ROWS} more ranks not shown" if order[MAP_ROWS:] else ""
+        label = "the job" if job.is_whole_job else f"rank {job.ranks[index].number}"
+        yield f"  {label:<12}{_cells(performance[index], shades)}", ""
+    others = f"; {MAP_ROWS} of {len(order):,} ranks shown" if order[MAP_ROWS:] else ""
     yield f"{'':<14}{shades[0]} full speed  {shades[1:]} slower{others}", "dim"
 
 
@@ -117,9 +142,8 @@ def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) 
         if number > 1 and len(body) + len(lines) + 2 * later > room:
             lines = _finding(job, number, finding, width, detailed=False)
             if len(body) + len(lines) > room:
-                body.append(
-                    (f"{len(result.findings) - number + 1} more in the full report.", "dim")
-                )
+                rest = counted(len(result.findings) - number + 1, "more finding")
+                body.append((f"The full report has {rest}.", "dim"))
                 break
         body += lines
     return head + body + tail
@@ -127,8 +151,8 @@ def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) 
 
 def comparison_lines(comparison: Comparison, width: int = 80) -> list[Line]:
     lines = [("", "")]
-    for number, sentence in enumerate(sentences(comparison)):
-        lines += wrapped(sentence, width, "" if number else "bold")
+    for number, text in enumerate(sentences(comparison)):
+        lines += wrapped(text, width, "" if number else "bold")
     return lines
 
 

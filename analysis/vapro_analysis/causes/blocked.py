@@ -6,8 +6,8 @@ from ..model.channels import Channel
 from .evidence import Diagnosis, Evidence
 
 ADVICE = (
-    "Look at what this code waits for: a lock, another thread, a sleep, a stop signal or a mapped "
-    "file."
+    "Find out what this code waits for. It may be a lock, another thread, a sleep call, a stop "
+    "signal or a memory-mapped file."
 )
 
 
@@ -15,8 +15,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.BLOCKED:
         return None
     if evidence.has("runqueue_s") or evidence.has("involuntary_switches"):
-        return Diagnosis(
-            "blocked", "high", ["it was asleep or stopped, outside any recorded IO"], ADVICE
-        )
-    doubt = "it slept or waited for a core, and `runqueue_s` would tell which"
+        line = f"{evidence.who} slept or stood still, but not in any recorded IO call"
+        return Diagnosis("blocked", "high", [line], ADVICE)
+    doubt = f"{evidence.who} either slept or waited for a core; a `runqueue_s` column would tell"
     return Diagnosis("blocked", "low", [doubt], ADVICE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..model.channels import Channel
 from ..model.columns import runs
+from ..model.wording import counted, listed
 from .evidence import Diagnosis, Evidence
 
 ADVICE = (
@@ -11,7 +12,7 @@ ADVICE = (
     "a core free for it, or save less often."
 )
 HOW = {
-    Channel.BLOCKED: "waiting for the interpreter lock or asleep",
+    Channel.BLOCKED: "asleep or waiting for Python's interpreter lock",
     Channel.GC: "in garbage collections",
     Channel.QUEUED: "waiting for a CPU",
     Channel.RUNNING: "computing more slowly",
@@ -26,7 +27,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     is_saving = evidence.ledger.evidence["saving_s"][evidence.is_culprit].sum(axis=0) > 0
     saves = len(runs(is_saving)[0])
-    during = f"its {saves:,} background checkpoints" if saves > 1 else "its background checkpoint"
+    during = counted(saves, "background checkpoint")
     seconds: dict[Channel, float] = dict.fromkeys(HOW, 0.0)
     for part in evidence.fault.with_side_effects():
         seconds[part.channel] = seconds.get(part.channel, 0.0) + part.cells.total
@@ -38,6 +39,6 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     ]
     lines = [
         f"steps were slower during {during} than just before and after",
-        f"the excess was spent {', '.join(shares)}",
+        f"the extra time was spent {listed(shares, len(HOW))}",
     ]
     return Diagnosis("checkpoint", "high" if saves > 1 else "medium", lines, ADVICE)

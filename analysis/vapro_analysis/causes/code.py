@@ -30,6 +30,7 @@ MIN_SAMPLES = 3
 # A function's excess must be this many standard deviations of its count of samples.
 MIN_DEVIATIONS = 2
 MAX_LISTED = 10
+MAX_CALLERS = 3
 # Healthy repeats hardly run a function if they give it less than this part of its share in a fault.
 RARE_PART = 0.1
 # Chance leaves out this many samples of a function about once in fifty times.
@@ -176,7 +177,7 @@ def place_of(frame: Frame) -> str:
 def with_callers(frame: Frame, callers: Stack) -> str:
     names = [each.function for each in callers if each.owner != Owner.RUNTIME]
     path = [name for name in dict.fromkeys(names) if name not in (frame.function, "<module>")]
-    return place_of(frame) + (f", called from {' < '.join(path[:4])}" if path else "")
+    return ", called from ".join([place_of(frame), *path[:MAX_CALLERS]])
 
 
 def known_caller(evidence: Evidence, site: str) -> str | None:
@@ -209,4 +210,4 @@ def describe_code(functions: list[FunctionExcess], total: float) -> tuple[list[C
         for each in functions[:MAX_LISTED]
     ]
     place = with_callers(functions[0].frame, functions[0].callers)
-    return shares, f"{shares[0].share:.0%} of it was sampled in {place}"
+    return shares, f"stack samples put {shares[0].share:.0%} of the extra time in {place}"

@@ -33,16 +33,17 @@ class Taker:
     def __str__(self) -> str:
         task = self.task
         if task.is_thread:
-            return f"its own thread {task.name}"
+            return f"the rank's own thread {task.name}"
         if task.is_kernel:
-            return f"the kernel's thread {task.name}"
+            return f"the kernel thread {task.name}"
         if self.rank is not None:
             return f"rank {self.rank} of the same job"
         facts = [f"pid {task.pid}" + f" and {self.processes - 1:,} more" * (self.processes > 1)]
         if not self.is_own:
             facts += [f"user {task.user}"] * bool(task.user) + _group_of(task)
-        whose = "short-lived children of " * task.is_children + "the job's own " * self.is_own
-        return f"{whose}{task.name} ({', '.join(facts)})"
+        whose = "the job's own" if self.is_own else "the"
+        process = f"{whose} process {task.name} ({', '.join(facts)})"
+        return f"short-lived children of {process}" if task.is_children else process
 
 
 def _group_of(task: Task) -> list[str]:

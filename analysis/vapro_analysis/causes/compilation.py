@@ -22,9 +22,9 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     for name in (each for each in evidence.ledger.evidence if each.startswith(PREFIX)):
         if seconds := evidence.total(name):
             reasons[evidence.job.sites[int(name.removeprefix(PREFIX))].reason] += seconds
-    lines = [f"torch.compile took {evidence.excess:,.1f} s after warm-up"]
+    lines = [f"after warm-up, torch.compile ran for {evidence.for_each_rank(evidence.excess)}"]
     largest = sorted(filter(None, reasons), key=lambda each: -reasons[each])[:MAX_REASONS]
-    lines += [f"torch's reason: {each}" for each in largest]
+    lines += [f"the compiler gave this reason: {each}" for each in largest]
     if not largest:
-        lines.append("torch gave no reason, so this code probably ran for the first time")
+        lines.append("the compiler gave no reason, so this code probably ran for the first time")
     return Diagnosis("compilation", "high", lines, ADVICE)

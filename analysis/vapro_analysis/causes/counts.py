@@ -56,7 +56,12 @@ TOP_DOWN: tuple[tuple[str, dict[str, dict[str, int]]], ...] = (
     ),
     ("cycles", {"front end": {"frontend_stalls": 1}, "back end": {"backend_stalls": 1}}),
 )
-
+PART_NAMES = {
+    "front end": "fetching and decoding instructions (front end bound)",
+    "speculation": "mispredicted work (bad speculation)",
+    "retiring": "useful instructions (retiring)",
+    "back end": "waiting for memory or execution units (back end bound)",
+}
 
 # Counts that are this closely correlated say the same.
 COLLINEAR = 0.95
@@ -77,7 +82,7 @@ class Priced:
     def __str__(self) -> str:
         each = f"{self.price * 1e6:,.1f} µs" if self.price >= 1e-6 else f"{self.price * 1e9:.0f} ns"
         counted = f"{self.extra:,.0f} more {FACTORS[self.name][0]}"
-        return f"{counted}, at {each} each, explain {min(self.share, 1):.0%} of the excess"
+        return f"{counted}, at {each} each, explain {min(self.share, 1):.0%} of the extra time"
 
 
 def _columns(evidence: Evidence, prefix: str, where: Array) -> Columns:
@@ -195,5 +200,8 @@ class Counts:
     def lines(self) -> list[str]:
         """What the counters show, as evidence."""
         parts = self.top_down().items()
-        found = [f"{min(share, 1):.0%} of the extra cycles were {part}" for part, share in parts]
+        found = [
+            f"{min(share, 1):.0%} of the extra cycles went to {PART_NAMES[part]}"
+            for part, share in parts
+        ]
         return found + [str(each) for each in self.priced()]

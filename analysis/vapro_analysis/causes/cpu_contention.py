@@ -7,29 +7,29 @@ import numpy as np
 from ..detect.measured import HELPER_LOAD
 from ..model.channels import Channel
 from ..model.columns import Array
+from ..model.wording import counted, duration
 from .competitors import Taker, find_takers
 from .evidence import Diagnosis, Evidence
 from .workers import held_worker
 
 COMPETITOR = (
-    "Another process or thread shared {cores}. Look there for other jobs, daemons or surplus "
-    "threads"
+    "Another process or thread ran on {cores}. Look there for other jobs, daemons or extra threads"
 )
 NAMED = "Stop that process, move it off {cores}, or ask for whole nodes (srun --exclusive)"
-KERNEL = "Ask the administrator of {hosts} what that kernel thread does, or keep ranks off its core"
-BIND_TOO = ", and give each rank its own core (mpirun --bind-to core, srun --cpu-bind=cores)"
+KERNEL = "Find out what that kernel thread does on {hosts}, or keep ranks off its core"
+BIND_TOO = ". Also give each rank its own core (mpirun --bind-to core, srun --cpu-bind=cores)"
 OWN_PROCESS = "The job itself started that process. Give it a core of its own, or make it do less."
 ONE_CORE = (
     "All threads of a rank are bound to one core. Change the binding so that each has its own: "
     "mpirun --map-by slot:PE=THREADS, or srun --cpus-per-task=THREADS."
 )
 BINDING = (
-    "Give each rank of {hosts} a core of its own: start fewer ranks there, or bind them with "
+    "Give each rank on {hosts} a core of its own. Start fewer ranks there, or bind them with "
     "mpirun --map-by core --bind-to core, or srun --cpu-bind=cores."
 )
 THREADS = (
-    "The job has more threads than {hosts} has cores for. Set OMP_NUM_THREADS to a rank's share of "
-    "the cores, less one for each loader worker."
+    "The job has more threads than it has cores on {hosts}. Set OMP_NUM_THREADS to the number of "
+    "cores per rank, minus one for each DataLoader worker."
 )
 MAX_NAMED = 2
 
@@ -68,11 +68,11 @@ def _for_a_stranger(taker: Taker | None, is_bound: bool) -> str:
 
 def _who_took_it(takers: list[Taker], was_searched: bool) -> list[str]:
     if not takers:
-        return ["no task that this user can see accounts for it"] if was_searched else []
-    return [
-        f"{each} took {each.cpu_s:,.{1 if each.cpu_s >= 1 else 2}f} s of it"
-        for each in takers[:MAX_NAMED]
-    ]
+        return ["no process that this user can see took the core"] if was_searched else []
+    lines = [f"{each} took {duration(each.cpu_s)} of CPU time" for each in takers[:MAX_NAMED]]
+    if unnamed := takers[MAX_NAMED:]:
+        lines.append(f"the full report lists {counted(len(unnamed), 'smaller competitor')}")
+    return lines
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:
@@ -81,9 +81,11 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     takers, was_searched = find_takers(evidence)
     switches = int(evidence.total("involuntary_switches"))
-    lines = [f"it was taken off its core {switches:,} times"] if switches else []
+    lines = [f"the kernel preempted {evidence.who} {counted(switches, 'time')}"] if switches else []
     if worker:
-        lines = [f"it waited for its thread {worker.thread}, which waited for core {worker.core}"]
+        lines = [
+            f"the rank waited for its thread {worker.thread}, which waited for core {worker.core}"
+        ]
     lines += _who_took_it(takers, was_searched)
     found = Diagnosis("cpu_contention", "high", lines, "")
     found.competitors = [each.as_field() for each in takers]
@@ -95,16 +97,16 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     # What a search saw outweighs what the counts suggest.
     is_stranger = first is not None and not first.is_own and first.cpu_s > evidence.excess / 2
     if worker and not (first and first.is_own):
-        advice = _for_a_stranger(first, is_bound=True)
-        found.advice = advice.replace("{cores}", f"core {worker.core} of {{hosts}}")
+        found.advice, found.core = _for_a_stranger(first, is_bound=True), worker.core
         found.blames_host = True
     elif not is_stranger and (0 < cores < ranks or (first and first.rank is not None)):
         if 0 < cores < ranks:
-            lines.append(f"{ranks} ranks may run on only {cores} core{'s' * (cores > 1)}")
+            lines.append(f"{ranks} ranks may run on only {counted(cores, 'core')}")
         found.advice = BINDING
     elif not is_stranger and (own_s >= evidence.excess or (first and first.task.is_thread)):
         if not first:
-            lines.append(f"the job's other threads used {own_s:.1f} s of the same cores")
+            used = f"{duration(own_s)} of CPU time"
+            lines.append(f"the job's other threads used {used} on the same cores")
         # A rank makes way for the threads that move its data, a little at every step.
         found.is_program = evidence.fault.is_background and evidence.size < HELPER_LOAD
         found.advice = ONE_CORE if cores == 1 else THREADS
@@ -112,4 +114,5 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         found.advice = OWN_PROCESS
     else:
         found.advice, found.blames_host = _for_a_stranger(first, is_bound), True
+    found.own_contention = not found.blames_host
     return found

@@ -21,7 +21,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         < evidence.excess
     ):
         return None
-    seconds = min(throttled, evidence.excess) / len(evidence.fault.ranks)
-    return Diagnosis(
-        "cpu_throttling", "high", [f"its cgroup was throttled for {seconds:.2f} s"], ADVICE
-    )
+    # The kernel sums the throttled time over CPUs, so it can exceed what the ranks lost.
+    held = evidence.for_each_rank(min(throttled, evidence.excess))
+    line = f"the job's cgroup used up its CPU quota, and was throttled for {held}"
+    return Diagnosis("cpu_throttling", "high", [line], ADVICE)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ..model.channels import Channel
+from ..model.wording import duration
 from .evidence import Diagnosis, Evidence
 
 NO_WORKERS = (
@@ -15,7 +16,7 @@ NO_WORKERS = (
 )
 MORE_WORKERS = "More workers would help: give the DataLoader {count} (num_workers)."
 NEEDS_CORES = (
-    "More workers will not help, because those that it has wait for a core of {hosts}. Give the "
+    "More workers will not help, because the workers already wait for cores on {hosts}. Give the "
     "job more cores (srun --cpus-per-task), or make loading cheaper."
 )
 NEEDS_STORAGE = (
@@ -24,7 +25,7 @@ NEEDS_STORAGE = (
 )
 ARRIVES_LATE = (
     "The workers are mostly idle, so more will not help. Keep them between epochs "
-    "(persistent_workers), raise prefetch_factor, and check the size of a batch that they send."
+    "(persistent_workers), raise prefetch_factor, and check whether the batches are very large."
 )
 # Workers that lose this share of their time to one thing are starved of it.
 STARVED_SHARE = 0.3
@@ -54,19 +55,18 @@ def _advice(evidence: Evidence, on_cpu: float, queued: float) -> str:
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.INPUT:
         return None
-    longer = "" if evidence.fault.kind == "waste" else " longer"
-    lines = [
-        f"it waited {evidence.excess / len(evidence.fault.ranks):.2f} s{longer} for its batches"
-    ]
+    is_waste, waited = evidence.fault.kind == "waste", evidence.for_each_rank(evidence.excess)
+    lines = [f"waiting for batches took {'' if is_waste else 'an extra '}{waited}"]
     if not evidence.total("workers.fetch_s"):
         return Diagnosis("data_loading", "high", lines, NO_WORKERS)
     now = evidence.mean("workers.fetch_s", "workers.batches")
     before = evidence.mean("workers.fetch_s", "workers.batches", evidence.elsewhere)
-    against = f" against {before * 1e3:,.1f} ms" if longer and before > 0 else ""
+    usual = f" (usually {duration(before)})" if not is_waste and before > 0 else ""
     on_cpu = evidence.mean("workers.cpu_s", "workers.fetch_s")
     queued = min(evidence.mean("workers.runqueue_s", "workers.fetch_s"), 1)
-    waiting = f" and {queued:.0%} waiting for one" if queued >= STARVED_SHARE / 3 else ""
+    waiting = f" and {queued:.0%} waiting for a CPU" if queued >= STARVED_SHARE / 3 else ""
     lines.append(
-        f"a worker took {now * 1e3:,.1f} ms a batch{against}, {on_cpu:.0%} on the CPU{waiting}"
+        f"a worker took {duration(now)} per batch{usual}, and spent {on_cpu:.0%} of that on the "
+        f"CPU{waiting}"
     )
     return Diagnosis("data_loading", "high", lines, _advice(evidence, on_cpu, queued))

@@ -19,6 +19,7 @@ from ..model.finding import CodeShare, Competitor
 from ..model.job import Job, Rank
 from ..model.ledger import Ledger
 from ..model.sightings import Sightings
+from ..model.wording import duration, times_as_long
 
 # A factor that explains this share of the excess is named as the cause.
 CAUSE_SHARE = 0.25
@@ -32,7 +33,7 @@ SIGHTED_RANKS = 8
 class Diagnosis:
     cause: str
     confidence: str  # high, medium or low
-    evidence: list[str]
+    evidence: list[str]  # sentences without a capital or a full stop; none begins with a name
     advice: str  # {hosts}, {cores} and {devices} stand for the culprits'
     blames_host: bool = False  # the advice then ends with how to run elsewhere
     kind: str | None = None  # if the cause changes the fault's kind
@@ -40,6 +41,8 @@ class Diagnosis:
     is_program: bool = False  # it is the program's own time, and no loss
     competitors: list[Competitor] = field(default_factory=list)
     code: list[CodeShare] = field(default_factory=list)
+    core: int | None = None  # if the core at fault is not that of the rank's main thread
+    own_contention: bool = False
 
 
 @dataclass
@@ -66,6 +69,22 @@ class Evidence:
     def size(self) -> float:
         """0.5 if the fault's cells took 1.5 times as long."""
         return self.fault.size(self.expected)
+
+    @property
+    def who(self) -> str:
+        """The culprits, as the subject of a sentence."""
+        return "the ranks" if len(self.fault.ranks) > 1 else "the rank"
+
+    @property
+    def as_long(self) -> str:
+        """The size in words, such as "1.5 times as long"."""
+        return times_as_long(1 + self.size)
+
+    def for_each_rank(self, seconds: float) -> str:
+        """A mean culprit's part of a sum, in words. It is never longer than the fault."""
+        start, end = self.span
+        ranks = len(self.fault.ranks)
+        return duration(min(seconds / ranks, end - start)) + " per rank" * (ranks > 1)
 
     @cached_property
     def expected(self) -> Array:

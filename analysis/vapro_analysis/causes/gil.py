@@ -44,5 +44,5 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     asleep_s, _ = _extra_s(evidence, Seen.ASLEEP)
     if awaited_s <= max(asleep_s, CAUSE_SHARE * evidence.fault.per_rank):
         return None
-    line = f"it waited for Python's interpreter lock, which its thread {holders[0].name} held"
+    line = f"the main thread waited while the thread {holders[0].name} held the interpreter lock"
     return Diagnosis("gil", "high", [line], ADVICE, competitors=holders)

@@ -6,14 +6,15 @@ import numpy as np
 
 from ..model.channels import Channel
 from ..model.columns import Array, ratio
+from ..model.wording import counted
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 
 ADVICE = (
-    "Check {devices} with `nvidia-smi -q -d PERFORMANCE,TEMPERATURE` for throttling, and for other "
-    "processes. If it recurs, keep jobs off that device."
+    "Check {devices} with `nvidia-smi -q -d PERFORMANCE,TEMPERATURE` for throttling, and look for "
+    "other processes on it. If this happens again, keep jobs off that GPU."
 )
 UNSEEN = (
-    "no GPU's sensors show a fault, and a GPU that waits for another looks just as slow",
+    "no GPU's sensors show a fault, and a GPU that only waits for another one also looks slow",
     "collectives inside a CUDA graph are not seen, so a slow GPU and a slow network cannot be "
     "told apart",
 )
@@ -44,7 +45,7 @@ def _signs(evidence: Evidence) -> list[str]:
     signs = []
     clock, usual_clock = now_and_usual("clock_mhz")
     if 0 < clock * (1 + CLOCK_EFFECT) < usual_clock:
-        signs.append(f"its clock fell from {usual_clock:,.0f} to {clock:,.0f} MHz")
+        signs.append(f"the GPU's clock fell from {usual_clock:,.0f} to {clock:,.0f} MHz")
     # A busy GPU is at its power cap all day.
     reasons = {
         reason
@@ -53,9 +54,10 @@ def _signs(evidence: Evidence) -> list[str]:
     }
     if reasons:
         temperature = evidence.median("gpu.temperature_c", "gpu.rows")
-        signs.append(f"it was throttled by {' and '.join(sorted(reasons))}, at {temperature:.0f} C")
+        throttled_by = " and ".join(sorted(reasons))
+        signs.append(f"the GPU was throttled by {throttled_by}, at {temperature:.0f} C")
     if retries := int(evidence.total("gpu.allocator_retries")):
-        signs.append(f"its allocator ran out of memory and retried {retries:,} times")
+        signs.append(f"the allocator ran out of GPU memory and retried {counted(retries, 'time')}")
     return signs
 
 
@@ -83,7 +85,8 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.RUNNING or not evidence.culprits[0].device:
         return None
     share, signs = evidence.mean("device.queued", "device.excess"), _signs(evidence)
-    behind = [f"in {share:.0%} of the excess the GPU had work queued"] if share >= 0.5 else []
+    busy = f"the GPU had work queued during {min(share, 1):.0%} of the extra time"
+    behind = [busy] if share >= 0.5 else []
     culprits = None
     if behind and _may_be_unseen_waiting(evidence):
         if not len(culprits := _with_signs(evidence)):

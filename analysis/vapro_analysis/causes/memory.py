@@ -6,8 +6,8 @@ from .counts import Counts
 from .evidence import Diagnosis, Evidence
 
 ADVICE = (
-    "Look on {hosts} for a neighbour that uses the cache or memory bandwidth, and keep each rank's "
-    "memory near its core (numactl --localalloc, srun --mem-bind=local)."
+    "Look on {hosts} for another process that uses much cache or memory bandwidth. Keep each "
+    "rank's memory on its own NUMA node (numactl --localalloc, srun --mem-bind=local)."
 )
 
 
@@ -24,7 +24,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if not counts.has("instructions") or not counts.clock() or counts.has("cache_misses"):
         return None
     lines = [
-        f"the same instructions took {1 + evidence.size:.2f} times as long",
-        "the core kept its clock",
+        f"the same instructions took {evidence.as_long}",
+        "the core's clock speed did not fall",
     ]
     return Diagnosis("memory", "medium", counts.lines() + lines, ADVICE, blames_host=True)

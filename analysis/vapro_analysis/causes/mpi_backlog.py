@@ -15,6 +15,7 @@ from ..model.channels import Channel
 from ..model.columns import Array, ratio
 from ..model.job import Kind, Pattern
 from ..model.window import Window
+from ..model.wording import duration
 from .evidence import Diagnosis, Evidence
 
 # MPI searches fewer than these in about a microsecond.
@@ -26,11 +27,11 @@ LEAST_GROWTH = 1.2
 
 REQUESTS = (
     "Complete or cancel each request that this call starts (MPI_Wait, MPI_Cancel). MPI searches "
-    "all the open ones for every message."
+    "all open requests for every message."
 )
 MESSAGES = (
     "Receive these messages or stop sending them: check their tag and communicator. MPI searches "
-    "all the waiting ones for every receive."
+    "all waiting messages for every receive."
 )
 
 
@@ -120,10 +121,10 @@ def _diagnosis(evidence: Evidence, stretch: Stretch, end: float) -> Diagnosis | 
         call = evidence.job.sites[int(pile.site.mode()[0])]
         count = f"{len(pile):,} {what}"
         if stretch.end - stretch.start < 0.9 * (end - evidence.zeros[0]):
-            count += f" in {stretch.end - stretch.start:,.1f} s alone"
+            count += f" in one period of {duration(stretch.end - stretch.start)}"
         lines = [
             f"{count}, from {call.operation} in {call.with_line}",
-            f"transfers took {1 + evidence.size:.1f} times as long, and got slower with the pile",
+            f"transfers took {evidence.as_long}, and became slower as the backlog grew",
         ]
         ranks = pile["rank"].value_counts()
         leaking = np.sort(ranks.index[ranks >= STEADY_SHARE * ranks.max()].to_numpy())

@@ -6,13 +6,13 @@ from ..model.channels import Channel
 from .evidence import Diagnosis, Evidence
 
 ADVICE = (
-    "Check the links of {hosts} for errors and for other jobs' traffic. Within one host, check "
-    "memory bandwidth."
+    "Check the network links of {hosts} for errors and for other jobs' traffic. For ranks on the "
+    "same host, check memory bandwidth."
 )
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.TRANSFER:
         return None
-    line = f"transfers took {1 + evidence.size:.1f} times as long, after all had arrived"
+    line = f"transfers took {evidence.as_long} on average, not counting the wait for late ranks"
     return Diagnosis("network", "medium", [line], ADVICE, blames_host=True)

@@ -16,5 +16,5 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     if evidence.total("new_shape_s") < 2 * CAUSE_SHARE * evidence.excess:
         return None
-    line = "it came with inputs of a new shape, and is far more than their size explains"
+    line = "the delay came with inputs of a new shape, and their size does not explain it"
     return Diagnosis("unknown", "medium", [line], ADVICE)

@@ -12,8 +12,8 @@ from .counts import Counts
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 
 PRESSURE = (
-    "Check {hosts} for memory pressure and swapping, and the program for large buffers that it "
-    "frees and allocates again."
+    "Check {hosts} for memory pressure and swapping. Also check whether the program frees large "
+    "buffers and allocates them again."
 )
 CHURN = (
     "The program frees large buffers and allocates them again. Keep them, or let malloc keep them: "
@@ -39,8 +39,8 @@ def _measured(evidence: Evidence) -> Diagnosis:
     is_waste = evidence.fault.kind == "waste"
     faults = evidence.total("minor_faults") if is_waste else evidence.extra("minor_faults")
     faults = max(faults if faults >= 1 else evidence.total("minor_faults"), 1)
-    price = f"{evidence.excess / faults * 1e6:.1f} µs"
-    line = f"{faults:,.0f} {'' if is_waste else 'more '}page faults, at {price} each"
+    extra, took = "" if is_waste else "extra ", evidence.for_each_rank(evidence.excess)
+    line = f"{faults:,.0f} {extra}page faults took {took}"
     return Diagnosis("page_faults", "high", [line], CHURN if is_waste else PRESSURE)
 
 
@@ -69,7 +69,8 @@ def _kernel_s(evidence: Evidence) -> float:
 def _in_kernel(evidence: Evidence, kernel_s: float) -> str:
     share = min(kernel_s / evidence.excess, 1)
     faults = evidence.extra("minor_faults")
-    return f"{faults:,.0f} more page faults, and {share:.0%} of the excess in the kernel"
+    in_kernel = f"{share:.0%} of the extra time was spent in the kernel"
+    return f"there were {faults:,.0f} extra page faults, and {in_kernel}"
 
 
 def _on_the_cpu(evidence: Evidence) -> Diagnosis | None:
@@ -92,7 +93,7 @@ def _in_calls(evidence: Evidence) -> Diagnosis | None:
     if not paging or max(part.excess for part in paging) < evidence.fault.per_rank / 2:
         return None
     lines = [
-        f"transfers took {1 + evidence.size:.1f} times as long, after all had arrived",
+        f"transfers took {evidence.as_long}, not counting the wait for late ranks",
         _in_kernel(paging[0], _kernel_s(paging[0])),
     ]
     ranks = np.sort([part.fault.ranks[0] for part in paging])
@@ -115,7 +116,7 @@ def _growing_memory(evidence: Evidence) -> str | None:
         new_pages, faults = rise / PAGE_BYTES, evidence.of_rank(rank).total("minor_faults")
         if np.all(np.diff(parts) > 0) and new_pages >= CAUSE_SHARE * faults > 0:
             return (
-                f"its memory grew steadily, by {rise / seconds / 2**20:,.1f} MiB a second, "
+                f"the rank's memory grew steadily, by {rise / seconds / 2**20:,.1f} MiB a second, "
                 f"to {size[-1] / 2**20:,.0f} MiB"
             )
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..model.channels import Channel
+from ..model.wording import times_as_long
 from .counts import Counts
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 from .probe import read_probe
@@ -16,7 +17,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     counts = Counts.of(evidence)
     clock = counts and counts.clock()
     if clock and clock[0] / clock[1] - 1 >= 2 * CAUSE_SHARE * evidence.size:
-        line = f"its clock fell from {clock[0] / 1e9:.2f} to {clock[1] / 1e9:.2f} GHz"
+        line = f"the core's clock fell from {clock[0] / 1e9:.2f} to {clock[1] / 1e9:.2f} GHz"
         return Diagnosis("slow_core", "high", [line], ADVICE, blames_host=True)
     probe = read_probe(evidence)
     if (
@@ -26,7 +27,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         or (counts and counts.priced())
     ):
         return None
-    line = f"a fixed test loop on the same core took {probe.slowdown:.2f} times as long"
+    line = f"a small speed test on the same core also took {times_as_long(probe.slowdown)}"
     # A rank that is always slow has no other times of its own to compare with.
     confidence = "low" if evidence.fault.is_steady else "medium"
     return Diagnosis("slow_core", confidence, [line], ADVICE, blames_host=True)

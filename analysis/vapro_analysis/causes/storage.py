@@ -13,5 +13,5 @@ ADVICE = (
 def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.STORAGE:
         return None
-    line = f"file calls took {1 + evidence.size:.1f} times as long for the same bytes"
+    line = f"file calls took {evidence.as_long} on average, for the same amount of data"
     return Diagnosis("storage", "high", [line], ADVICE)

@@ -111,5 +111,5 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     sighted = min(len(evidence.fault.ranks), SIGHTED_RANKS)
     if extra_s < 2 * CAUSE_SHARE * evidence.fault.per_rank * sighted:
         return None
-    line = "it waited at OpenMP barriers for its other threads, and none of them lost its core"
+    line = "the main thread waited at OpenMP barriers, though no other thread had lost its core"
     return Diagnosis("more_work", "medium", [line], UNEVEN, kind="imbalance")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..model.finding import Finding
 from ..model.job import Doing, Issued, Job
+from ..model.wording import counted, rank_list
 
 
 @dataclass(frozen=True)
@@ -21,26 +22,29 @@ ABSENT = Reason(
     "compute",
     "blocked",
     "high",
-    "Dump the culprits' stacks (py-spy dump --native, or gdb -p), and read their last output.",
+    "Dump the stack of each rank that caused the hang (py-spy dump --native, or gdb -p), and read "
+    "its last output.",
 )
 SILENT = Reason(
     "compute",
     "unknown",
     "medium",
-    "Look for a crash or a kill in the culprits' output and their hosts' logs.",
+    "A rank that left no record may have crashed or been killed. Read its output and the system "
+    "log of its host.",
 )
 STOPPED = Reason(
     "compute",
     "blocked",
     "high",
-    "Look for a stop signal, a debugger, a kill or a crash in the culprits' output and their "
-    "hosts' logs.",
+    "Find out whether a signal, a debugger or a crash stopped each rank that caused the hang. Read "
+    "its output and the system log of its host.",
 )
 LEFT = Reason(
     "compute",
     "unknown",
     "high",
-    "Read the culprits' last output: they left after an error, or after fewer calls than the rest.",
+    "Read the last output of each rank that ended early. It met an error, or made fewer calls than "
+    "the other ranks.",
 )
 MISMATCH = Reason(
     "communication",
@@ -55,36 +59,46 @@ CIRCLE = Reason(
     "This is a deadlock. Make the ranks' sends, receives and collectives match, in the same order.",
 )
 STORAGE = Reason(
-    "io", "storage", "high", "Check that the culprits' file system answers, and their hosts' logs."
+    "io",
+    "storage",
+    "high",
+    "Check that the file system responds on the hosts of these ranks, and read their system logs.",
 )
 STUCK = Reason(
     "communication",
     "network",
     "medium",
-    "Check that all ranks pass the same sizes, and then the links between their hosts.",
+    "Check that all ranks pass the same sizes. Then check the network between their hosts.",
 )
 BEHIND = Reason(
     "compute",
     "unknown",
     "high",
-    "Look for a CUDA error in the culprits' output, and for Xid errors in their hosts' logs.",
+    "Look for a CUDA error in the output of each rank that caused the hang, and for Xid errors in "
+    "the system log of its host.",
 )
 UNSEEN = Reason(
     "communication",
     "unknown",
     "medium",
-    "Read the other ranks' logs: the culprit is a rank that did not time out in this call.",
+    "Read the other ranks' logs. A rank that did not time out in this call caused the hang.",
 )
 # No member can complete one of these before every member has begun it.
 NEEDS_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 BY_DOING = {Doing.STOPPED: STOPPED, Doing.IO: STORAGE, Doing.ENDED: LEFT}
+# For one rank, and for several.
 LAST_SEEN = {
-    Doing.STOPPED: "was stopped or died after",
-    Doing.IO: "is still in",
-    Doing.ENDED: "ended with",
-    Doing.COMPUTING: "is alive, and has made no call since",
-    Doing.WAITING: "waits in",
+    Doing.STOPPED: ("was stopped or died after", "were stopped or died after"),
+    Doing.IO: ("is still in", "are still in"),
+    Doing.ENDED: ("ended with", "ended with"),
+    Doing.COMPUTING: (
+        "is alive, and has made no call since",
+        "are alive, and have made no call since",
+    ),
+    Doing.WAITING: ("waits in", "wait in"),
 }
+ELSE_SEEN = ("was last in", "were last in")
+MAX_PLACES = 4
 PLAIN_WORDS = {"phase_begin": "the start of", "phase_end": "the end of", "wait": "the call at"}
 Blame = tuple[Reason, set[int], list[Issued], str]
 
@@ -92,6 +106,16 @@ Blame = tuple[Reason, set[int], list[Issued], str]
 def _place(call: Issued) -> str:
     what = PLAIN_WORDS.get(call.operation, f"{call.operation} at")
     return f"{what} {call.site}" if call.site else call.operation
+
+
+def _name(call: Issued) -> str:
+    if call.number:
+        return f"{call.operation} {call.number} of group {call.group}"
+    return _place(call)
+
+
+def _are_waiting(count: int, noun: str = "rank") -> str:
+    return f"{counted(count, noun)} {'are' if count > 1 else 'is'} waiting"
 
 
 def _mismatch(calls: list[Issued]) -> Blame | None:
@@ -105,7 +129,10 @@ def _mismatch(calls: list[Issued]) -> Blame | None:
         if most == next_most or f"{c.operation} {c.arguments}".strip() != usual
     }
     where = f"collective {calls[0].number} of group {calls[0].group}"
-    evidence = f"{where} is {other} on {next_most} of its ranks, and {usual} on {most}"
+    evidence = (
+        f"the calls do not match: {where} is {other} on {counted(next_most, 'rank')}, and "
+        f"{usual} on {counted(most, 'rank')}"
+    )
     return MISMATCH, odd, calls, evidence
 
 
@@ -148,13 +175,29 @@ def _left_behind(job: Job, waits: list[Issued]) -> Blame | None:
         return None
     first = stale[0]
     evidence = (
-        f"{first.operation} {first.number} of group {first.group} is still open on rank "
-        f"{first.rank}, and has completed on its peers"
+        f"rank {first.rank} has not finished {_name(first)}, though other ranks have finished it"
     )
     if not others:
         return replace(BEHIND, confidence="low"), culprits, stale, evidence
-    waiting = f"{len(others):,} other ranks are" if len(others) > 1 else "one other rank is"
-    return BEHIND, culprits, stale, f"{evidence}; {waiting} waiting"
+    return BEHIND, culprits, stale, f"{evidence}; {_are_waiting(len(others), 'other rank')}"
+
+
+def _what_is_missing(reason: Reason, awaited: dict[int, Issued], waits: list[Issued]) -> str:
+    """Of the oldest call that the culprits hold up. `awaited` has the call that waits for each."""
+    first = min(awaited.values(), key=lambda call: call.time)
+    # Another culprit may hold up a different call, and may itself be waiting in this one.
+    late = sorted(rank for rank, call in awaited.items() if call is first)
+    if reason is CIRCLE:
+        own = next(call for call in waits if call.rank == late[0])
+        chain = (
+            f"rank {first.rank} waits in {_name(first)} for rank {late[0]}, which is itself "
+            f"waiting in {_name(own)}"
+        )
+        return f"the ranks wait for each other in a circle: {chain}" if len(awaited) > 1 else chain
+    verb = "left no record, and may never have begun" if reason is SILENT else "never began"
+    if first.number:
+        return f"{rank_list(late)} {verb} {_name(first)}"
+    return f"{rank_list(late)} {verb} the transfer that rank {first.rank} waits for"
 
 
 def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
@@ -177,28 +220,20 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
     absent = set(awaited) - waiting - missing - moving
     if not absent and moving & set(awaited):
         return None
-    options = (
-        (ABSENT, absent, "never began"),
-        (SILENT, set(awaited) & missing, "left no record, and may never have begun"),
-        (CIRCLE, set(awaited), "waited elsewhere, in a circle, and never began"),
-    )
-    for reason, culprits, verb in options:
+    options = (ABSENT, absent), (SILENT, set(awaited) & missing), (CIRCLE, set(awaited) & waiting)
+    for reason, culprits in options:
         # With only a few of the ranks at hand, the rest are no suspects.
         if culprits and (reason is ABSENT or len(missing) <= len(waiting)):
-            held = [awaited[rank] for rank in culprits]
-            first = min(held, key=lambda call: call.time)
-            what = f"{first.operation} {first.number} of group {first.group}"
-            what = what if first.number else f"the other side of {first.operation}"
-            who = "they" if len(culprits) > 1 else "it"
-            others = f"{len(waiting):,} ranks are" if len(waiting) > 1 else "one rank is"
+            held = {rank: awaited[rank] for rank in culprits}
+            evidence = f"{_what_is_missing(reason, held, waits)}; {_are_waiting(len(waiting))}"
             if reason is ABSENT and min(culprits) in places:
                 reason = BY_DOING.get(places[min(culprits)].doing, ABSENT)
-            return reason, culprits, held, f"{who} {verb} {what}; {others} waiting"
+            return reason, culprits, list(held.values()), evidence
     if in_io := [place for place in places.values() if place.doing == Doing.IO]:
         return STORAGE, {place.rank for place in in_io}, in_io, "a file call has not returned"
     if stuck := [call for call in waits if call.number and len(places) == job.rank_count]:
         culprits = {call.rank for call in stuck}
-        return STUCK, culprits, stuck, "every member has arrived, and the call does not end"
+        return STUCK, culprits, stuck, "every member of the group began the call, but it never ends"
     # Exchanges and receives from any rank name nobody, but here nobody is left to send.
     if waits and waiting == set(places) and len(places) == job.rank_count:
         return CIRCLE, waiting, waits, "every rank waits for a message that no other rank sends"
@@ -208,15 +243,19 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
 
 
 def _whereabouts(places: dict[int, Issued], culprits: set[int]) -> list[str]:
-    alike: dict[tuple[bool, str], list[int]] = defaultdict(list)
+    """Where the culprits were last, and then where the other ranks wait."""
+    alike: dict[tuple[bool, Doing, str], list[int]] = defaultdict(list)
     for rank, place in sorted(places.items()):
         if rank in culprits or place.doing == Doing.WAITING:
-            what = f"{LAST_SEEN.get(place.doing, 'was last in')} {_place(place)}"
-            alike[rank not in culprits, what].append(rank)
-    return [
-        f"rank {ranks[0]}{f', like {len(ranks) - 1:,} more,' * bool(ranks[1:])} {what}"
-        for (_, what), ranks in sorted(alike.items(), key=lambda item: item[0][0])[:4]
+            alike[rank not in culprits, place.doing, _place(place)].append(rank)
+    groups = sorted(alike.items(), key=lambda item: item[0][0])
+    lines = [
+        f"{rank_list(ranks)} {LAST_SEEN.get(doing, ELSE_SEEN)[len(ranks) > 1]} {where}"
+        for (_, doing, where), ranks in groups[:MAX_PLACES]
     ]
+    if unlisted := sum(len(ranks) for _, ranks in groups[MAX_PLACES:]):
+        lines.append(f"this list leaves out {counted(unlisted, 'rank')} in other places")
+    return lines
 
 
 def find_hang(job: Job, origin: float) -> Finding | None:

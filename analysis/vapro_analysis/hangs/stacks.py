@@ -7,11 +7,15 @@ from collections import defaultdict
 from ..model.finding import CodeLine, Finding, StackGroup
 from ..model.job import Doing, Issued, Job
 from ..model.sightings import Frame, Owner, Stack
+from ..model.wording import counted, rank_list
 from .blame import ABSENT
 
 MAX_LINES = 3
 MAX_NAMED_FRAMES = 6
-IN_ITS_CODE = "Read the culprits' code at the top of that stack: it loops or waits there."
+IN_ITS_CODE = (
+    "Look at the innermost function in the stack of the rank that caused the hang. It loops or "
+    "waits there."
+)
 
 
 def _stack_of(place: Issued) -> Stack:
@@ -36,10 +40,6 @@ def _groups(job: Job, culprits: set[int]) -> list[tuple[list[int], Stack]]:
     return sorted(groups, key=lambda group: (culprits.isdisjoint(group[0]), len(group[0])))
 
 
-def _who(ranks: list[int]) -> str:
-    return f"rank {ranks[0]}" + f", like {len(ranks) - 1:,} more," * bool(ranks[1:])
-
-
 def _path(stack: Stack) -> str:
     """From the outside in, by the frames that the program's author would know."""
     best = min(frame.owner for frame in stack)
@@ -51,7 +51,10 @@ def _path(stack: Stack) -> str:
 def _awaited_messages(job: Job, culprits: set[int]) -> list[str]:
     calls = {call.rank: call for call in job.issued if call.is_open and call.message}
     first = sorted(calls.values(), key=lambda call: (call.rank not in culprits, call.rank))
-    return [f"rank {call.rank} waits {call.message}" for call in first[:MAX_LINES]]
+    lines = [f"rank {call.rank} waits {call.message}" for call in first[:MAX_LINES]]
+    if unlisted := first[MAX_LINES:]:
+        lines.append(f"messages are also awaited on {counted(len(unlisted), 'more rank')}")
+    return lines
 
 
 def add_stacks(hang: Finding, job: Job) -> None:
@@ -62,6 +65,11 @@ def add_stacks(hang: Finding, job: Job) -> None:
         for ranks, stack in groups
     ]
     hang.evidence += _awaited_messages(job, culprits)
-    hang.evidence += [f"{_who(ranks)} is in {_path(stack)}" for ranks, stack in groups[:MAX_LINES]]
+    hang.evidence += [
+        f"the call stack of {rank_list(ranks)} is {_path(stack)}"
+        for ranks, stack in groups[:MAX_LINES]
+    ]
+    if unlisted := groups[MAX_LINES:]:
+        hang.evidence.append(f"the full report has {counted(len(unlisted), 'more stack')}")
     if groups and hang.advice == ABSENT.advice and not culprits.isdisjoint(groups[0][0]):
         hang.advice = IN_ITS_CODE

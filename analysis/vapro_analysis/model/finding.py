@@ -66,3 +66,7 @@ class Finding:
     competitors: list[Competitor] = field(default_factory=list)
     code: list[CodeShare] = field(default_factory=list)
     stacks: list[StackGroup] = field(default_factory=list)
+    spike_count: int | None = None  # spikes that several ranks had at once count as one
+    spike_s: float | None = None  # a spike's mean excess
+    core: int | None = None  # the one core at fault, which the advice names
+    own_contention: bool = False  # the job's own ranks, threads or children took the core

@@ -150,6 +150,6 @@ class FromSummaries:
         ledger = self._examiner.entered.ledger
         seconds = max(self._slots.width, float(np.median(ledger.end - ledger.start)))
         return (
-            "The run was judged from its summaries. "
+            "Not every call was kept, so the run was judged from its summaries. "
             f"A finding's start and end are exact to about {float(f'{seconds:.2g}'):,g} s."
         )

@@ -14,6 +14,7 @@ from ..model.fault import Fault
 from ..model.finding import Finding, Spike
 from ..model.job import CATEGORIES, COMPUTE, Job, Rank
 from ..model.ledger import Ledger
+from ..model.wording import duration, listed, times_as_long
 from .details import Details
 from .spike_runs import SpikeRuns
 
@@ -28,6 +29,7 @@ WHERE_IT_WENT = {
 MAX_SPIKES = 100
 # Up to this many spikes are named one by one.
 FEW_SPIKES = 6
+MAX_NAMED = 4
 # Any machine's speed wobbles by up to this much, so a slowdown on the CPU below it proves little.
 WOBBLE = 0.1
 
@@ -60,14 +62,22 @@ def _cores(fault: Fault, ledger: Ledger) -> list[int]:
     return [int(each) for each in cores[counts >= 0.2 * counts.sum()]]
 
 
+def _core_at_fault(
+    diagnosis: Diagnosis, fault: Fault, ledger: Ledger, hosts: list[str]
+) -> int | None:
+    """If the cause lies in a core, and the culprits were on only one."""
+    if "{cores}" not in diagnosis.advice or len(hosts) > 1:
+        return None
+    cores = _cores(fault, ledger) if diagnosis.core is None else [diagnosis.core]
+    return cores[0] if len(cores) == 1 else None
+
+
 def _advice(
-    diagnosis: Diagnosis, job: Job, hosts: list[str], cores: list[int], devices: list[str]
+    diagnosis: Diagnosis, job: Job, hosts: list[str], core: int | None, devices: list[str]
 ) -> str:
-    named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if hosts[4:] else "")
-    named = named or "the hosts involved"
-    one_core = len(cores) == 1 and len(hosts) <= 1
-    where = f"core {cores[0]} of {named}" if one_core else f"the cores of {named}"
-    advice = diagnosis.advice.format(hosts=named, cores=where, devices=", ".join(devices[:4]))
+    named = listed(hosts, MAX_NAMED) or "the hosts involved"
+    where = f"the cores of {named}" if core is None else f"core {core} of {named}"
+    advice = diagnosis.advice.format(hosts=named, cores=where, devices=listed(devices, MAX_NAMED))
     if diagnosis.blames_host and 0 < len(hosts) <= len({rank.host for rank in job.ranks}) / 2:
         advice += f" To run elsewhere: sbatch {shlex.quote('--exclude=' + ','.join(hosts))}"
     return advice
@@ -81,28 +91,34 @@ def _where_it_went(fault: Fault, ledger: Ledger, culprit: Rank) -> list[str]:
     share = sum(p.cells.total for p in own if p.channel is fault.channel) / sum(
         p.cells.total for p in own
     )
-    return [f"{min(share, 1):.0%} of the excess was spent {WHERE_IT_WENT[fault.channel]}"]
+    return [f"{min(share, 1):.0%} of the extra time was spent {WHERE_IT_WENT[fault.channel]}"]
 
 
-def _spike_line(spikes: SpikeRuns, total_s: float, span_s: float) -> str:
-    # Spikes in bins that were not looked at closely may stand for several.
-    each = float(np.mean(spikes.seconds))
-    count = max(round(len(spikes.moments()) * total_s / spikes.seconds.sum()), 1)
-    length = f"{each * 1e3:,.1f} ms" if each < 10 else f"{each:,.1f} s"
+def _spike_count(spikes: SpikeRuns, fault: Fault) -> int:
+    """Spikes in bins that were not looked at closely may stand for several."""
+    parts = fault.with_side_effects() if fault.is_save else [fault]
+    total_s = sum(part.cells.total for part in parts)
+    return int(max(round(len(spikes.moments()) * total_s / spikes.seconds.sum()), 1))
+
+
+def _moment(spike: Spike, job: Job) -> str:
+    when = f"at {duration(spike.start_s)}" if spike.step is None else f"at step {spike.step}"
+    return when if job.is_whole_job else f"on rank {spike.rank} {when}"
+
+
+def _spike_lines(largest: list[Spike], count: int, job: Job) -> list[str]:
+    """The first line names no rank, since the steps of a whole job borrow it."""
+    longest = duration(largest[0].excess_s)
     if count == 1:
-        return f"one stall, of {length}"
-    return f"{count:,} spikes in {float(f'{span_s:.3g}'):,g} s, of {length} each"
-
-
-def _each_spike(spikes: SpikeRuns, job: Job) -> list[str]:
-    if len(spikes) > FEW_SPIKES or not np.isfinite(spikes.step).all():
-        return []
-    spikes = spikes.take(np.lexsort((spikes.rank, spikes.step)))
-    named = [
-        f"{'' if job.is_whole_job else f'rank {job.ranks[rank].number} '}at step {step:.0f}"
-        for rank, step in zip(spikes.rank.tolist(), spikes.step.tolist(), strict=True)
-    ]
-    return [f"it struck {', '.join(named)}"]
+        return [f"there was one stall, of {longest}"]
+    lines = [f"there were {count:,} spikes, and the longest added {longest}"]
+    if not count <= len(largest) <= FEW_SPIKES:
+        return [*lines, f"that spike was {_moment(largest[0], job)}"]
+    in_order = sorted(largest, key=lambda each: each.start_s)
+    if len({each.rank for each in largest}) == 1 and None not in {each.step for each in largest}:
+        steps = listed([str(each.step) for each in in_order], FEW_SPIKES)
+        return [*lines, f"they came at steps {steps}"]
+    return [*lines, f"they came {listed([_moment(each, job) for each in in_order], FEW_SPIKES)}"]
 
 
 def _spread(
@@ -115,11 +131,12 @@ def _spread(
         final = np.median(
             ratio(last.seconds, ledger.expected_for(fault.channel)[last.rank, last.bin])
         )
-        lines.append(f"it grew gradually, to {1 + final:,.2f} times the baseline")
+        lines.append(f"the slowdown grew gradually, until the code took {times_as_long(1 + final)}")
     if spikes and len(ranks) > 1 and len(spikes) < 1.5 * len(spikes.moments()):
-        lines.append("the culprit changed from one spike to the next")
+        lines.append("the slow rank changed from one spike to the next")
     elif 1 < len(ranks) < len(job.ranks) and len(ranks) == sum(r.host in hosts for r in job.ranks):
-        lines.append(f"it struck every rank of {'that host' if len(hosts) == 1 else 'those hosts'}")
+        where = "that host" if len(hosts) == 1 else "those hosts"
+        lines.append(f"every rank of {where} was affected")
     return lines
 
 
@@ -185,16 +202,16 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
     devices = [f"{rank.device} of {rank.host}" for rank in ranks if rank.device]
     (start, end), steps = _window(priced, ledger)
 
-    in_spikes = fault.with_side_effects() if fault.is_save else [fault]
-    total_s = sum(part.cells.total for part in in_spikes)
-    evidence = [_spike_line(spikes, total_s, end - start)] if spikes else []
-    evidence += _each_spike(spikes, job) if spikes else []
+    core = _core_at_fault(diagnosis, fault, ledger, hosts)
+    largest = _largest(spikes, job) if spikes else []
+    spike_count = _spike_count(spikes, fault) if spikes else None
+    evidence = _spike_lines(largest, spike_count, job) if spike_count else []
     evidence += _where_it_went(fault, ledger, ranks[0]) + diagnosis.evidence
     if details.file:
-        evidence.append(f"{details.file[1]:.0%} of the loss was on {details.file[0]}")
+        evidence.append(f"{details.file[1]:.0%} of the lost time was in the file {details.file[0]}")
     evidence += _spread(priced, ledger, job, ranks, hosts)
     if priced.is_hidden:
-        evidence.append("other delays hid it, so this is its cost alone")
+        evidence.append("other delays hid this one, so its cost is what it would cost without them")
     period_s, period_steps = spikes.period(details.bin_s) if spikes else (None, None)
     return Finding(
         kind=diagnosis.kind or _kind(fault, spikes),
@@ -214,9 +231,13 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
         period_steps=period_steps,
         site=f"{details.site}, under {priced.caller}" if priced.caller else details.site,
         evidence=evidence,
-        advice=_advice(diagnosis, job, hosts, _cores(fault, ledger), devices),
+        advice=_advice(diagnosis, job, hosts, core, devices),
         breakdown=_breakdown(fault),
-        spikes=_largest(spikes, job) if spikes else [],
+        spikes=largest,
         competitors=diagnosis.competitors,
         code=diagnosis.code,
+        spike_count=spike_count,
+        spike_s=float(np.mean(spikes.seconds)) if spikes else None,
+        core=core,
+        own_contention=diagnosis.own_contention,
     )
