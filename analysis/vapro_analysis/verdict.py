@@ -21,8 +21,8 @@ from .views.findings import Priced, describe
 from .views.spike_runs import SpikeRuns
 
 ONLY_TOGETHER = (
-    "this finding adds up many small, scattered delays: the cost is their total, and the rest "
-    "describes the largest"
+    "this finding adds up many small, scattered delays: the cost is their total, and the other "
+    "details describe the largest"
 )
 
 # For each chosen window: its number, the faults to look at, and the rest.

@@ -116,7 +116,10 @@ class Overview:
         elif host.recovered:
             yield "It has recovered."
         if host.causes:
-            causes = (f"{cause_name(c)} ({counted(n, 'job')})" for c, n in host.causes.items())
+            causes = (
+                f"{cause if cause == 'unknown' else cause_name(cause)} ({counted(count, 'job')})"
+                for cause, count in host.causes.items()
+            )
             yield f"Causes: {', '.join(causes)}."
         if places := _recurring(host.places):
             yield f"Where: {places}."

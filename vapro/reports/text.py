@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import TextIO
@@ -26,6 +27,10 @@ MAP_COLUMNS = 48
 LEVELS = (0.9, 0.75, 0.6, 0.4, 0.0)
 SHADES = {True: "·░▒▓█", False: ".-+*#"}
 
+# A line must not end between a number and its unit, or inside a command to paste.
+UNBREAKABLE_SPACE = re.compile(r"(?<=\d) (?=(?:[mn]?s|min|h|MiB)\b)|(?<=sbatch) ")
+NO_BREAK = "\N{NO-BREAK SPACE}"
+
 Line = tuple[str, str]  # text and style
 
 
@@ -33,13 +38,13 @@ def wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[Li
     hanging = indent or "   " * text[:1].isdigit()
     # A break at a hyphen would split an option such as --bind-to.
     lines = textwrap.wrap(
-        printable(text),
+        UNBREAKABLE_SPACE.sub(NO_BREAK, printable(text)),
         width,
         initial_indent=indent,
         subsequent_indent=hanging,
         break_on_hyphens=False,
     )
-    return [(line, style) for line in lines]
+    return [(line.replace(NO_BREAK, " "), style) for line in lines]
 
 
 def _steps(job: Job) -> list[Line]:
@@ -79,8 +84,8 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     else:
         noise = f" Scattered noise took {lost / wall:.0%}." if lost >= 0.01 * wall else ""
         lines = wrapped(f"vapro: normal. No fault in {duration(wall)}.{noise}", width, "bold green")
-    source = "the job's step times" if job.is_whole_job else counted(job.rank_count, "rank")
-    facts = f"Judged {result.coverage:.0%} of the run, from {source}."
+    source = "Step times only" if job.is_whole_job else counted(job.rank_count, "rank")
+    facts = f"{source}. {result.coverage:.0%} of the time was judged."
     if job.overhead_s is not None:
         facts += f" Recording cost about {job.overhead_s / wall:.2%}."
     lines += [*wrapped(facts, width, "dim"), *_steps(job)]

@@ -15,7 +15,7 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.channel is not Channel.BLOCKED:
         return None
     if evidence.has("runqueue_s") or evidence.has("involuntary_switches"):
-        line = f"{evidence.who} slept or stood still, but not in any recorded IO call"
+        line = "the extra time was spent asleep or stopped, outside any recorded IO call"
         return Diagnosis("blocked", "high", [line], ADVICE)
     doubt = f"{evidence.who} either slept or waited for a core; a `runqueue_s` column would tell"
     return Diagnosis("blocked", "low", [doubt], ADVICE)
