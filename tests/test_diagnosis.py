@@ -212,3 +212,16 @@ def test_of_two_ranks_the_one_with_less_work_is_not_overloaded(seed):
     table = Simulation(ranks=2, steps=90, seed=seed, faults=(fault,), work_spread=0.25).table()
     findings = vapro.analyze(table).to_dict()["findings"]
     assert [(each["kind"], each["ranks"]) for each in findings] == [("imbalance", [1])]
+
+
+@pytest.mark.parametrize(
+    "factor, kinds", [(2, ["degradation", "waste"]), (1.4, ["waste", "degradation"])]
+)
+def test_steady_waste_gives_way_to_a_fault_that_cost_half_as_much(factor, kinds):
+    table = Simulation(ranks=2, faults=(Fault(factor=factor),)).table()
+    kernel = (table.name == "solve") * 0.4 * BASELINE_S
+    table = table.assign(system_s=kernel, minor_faults=kernel * 5e5)
+    findings = vapro.analyze(table).to_dict()["findings"]
+    assert [each["kind"] for each in findings] == kinds
+    lost = {each["kind"]: each["lost_s"] for each in findings}
+    assert lost["waste"] > lost["degradation"]

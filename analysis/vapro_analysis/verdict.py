@@ -46,9 +46,13 @@ def _in_window(fault: Fault, place: Place, windows_a_bin: int) -> Fault:
 
 
 def _weight(priced: Priced) -> float:
-    """A sum of scattered delays gives way to one fault that cost at least half as much."""
-    is_sum = priced.fault.is_noise or priced.fault.is_scatter
-    return priced.lost_s / 2 if is_sum else priced.lost_s
+    """What is always there gives way to one fault that cost at least half as much.
+
+    Scattered delays and steady waste are in every run, so they do not say why this one differs.
+    """
+    fault = priced.fault
+    is_always_there = fault.is_noise or fault.is_scatter or fault.kind == "waste"
+    return priced.lost_s / 2 if is_always_there else priced.lost_s
 
 
 class _Pricing:

@@ -25,3 +25,12 @@ def test_a_thousand_ranks_read_as_three_groups_with_the_culprits_first():
     groups = [(len(each.ranks), each.frames[0].function) for each in hang.stacks]
     assert groups == [(2, "newton"), (8, "fetch"), (990, "sum")]
     assert hang.evidence[0] == "the call stack of ranks 998-999 is main > newton (a.c:12)"
+
+
+def test_a_name_that_repeats_in_a_stack_is_said_once():
+    frames = [("walk", 7), *[("walk", 9)] * 20, ("main", 20)]
+    words = dict.fromkeys(("kind", "category", "cause", "confidence", "site", "advice"), "")
+    hang = Finding(**words, ranks=[0], start_s=0, end_s=9, evidence=[])
+    add_stacks(hang, Job(issued=[place(0, Doing.COMPUTING, *frames)]))
+    assert hang.evidence == ["the call stack of rank 0 is main > walk (a.c:7)"]
+    assert len(hang.stacks[0].frames) == len(frames)

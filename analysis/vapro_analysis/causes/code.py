@@ -14,6 +14,7 @@ import numpy as np
 from ..model.channels import Channel
 from ..model.columns import Array
 from ..model.finding import CodeShare
+from ..model.job import COMPUTE
 from ..model.sightings import Frame, Owner, Seen, Stack
 from .evidence import Evidence
 
@@ -171,7 +172,9 @@ def _is_rare(share: float, controls: list[tuple[int, int]]) -> bool:
 def place_of(frame: Frame) -> str:
     file = (frame.file or "").rpartition("/")[2]
     where = f"{file}:{frame.line}" if frame.line else file
-    return f"{frame.function} ({where})" if where else frame.function
+    # Code without a symbol is already named by its binary.
+    is_named = not where or frame.function.endswith(f" in {where})")
+    return frame.function if is_named else f"{frame.function} ({where})"
 
 
 def with_callers(frame: Frame, callers: Stack) -> str:
@@ -185,6 +188,8 @@ def known_caller(evidence: Evidence, site: str) -> str | None:
 
     That is the innermost function that holds most of their samples.
     """
+    if evidence.channel is Channel.INPUT:  # its site is the user's loop, and samples have no phase
+        return None
     inside = tally(evidence, evidence.inside, (Seen.ON_CPU, Seen.ASLEEP, Seen.IN_A_CALL))
     working = tally(evidence, evidence.inside, (Seen.ON_CPU, Seen.ASLEEP))
     named = set(re.findall(r"[\w:]+", site))
@@ -193,8 +198,8 @@ def known_caller(evidence: Evidence, site: str) -> str | None:
     )
     if inside.count < MIN_CALLER_SAMPLES or in_named > HELPER_SHARE * working.count:
         return None
-    slow = inside if evidence.channel.category else working
-    if evidence.channel is Channel.TRANSFER:  # the computation between slow calls did not make them
+    slow = working
+    if evidence.channel.category != COMPUTE:  # the computation between slow calls did not make them
         slow = tally(evidence, evidence.inside, (Seen.IN_A_CALL,))
     paths: Counter[tuple[str, ...]] = Counter()
     for stack, samples in slow.samples.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import groupby
 
 from ..model.finding import CodeLine, Finding, StackGroup
 from ..model.job import Doing, Issued, Job
@@ -43,7 +44,10 @@ def _groups(job: Job, culprits: set[int]) -> list[tuple[list[int], Stack]]:
 def _path(stack: Stack) -> str:
     """From the outside in, by the frames that the program's author would know."""
     best = min(frame.owner for frame in stack)
-    known = [frame for frame in stack if frame.owner == best][:MAX_NAMED_FRAMES]
+    own = (frame for frame in stack if frame.owner == best)
+    # Recursion, and code without symbols, repeat one name.
+    known = [next(equal) for _, equal in groupby(own, lambda frame: frame.function)]
+    known = known[:MAX_NAMED_FRAMES]
     file, line = (known[0].file or "").rpartition("/")[2], known[0].line
     return " > ".join(frame.function for frame in known[::-1]) + f" ({file}:{line})" * bool(line)
 
