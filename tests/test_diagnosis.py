@@ -3,6 +3,7 @@
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import vapro
@@ -225,3 +226,59 @@ def test_steady_waste_gives_way_to_a_fault_that_cost_half_as_much(factor, kinds)
     assert [each["kind"] for each in findings] == kinds
     lost = {each["kind"]: each["lost_s"] for each in findings}
     assert lost["waste"] > lost["degradation"]
+
+
+def with_rare_code(kind, seconds, sizes=1e6, cpu_share=None):
+    """Rank 0 runs `save` once for each of `seconds`, evenly spread, and rank 1 waits for it."""
+    rows, now = [], 0.0
+    sizes = np.broadcast_to(sizes, len(seconds))
+    turns = {200 * (n + 1) // (len(seconds) + 1): n for n in range(len(seconds))}
+    for step, times in enumerate(np.random.default_rng(0).normal(0.03, 0.0005, (200, 2))):
+        rows += [(rank, "solve", "compute", now, now + times[rank], None) for rank in (0, 1)]
+        ready = now + times
+        if step in turns:
+            length, size = seconds[turns[step]], sizes[turns[step]] if kind == "io" else None
+            rows.append((0, "save", kind, ready[0], ready[0] + length, size))
+            ready[0] += length
+        now = ready.max() + 0.001
+        rows += [(rank, "allreduce", "communication", ready[rank], now, 8) for rank in (0, 1)]
+    table = pd.DataFrame(rows, columns=["rank", "name", "kind", "start", "end", "work"])
+    if cpu_share is not None:
+        table["cpu_s"] = (table.end - table.start) * np.where(table.name == "save", cpu_share, 1)
+    return vapro.analyze(table).to_dict()["findings"]
+
+
+@pytest.mark.parametrize("seconds", [(0.02, 2, 0.03), (0.02, 0.03, 0.02, 2)])
+@pytest.mark.parametrize(
+    "kind, cpu_share, cause", [("io", None, "storage"), ("compute", 0.001, "blocked")]
+)
+def test_a_stall_in_rare_code_is_found(seconds, kind, cpu_share, cause):
+    (finding,) = with_rare_code(kind, seconds, cpu_share=cpu_share)
+    assert (finding["category"], finding["cause"], finding["ranks"]) == (kind, cause, [0])
+    assert finding["lost_s"] == pytest.approx(2, rel=0.05)
+
+
+def test_rare_code_may_be_long_at_first_or_with_more_to_do():
+    assert not with_rare_code("io", (2, 0.02, 0.03))
+    assert not with_rare_code("io", (0.02, 0.03, 2), sizes=(1e6, 1e6, 1e8))
+    assert not with_rare_code("compute", (0.02, 2, 0.03), cpu_share=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_long_stall_is_a_fault_under_a_heavy_tail(seed):
+    stall = Fault("io", None, (0.5, 0.505), factor=300)
+    table = Simulation(ranks=2, faults=(stall,), heavy_tails=True, noise=0.15, seed=seed).table()
+    (finding,) = [f for f in vapro.analyze(table).to_dict()["findings"] if f["category"] == "io"]
+    assert finding["confidence"] != "low" and finding["end_step"] - finding["start_step"] < 5
+
+
+def test_a_measured_fault_comes_before_unexplained_time_on_the_cpu():
+    faults = Fault(ranks=(1,), window=(0.2, 0.4)), Fault(ranks=(2,), window=(0.6, 0.9))
+    table = Simulation(faults=faults).table()
+    queued = (table.name == "solve") & (table["rank"] == 1) & table.step.between(40, 79)
+    length = table.end - table.start
+    table = table.assign(runqueue_s=queued * length / 2, cpu_s=length * (1 - queued / 2))
+    table["probe_s"] = 1e-4
+    first, second = vapro.analyze(table).to_dict()["findings"]
+    assert (first["cause"], second["cause"]) == ("cpu_contention", "unknown")
+    assert first["lost_s"] < second["lost_s"]

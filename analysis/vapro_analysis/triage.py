@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -76,14 +77,34 @@ class Triage:
         is_asked = fault.is_shared or fault.is_background or self._may_matter(fault)
         return is_asked and self.diagnosis(fault).is_program
 
+    def _stalls_apart(self, noise: list[Fault]) -> tuple[list[Fault], list[Fault]]:
+        """A spike that alone costs more than all noise may is a fault, however heavy the tail.
+
+        Returns those, and the rest of the noise.
+        """
+        stalls, rest = [], []
+        for each in noise:
+            # The layers of the search may each have claimed only a part of a stall.
+            cells, excess = each.cells, self.ledger.excess[each.channel]
+            is_large = excess[cells.rank, cells.bin] > MAX_NOISE * self.run_s
+            is_stall = is_large & each.is_intermittent
+            if is_stall.any():
+                chosen = np.zeros(excess.shape, bool)
+                chosen[cells.rank[is_stall], cells.bin[is_stall]] = True
+                stalls.append(Fault(each.kind, each.channel, Cells.where(chosen, excess)))
+            if not is_stall.all():
+                rest.append(replace(each, cells=cells.take(~is_stall)))
+        return [each for each in stalls if not self._is_the_programs(each)], rest
+
     def sort(self, is_slower: Array) -> tuple[list[Fault], list[Fault]]:
         """The faults that are worth a close look, the largest first, and the rest of the loss."""
         faults, noise = list[Fault](), list[Fault]()
         for fault in find_faults(self.ledger, is_slower, self.settings):
             if not self._is_the_programs(fault):
                 (noise if fault.is_noise else faults).append(fault)
-        faults = self._with_paging_calls(with_side_effects(faults, self.ledger))
-        noise = without_side_effects(_by_channel(noise), faults[:MAX_FINDINGS], self.ledger)
+        stalls, noise = self._stalls_apart(_by_channel(noise))
+        faults = self._with_paging_calls(with_side_effects(faults + stalls, self.ledger))
+        noise = without_side_effects(noise, faults[:MAX_FINDINGS], self.ledger)
         faults = narrowed(faults, self.ledger, self.job, self.settings.selection)
         noise = narrowed(noise, self.ledger, self.job, self.settings.selection)
         close = [fault for fault in faults if self._may_matter(fault)][:MAX_FINDINGS]

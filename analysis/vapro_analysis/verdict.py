@@ -10,10 +10,12 @@ import numpy as np
 from .causes.code import known_caller
 from .cost.shares import rough_costs, scaled_up, windows_to_replay
 from .ledger.summing import Place
+from .model.channels import Channel
 from .model.columns import Array
 from .model.fault import Cells, Fault
 from .model.finding import Finding
 from .model.job import CATEGORIES
+from .model.ledger import Ledger
 from .model.result import Repeats
 from .triage import MAX_NOISE, Triage
 from .views.details import WindowDetails
@@ -45,14 +47,17 @@ def _in_window(fault: Fault, place: Place, windows_a_bin: int) -> Fault:
     return replace(fault, cells=cells, side_effects=effects)
 
 
-def _weight(priced: Priced) -> float:
-    """What is always there gives way to one fault that cost at least half as much.
-
-    Scattered delays and steady waste are in every run, so they do not say why this one differs.
-    """
-    fault = priced.fault
-    is_always_there = fault.is_noise or fault.is_scatter or fault.kind == "waste"
-    return priced.lost_s / 2 if is_always_there else priced.lost_s
+def _weight(priced: Priced, ledger: Ledger) -> float:
+    """Findings are sorted by cost, but each of two reasons halves what a cost counts for."""
+    fault, weight = priced.fault, priced.lost_s
+    # Scattered delays and steady waste are in every run, so they do not say why this one differs.
+    if fault.is_noise or fault.is_scatter or fault.kind == "waste":
+        weight /= 2
+    # Extra CPU time that the samples hardly explain may be the program's own varying work.
+    is_on_cpu = fault.channel is Channel.RUNNING and "cpu_s" in ledger.evidence
+    if is_on_cpu and priced.diagnosis.confidence == "low":
+        weight /= 2
+    return weight
 
 
 class _Pricing:
@@ -173,7 +178,7 @@ class _Pricing:
 
         losses = Losses(noise=noise)
         pairs = zip(found, shares, strict=True)
-        for each, share in sorted(pairs, key=lambda pair: -_weight(pair[0])):
+        for each, share in sorted(pairs, key=lambda pair: -_weight(pair[0], self.ledger)):
             each.caller = known_caller(self.triage.evidence(each.fault), each.details.site)
             finding = replace(describe(each, self.ledger, self.triage.job), share_s=float(share))
             losses.findings.append(finding)

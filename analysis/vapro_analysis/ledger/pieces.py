@@ -17,6 +17,7 @@ from ..workloads.baselines import Baselines
 from ..workloads.learning import Knowledge, baselines_of_pairs
 from ..workloads.new_shapes import find_stalls
 from ..workloads.normal import Pairs
+from ..workloads.rare import find_rare_stalls
 from ..workloads.splitting import Workloads, find_workloads
 from ..workloads.surplus import find_surplus
 
@@ -90,6 +91,13 @@ class _Judge:
         self.expected[self.new_shapes], self.is_judged[self.new_shapes] = bound, True
         return np.setdiff1d(cold, self.new_shapes)
 
+    def _bound_rare_stalls(self) -> None:
+        """Gives rare code that stalled once a baseline from its other repeats."""
+        rows = np.flatnonzero(~self.is_judged[self.workloads.piece])
+        piece, pair = self.workloads.piece[rows], self.pairs.index[rows]
+        repeats, usual = find_rare_stalls(self.observation, piece, pair)
+        self.expected[repeats], self.is_judged[repeats] = usual, True
+
     def compiling(self) -> None:
         """All of that time is excess, whatever else went on in it."""
         timeline = self.observation.timeline
@@ -108,6 +116,7 @@ class _Judge:
             self.expected[is_input] = 0
         if Kind.MARK in timeline.kinds and self.workloads.shape.any():
             cold = self._bound_new_shapes(cold)
+        self._bound_rare_stalls()
         self.over = (observation.time - self.expected) * self.is_judged
 
         asleep, exposed = observation.asleep, None
