@@ -31,6 +31,9 @@ STATES = {
     "Slower than other hosts": "#e69f00",
     "Blamed by a job": "#9a3200",
 }
+DARK_STATES = dict(
+    zip(STATES, ("#1d2227", "#394149", "#3d6685", "#c9a227", "#ff7a45"), strict=True)
+)
 # These keep the page of a large fleet to a few MB. Each host shows its latest bad and good jobs.
 MAX_LISTED_JOBS, MIN_JOBS_A_HOST, MAX_JOBS_A_HOST = 40_000, 6, 200
 MAX_NAME = 200
@@ -114,7 +117,7 @@ def _outcome(run: dict[str, Any]) -> str:
     if run["is_slow"]:
         return f"{words.factor(slowdown)}x slower than on other hosts"
     if run["is_compared"]:
-        return f"well, at {slowdown:.2f}x the usual time"
+        return f"ran well, in {slowdown:.2f}x the usual time"
     return "not blamed" if run["is_judged"] else "not judged"
 
 
@@ -152,6 +155,7 @@ def _shared(overview: Overview) -> dict[str, Any]:
         "wording": wording,
         "axis": axis,
         "states": STATES,
+        "dark": DARK_STATES,
         "columns": COLUMNS,
         "strips": _strips(overview, axis) if overview.hosts else {},
         # Neighbours stay together, so that a bad rack shows.

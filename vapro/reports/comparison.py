@@ -10,6 +10,9 @@ from vapro_analysis.views.differences import Difference
 from ..words import duration, signed
 
 SHOWN = 4
+CATEGORY_NAMES = {"io": "IO", "other": "waiting and start-up"}
+# A part that is smaller than this share of the largest is not listed.
+LEAST_PART = 0.02
 
 
 @dataclass
@@ -55,8 +58,9 @@ def opening(comparison: Comparison) -> str:
         equal_s = last.wall_s - split.wall_s
         return (
             f"{last.name} did {split.work:.0%} of the work of {first.name}, so they are compared "
-            f"step for step. It took {duration(last.wall_s)} for what took {duration(equal_s)} "
-            f"there ({signed(split.wall_s)}, {split.wall_s / max(equal_s, 1e-9):+.0%})."
+            f"step for step. It took {duration(last.wall_s)}, and the same work took "
+            f"{duration(equal_s)} in {first.name} "
+            f"({signed(split.wall_s)}, {split.wall_s / max(equal_s, 1e-9):+.0%})."
         )
     change = f"{signed(last.wall_s - first.wall_s)}, {last.wall_s / first.wall_s - 1:+.0%}"
     return (
@@ -65,32 +69,44 @@ def opening(comparison: Comparison) -> str:
     )
 
 
+def splits(difference: Difference) -> dict[str, dict[str, float]]:
+    """The difference in time, divided in three ways, under the headings that a reader sees."""
+    named = {CATEGORY_NAMES.get(name, name): s for name, s in difference.by_category.items()}
+    parts = {"category": named, "place in the code": difference.by_site, "host": difference.by_host}
+    return {heading: seconds for heading, seconds in parts.items() if seconds}
+
+
 def _listed(parts: list[str]) -> str:
     return "; ".join(parts[:SHOWN]) + (f"; and {len(parts) - SHOWN} more" if parts[SHOWN:] else "")
 
 
 def _brief(value: str | None) -> str:
-    return "unset" if value is None else value if len(value) <= 60 else value[:57] + "..."
+    return "not set" if value is None else value if len(value) <= 60 else value[:57] + "..."
 
 
 def sentences(comparison: Comparison) -> Iterator[str]:
     yield opening(comparison)
     split, runs = comparison.difference, comparison.runs
     if split and abs(split.wall_s) >= (runs[0].wall_s or 0) * split.work / 100:
-        parts = {"category": split.by_category, "site": split.by_site, "host": split.by_host}
-        for name, seconds in parts.items():
-            largest = max(map(abs, seconds.values()), default=0)
-            if shown := [f"{n} {signed(s)}" for n, s in seconds.items() if abs(s) > largest / 50]:
-                yield f"By {name}: {_listed(shown)}."
+        for heading, seconds in splits(split).items():
+            least = LEAST_PART * max(map(abs, seconds.values()))
+            if shown := [f"{name} {signed(s)}" for name, s in seconds.items() if abs(s) > least]:
+                yield f"The difference by {heading}: {_listed(shown)}."
     changes = [
         f"{each.name} from {_brief(each.baseline)} to {_brief(each.run)}"
         for each in comparison.environment_changes
     ]
-    yield f"Changed: {_listed(changes)}." if changes else "No change in the environment was seen."
+    if changes:
+        yield f"What changed: {_listed(changes)}."
+    else:
+        yield "vapro saw no change in the hosts, the software or the settings."
     if len(runs) > 2:
         low, middle, high = map(duration, comparison.spread.values())
         slow = sum(run.verdict == "variance" for run in runs)
-        yield f"{len(runs)} runs took from {low} to {high}, median {middle}; {slow} had findings."
+        yield (
+            f"The {len(runs)} runs took from {low} to {high}, and the median was {middle}. "
+            f"{slow} of them had findings."
+        )
     if hosts := comparison.recurring_hosts:
         listed = [f"{each.host} in {each.blamed} of its {each.used} runs" for each in hosts]
-        yield f"Blamed again and again: {_listed(listed)}."
+        yield f"These hosts were blamed in several runs: {_listed(listed)}."

@@ -65,5 +65,6 @@ def draw_graph(ax: Axes, edges: pd.DataFrame) -> None:
     ax.axis("off")
     left_out = len({*edges.source, *edges.target}) - len(sites)
     ax.set_title(
-        "State graph" + f" ({left_out} lighter sites left out)" * bool(left_out), loc="left"
+        "Which call follows which" + f" ({left_out} more are not shown)" * bool(left_out),
+        loc="left",
     )

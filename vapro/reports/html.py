@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import io
+import re
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cache
 from importlib import metadata, util
@@ -11,26 +13,63 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-import pandas as pd
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from vapro_analysis.model.columns import Array
+from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Repeats, Result
+from vapro_analysis.severity import severity_of, worst
+from vapro_analysis.views.repeats import SingleRepeats
 
 from .. import words
 from ..errors import printable
-from .comparison import Comparison, opening, sentences
+from . import charts, heat, page_data
+from .axes import time_label
+from .comparison import Comparison, opening, sentences, splits
 from .environment import environment
-from .layout import COLOURS, OUTLINE, SCALE, Rows, histogram_edges, worst_of_bands
+from .layout import PHASE_COLOURS, PHASE_NAMES
+from .stack_tree import MAX_GROUPS, Branch, stack_tree
+from .time_tables import slowest_steps, time_table
 
 ASSETS = Path(__file__).with_name("page")
-# With these, 5 MB of Plotly and twenty findings, a page stays under 8 MB.
-MAX_MAP_ROWS = 1024
-MAX_POINTS = 1200
 MAX_TEXT = 2000
-UNJUDGED = 255
+# A word that is longer than this does not fit beside another on a phone.
+LONG_WORD = 18
+# One part of a long name, with the signs after it.
+NAME_PART = re.compile(rf"[^/:_.,=-]{{1,{LONG_WORD}}}[/:_.,=-]{{0,3}}|.", re.DOTALL)
+
+
+@dataclass
+class Card:
+    """A finding, with all that its part of the page shows."""
+
+    number: int
+    finding: Finding
+    severity: str
+    extra_s: float
+    repeats: Repeats | None
+    spikes: charts.Spikes | None
+    stacks: list[Branch]
+
+    @classmethod
+    def of(cls, job: Job, result: Result, number: int) -> Card:
+        finding = result.findings[number - 1]
+        severity = severity_of(finding.kind, finding.lost_s, result.wall_s, finding.confidence)
+        repeats = result.views.repeats_of(finding) if result.views else None
+        spikes, stacks = charts.spikes_of(job, finding, repeats), stack_tree(finding.stacks)
+        return cls(number, finding, severity, charts.extra_s(finding), repeats, spikes, stacks)
+
+    @property
+    def has_single_repeats(self) -> bool:
+        return isinstance(self.repeats, SingleRepeats)
+
+    def chart_data(self, job: Job) -> dict[str, Any] | None:
+        if self.spikes:
+            return page_data.spike_charts(job, self.spikes)
+        if not self.repeats:
+            return None
+        window = [self.finding.start_s, self.finding.end_s]
+        return page_data.repeat_charts(self.repeats) | {"window": window}
 
 
 def _text(value: object) -> object:
@@ -39,13 +78,37 @@ def _text(value: object) -> object:
     return value
 
 
+def _breakable(text: object) -> Markup:
+    """Lets a long name or path go on in the next line after one of its parts."""
+    return Markup(" ").join(
+        Markup("<wbr>").join(NAME_PART.findall(word)) if len(word) > LONG_WORD else word
+        for word in str(_text(text)).split(" ")
+    )
+
+
 def _with_code(text: str) -> Markup:
     """Shows what lies between backticks as code."""
     parts = str(_text(text)).split("`")
     if len(parts) % 2 == 0:
-        return escape("`".join(parts))
-    shown = (Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
-    return Markup().join(shown)
+        return _breakable("`".join(parts))
+    shown = map(_breakable, parts)
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(shown)
+    )
+
+
+def _duration(seconds: float) -> str:
+    """Tables hold differences and sums, whose rounding errors must not show."""
+    return words.duration(seconds) if seconds >= 1e-3 else time_label(round(seconds, 6))
+
+
+def _signed(seconds: float) -> str:
+    size = _duration(abs(seconds))
+    return size if size == "0" else f"{'-' if seconds < 0 else '+'}{size}"
+
+
+def _percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{max(share, 0):.0%}"
 
 
 @cache
@@ -59,8 +122,11 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    templates.globals |= {"words": words, "colours": COLOURS, "opening": opening}
-    templates.filters |= {"duration": words.duration, "signed": words.signed, "prose": _with_code}
+    templates.globals |= {"words": words, "heat": heat, "opening": opening, "splits": splits}
+    templates.globals |= {"phase_colours": PHASE_COLOURS, "phase_names": PHASE_NAMES}
+    templates.globals |= {"largest_factor": charts.LARGEST_FACTOR, "most_stacks": MAX_GROUPS}
+    templates.filters |= {"duration": _duration, "signed": _signed, "percent": _percent}
+    templates.filters |= {"prose": _with_code, "breakable": _breakable}
     return templates
 
 
@@ -71,99 +137,42 @@ def _plotly() -> str:
     return (folder / "package_data" / "plotly.min.js").read_text("utf-8")
 
 
-def _short(values: Any, digits: int = 4) -> list[float]:
-    return [float(f"{value:.{digits}g}") for value in np.asarray(values, float).tolist()]
-
-
-def _points(repeats: pd.DataFrame) -> dict[str, list[float]]:
-    """An even sample, and the slowest, which a sample would miss."""
-    if len(repeats) > MAX_POINTS:
-        even = np.linspace(0, len(repeats) - 1, MAX_POINTS * 3 // 4).astype(int)
-        slowest = np.argsort(-(repeats.duration / repeats.baseline).to_numpy())
-        stretch = np.arange(len(repeats))[slowest] * (MAX_POINTS // 4) // len(repeats)
-        repeats = repeats.iloc[np.union1d(even, slowest[np.unique(stretch, return_index=True)[1]])]
-    columns = {"time": 7, "duration": 4, "baseline": 4, "rank": 9}
-    return {name: _short(repeats[name], digits) for name, digits in columns.items()}
-
-
-def _close_up(found: Repeats) -> dict[str, Any]:
-    repeats = found.table[found.table.baseline > 0]
-    ratios, affected = (repeats.duration / repeats.baseline).to_numpy(), repeats.affected.to_numpy()
-    edges = histogram_edges(ratios, affected)
-
-    def shares(own: Array) -> list[float]:
-        return _short(np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1), 3)
-
-    return {
-        "culprits": _points(repeats[repeats.culprit]),
-        "others": _points(repeats[~repeats.culprit]),
-        "edges": _short(edges),
-        "affected": shares(ratios[affected]),
-        "elsewhere": shares(ratios[~affected]),
-    }
-
-
-def _maps(job: Job, result: Result) -> dict[str, Any]:
-    if not result.views:
-        return {"cells": {}}
-    rows, cells, height = Rows.of(job, result.views.selection.ranks), {}, 1
-    at_fault = {"compute", *(finding.category for finding in result.findings)}
-    for category, performance in result.views.maps.items():
-        bands, height = worst_of_bands(performance[rows.index], MAX_MAP_ROWS)
-        if np.isfinite(bands).any(axis=0).mean() > 0.02 or category in at_fault:
-            percent = np.where(np.isnan(bands), UNJUDGED, np.round(100 * bands.clip(0, 2)))
-            cells[category] = base64.b64encode(percent.astype(np.uint8).tobytes()).decode()
-    starts = rows.host_starts.tolist()
-    wall, selection = result.views.wall_s, result.views.selection
-    return {
-        "cells": cells,
-        "band": height,
-        "wall": wall,
-        "shown": [selection.start, min(selection.end, wall)],
-        "ranks": rows.numbers.tolist(),
-        "hostStarts": starts,
-        "hosts": [printable(rows.hosts[each][:60]) for each in starts],
-        "spans": [rows.spans(finding) for finding in result.findings],
-    }
-
-
 def _facts(job: Job, result: Result, comparison: Comparison | None) -> dict[str, Any]:
     started = None
     if result.start_unix is not None and 0 < result.start_unix < 2**34:
         started = datetime.fromtimestamp(result.start_unix, timezone.utc)
-    hung = bool(result.findings) and result.findings[0].kind == "hang"
-    return {"job": job, "result": result, "comparison": comparison, "started": started} | {
-        "hung": hung,
+    cards = [Card.of(job, result, index + 1) for index in range(len(result.findings))]
+    return {
+        "job": job,
+        "result": result,
+        "comparison": comparison,
+        "started": started,
+        "cards": cards,
+        "severity": worst(card.severity for card in cards),
+        "hung": heat.hang_of(result) is not None,
         "environment": environment(job),
     }
 
 
 def page(job: Job, result: Result, comparison: Comparison | None = None) -> str:
-    findings = result.findings
-    found = [result.views.repeats_of(each) if result.views else None for each in findings]
+    facts = _facts(job, result, comparison)
     data = {
-        "maps": _maps(job, result),
-        "findings": [
-            {name: getattr(finding, name) for name in ("kind", "category", "start_s", "end_s")}
-            | {"closeUp": each and _close_up(each)}
-            for finding, each in zip(findings, found, strict=True)
-        ],
+        "maps": page_data.maps(job, result),
+        "charts": [card.chart_data(job) for card in facts["cards"]],
+        "wall": result.wall_s or 0,
         "isWholeJob": job.is_whole_job,
-        "scale": SCALE,
-        "colours": COLOURS | {"outline": OUTLINE},
     }
-    return (
-        _templates()
-        .get_template("report.html")
-        .render(
-            **_facts(job, result, comparison),
-            data=data,
-            close_ups=found,
-            steps=words.step_summary(job),
-            calls=sorted(job.calls.items(), key=lambda item: -item[1])[:12],
-            version=metadata.version("vapro"),
-            plotly=_plotly(),
-        )
+    template = _templates().get_template("report.html")
+    return template.render(
+        **facts,
+        data=data,
+        time=time_table(job, result),
+        step_table=slowest_steps(job, result),
+        steps=words.step_summary(job, result.step_times),
+        hosts={rank.number: rank.host for rank in job.ranks},
+        calls=sorted(job.calls.items(), key=lambda item: -item[1]),
+        version=metadata.version("vapro"),
+        plotly=_plotly(),
     )
 
 
@@ -179,12 +188,9 @@ def notebook_view(job: Job, result: Result, comparison: Comparison | None) -> st
         Plots(job, result).heatmap(ax=figure.subplots())
         figure.savefig(file, format="png", dpi=110)
         image = base64.b64encode(file.getvalue()).decode()
-    return (
-        _templates()
-        .get_template("notebook.html")
-        .render(
-            **_facts(job, result, comparison),
-            image=image,
-            sentences=list(sentences(comparison)) if comparison else [],
-        )
+    template = _templates().get_template("notebook.html")
+    return template.render(
+        **_facts(job, result, comparison),
+        image=image,
+        sentences=list(sentences(comparison)) if comparison else [],
     )

@@ -30,15 +30,8 @@ PHASE_COLOURS = {
     "communication": "#0072B2",
     "other": "#8A929B",
 }
-# By performance. It only darkens, so it survives a grey printer.
-SCALE = (
-    (0.0, "#3B1000"),
-    (0.35, "#9A3200"),
-    (0.6, "#EE7B1A"),
-    (0.8, "#FDD37A"),
-    (0.93, "#E4F0F7"),
-    (1.0, "#E4F0F7"),
-)
+# What a reader sees of the phases whose names do not explain themselves.
+PHASE_NAMES = {"other": "rest of the step"}
 OUTLINE = "#111111"
 MAX_SPANS = 24
 
@@ -59,6 +52,11 @@ class Rows:
         numbers = np.array([job.ranks[each].number for each in index[order]])
         return cls(index[order], numbers, hosts[order].tolist())
 
+    @classmethod
+    def of_numbers(cls, numbers: list[int]) -> Rows:
+        """For a source that has no events, and so names no hosts."""
+        return cls(np.arange(len(numbers)), np.array(numbers), [""] * len(numbers))
+
     @property
     def host_starts(self) -> Array:
         return np.flatnonzero(run_starts(np.array(self.hosts, object)))
@@ -71,21 +69,6 @@ class Rows:
         return list(zip(first.tolist(), (stop - 1).tolist(), strict=True))
 
 
-def worst_of_bands(cells: Array, most: int) -> tuple[Array, int]:
-    """At most that many rows, and how many each stands for. A lone slow rank must stay visible."""
-    height = -(-len(cells) // most)
-    return np.fmin.reduceat(cells, np.arange(0, len(cells), height)), height
-
-
 def literal(text: str, most: int) -> str:
     """For matplotlib, which reads a formula between dollar signs."""
     return printable(text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
-
-
-def histogram_edges(ratios: Array, affected: Array) -> Array:
-    """Even bins, or even in their logarithm where the times differ widely."""
-    low, high = np.quantile(ratios, [0.001, 0.999])
-    if affected.any():
-        low, high = np.quantile(ratios, 0.01), np.quantile(ratios[affected], 0.995)
-    low, high = float(np.clip(low, 0.05, 0.95)), max(float(high), 1.05)
-    return np.asarray((np.geomspace if high > 8 * low else np.linspace)(low, high, 41))

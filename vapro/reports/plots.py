@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import PercentFormatter
 
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
@@ -23,20 +20,14 @@ from vapro_analysis.waiting.observation import Observation, observe
 from .. import words
 from ..errors import InputError
 from ..options import checked_ranks
+from . import charts
+from .axes import time_label
 from .graph_plot import draw_graph
-from .layout import (
-    COLOURS,
-    OUTLINE,
-    PHASE_COLOURS,
-    SCALE,
-    Rows,
-    histogram_edges,
-    literal,
-    worst_of_bands,
-)
+from .layout import COLOURS, OUTLINE, PHASE_COLOURS, PHASE_NAMES, Rows, literal
+from .map_plot import draw_map, label_rows
 from .step_plot import draw_steps
+from .time_tables import window_at
 
-MAP_BANDS = 128
 TIMELINE_RANKS = 16
 TIMELINE_EVENTS = 120
 # With more steps than this in view, their numbers would overlap.
@@ -44,7 +35,7 @@ NUMBERED_STEPS = 24
 
 
 def map_size(ranks: int) -> tuple[float, float]:
-    return 9, min(1.7 + 0.18 * ranks, 4.5)
+    return 9, min(2.0 + 0.18 * ranks, 4.8)
 
 
 def _axes(ax: Axes | None, size: tuple[float, float] = (7, 3.2)) -> Axes:
@@ -55,16 +46,26 @@ def _axes(ax: Axes | None, size: tuple[float, float] = (7, 3.2)) -> Axes:
     return ax
 
 
-def _label_rows(ax: Axes, rows: Rows) -> None:
-    shown = range(0, len(rows.hosts), 2 ** max(int(np.ceil(np.log2(len(rows.hosts) / 16))), 0))
-    hosts = [rows.hosts[row] for row in shown]
-    names = [
-        f"{literal(host, 18)} · rank " if host and host != before else "rank "
-        for host, before in zip(hosts, ["", *hosts], strict=False)
-    ]
-    ax.set_yticks(shown, [f"{n}{rows.numbers[r]}" for n, r in zip(names, shown, strict=True)])
-    ax.set_ylim(len(rows.hosts) - 0.5, -0.5)
-    ax.set_xlabel("seconds")
+def _draw_histogram(ax: Axes, histogram: charts.Histogram) -> None:
+    groups = (
+        ("outside the finding" if any(histogram.own) else "repeats", histogram.rest, "other"),
+        ("in the finding", histogram.own, "compute"),
+    )
+    for name, heights, colour in groups:
+        if any(heights):
+            ax.stairs(
+                heights, histogram.edges, fill=True, alpha=0.7, fc=COLOURS[colour], label=name
+            )
+    if histogram.normal is not None:
+        ax.axvline(histogram.normal, color=OUTLINE, linestyle="--", label="normal")
+        ax.legend(frameon=False)
+    x, y = histogram.x, histogram.y
+    ax.set_xscale("log" if x.is_log else "linear")
+    ax.minorticks_off()
+    ax.set_xticks(x.ticks, x.labels)
+    ax.set_yticks(y.ticks, y.labels)
+    ax.set(xlim=(x.low, x.high), ylim=(y.low, y.high))
+    ax.set(xlabel=histogram.x_title, ylabel=histogram.y_title)
 
 
 def _draw_boxes(
@@ -138,9 +139,7 @@ class Plots:
             finding = self._finding(number or 0)
             found = self._views.repeats_of(finding)
         if found is None:
-            raise InputError(
-                f"finding {number or 0} rests on no fragment, so there is none to draw"
-            )
+            raise InputError(f"finding {number or 0} has no timed repeats to draw")
         return found
 
     def _events_at(self, time: float) -> Observation:
@@ -148,44 +147,18 @@ class Plots:
         job, views = self._job, self._views
         if not job.windows:
             return observe(job)
-        ends = views.window_ends
-        if job.needs_summaries:  # its windows were not judged
-            ends = [window.span[1] - views.origin for window in job.windows]
-        number = min(int(np.searchsorted(ends, time)), len(job.windows) - 1)
-        return observe(job, job.windows[number].read(), views.origin)
+        return observe(job, window_at(job, views, time).read(), views.origin)
 
     def heatmap(self, category: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Speed by rank and time, by default in the first finding's category."""
         views, findings = self._views, self._result.findings
-        category = category or (findings[0].category if findings else "compute")
+        at_fault = (each.category for each in findings if each.kind != "hang")
+        category = category or next(at_fault, "compute")
         if category not in CATEGORIES:
             raise InputError(f"there is no category {category!r}; use {', '.join(CATEGORIES)}")
-        rows, wall = Rows.of(self._job, views.selection.ranks), views.wall_s
+        rows = Rows.of(self._job, views.selection.ranks)
         ax = _axes(ax, map_size(len(rows.hosts)))
-        cells, height = worst_of_bands(views.maps[category][rows.index], MAP_BANDS)
-        unjudged = {"facecolor": "white", "edgecolor": "#AAB1B9", "hatch": "////", "linewidth": 0}
-        ax.add_patch(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=-1, **unjudged))  # type: ignore[arg-type]
-        image = ax.imshow(
-            cells,
-            LinearSegmentedColormap.from_list("vapro", list(SCALE)),
-            vmin=0,
-            vmax=1,
-            aspect="auto",
-            interpolation="nearest",
-            extent=(0, wall, len(cells) * height - 0.5, -0.5),
-        )
-        ax.figure.colorbar(image, ax=ax, label="speed", format=PercentFormatter(1), pad=0.015)
-        for start in rows.host_starts[1:] if len(rows.host_starts) <= 32 else ():
-            ax.axhline(start - 0.5, color="white", linewidth=1.5)
-        margin = max(0.5, len(rows.hosts) / 100)
-        for finding in (each for each in findings if each.category == category):
-            for first, last in rows.spans(finding):
-                size = finding.end_s - finding.start_s, last - first + 2 * margin
-                corner = finding.start_s, first - margin
-                ax.add_patch(Rectangle(corner, *size, fill=False, edgecolor=OUTLINE, zorder=3))
-        _label_rows(ax, rows)
-        ax.set_xlim(views.selection.start, min(views.selection.end, wall))
-        ax.set_title(f"{words.CATEGORY_NAMES[category]} (hatched: not judged)", loc="left")
+        draw_map(ax, self._result, views, category, rows)
         return ax
 
     def _timeline_ranks(self, ranks: Iterable[int] | None) -> frozenset[int]:
@@ -240,10 +213,11 @@ class Plots:
         for name, (colour, left, right, which) in parts.items():
             own = np.flatnonzero(which & (right > left))
             if len(own) or name not in PHASES or name in CATEGORIES:
-                _draw_boxes(ax, left[own], right[own], row[own], 0.8, facecolor=colour, label=name)
+                style = {"facecolor": colour, "label": PHASE_NAMES.get(name, name)}
+                _draw_boxes(ax, left[own], right[own], row[own], 0.8, **style)
         _draw_step_edges(ax, observation, row, seen)
         _draw_collections(ax, observation, thread_row, np.array([start_s, end_s]))
-        _label_rows(ax, rows)
+        label_rows(ax, rows, findings)
         ax.set_xlim(start_s, end_s)
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False)
         return ax
@@ -261,23 +235,22 @@ class Plots:
         return ax
 
     def distribution(self, finding: int | None = None, *, ax: Axes | None = None) -> Axes:
-        """A finding's costliest fragment against its baseline. Without findings, the heaviest."""
-        found = self._repeats(finding)
-        repeats = found.table[found.table.baseline > 0]
-        site, ratios = found.site, (repeats.duration / repeats.baseline).to_numpy()
-        affected = repeats.affected.to_numpy()
-        ax, edges = _axes(ax), histogram_edges(ratios, affected)
-        groups = ("normal", ~affected, "other"), ("in the finding", affected, "compute")
-        for name, which, colour in groups:
-            if which.any():
-                shares = np.histogram(ratios[which].clip(*edges[[0, -1]]), edges)[0] / which.sum()
-                ax.stairs(shares, edges, fill=True, alpha=0.7, color=COLOURS[colour], label=name)
-        ax.axvline(1, color=OUTLINE, linestyle="--", label="baseline")
-        ax.set_xscale("log" if edges[-1] > 8 * edges[0] else "linear")
-        ax.set(xlabel="time over baseline", ylabel="share of repeats")
-        ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
-        ax.set_title(literal(site, 70), loc="left")
-        ax.legend(frameon=False)
+        """How slow a finding's repeats were, or how long its spikes were.
+
+        Without findings, it shows the repeats of the code that took the most time.
+        """
+        if finding is not None or self._result.findings:
+            chosen = self._finding(finding or 0)
+            if spikes := charts.spikes_of(self._job, chosen, self._views.repeats_of(chosen)):
+                ax = _axes(ax)
+                _draw_histogram(ax, charts.spike_histogram(spikes))
+                which = "Spikes" if spikes.is_complete else "The longest spikes"
+                ax.set_title(literal(f"{which} in {chosen.site}", 70), loc="left")
+                return ax
+        repeats = self._repeats(finding)
+        ax = _axes(ax)
+        _draw_histogram(ax, charts.repeat_histogram(repeats))
+        ax.set_title(literal(repeats.site, 70), loc="left")
         return ax
 
     def breakdown(self, finding: int | None = None, *, ax: Axes | None = None) -> Axes:
@@ -288,16 +261,16 @@ class Plots:
             title = "Time lost"
         else:
             if not (seconds := words.breakdown(self._finding(finding or 0))):
-                raise InputError(
-                    f"finding {finding or 0} rests on no fragment, so there is none to draw"
-                )
+                raise InputError(f"finding {finding or 0} has no extra time to draw")
             title = literal(words.title(self._job, self._result.findings[finding or 0]), 70)
         ax = _axes(ax, (7, 1.3 + 0.35 * len(seconds)))
-        bars = ax.barh(list(seconds), list(seconds.values()), 0.6, color=COLOURS["compute"])
-        ax.bar_label(bars, [words.duration(each) for each in seconds.values()], padding=3)
+        lengths = [max(round(each, 6), 0.0) for each in seconds.values()]
+        bars = ax.barh(list(seconds), lengths, 0.6, color=COLOURS["compute"])
+        labels = [words.duration(each) if each >= 1e-3 else time_label(each) for each in lengths]
+        ax.bar_label(bars, labels, padding=3)
+        ax.set_xlim(0, 1.2 * max(*lengths, 1e-3))
         ax.invert_yaxis()
-        ax.margins(x=0.15)
-        ax.set_xlabel("seconds beyond the baseline")
+        ax.set_xlabel("extra seconds, beyond normal")
         ax.set_title(title, loc="left")
         return ax
 

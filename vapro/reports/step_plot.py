@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from vapro_analysis.views.steps import PHASES
 
-from .layout import OUTLINE, PHASE_COLOURS
+from .axes import time_label
+from .layout import OUTLINE, PHASE_COLOURS, PHASE_NAMES
 
 MAX_COLUMNS = 400
 # A band is as high as this quantile of the steps, so that one stall does not flatten the rest.
@@ -40,14 +41,15 @@ def draw_steps(ax: Axes, table: pd.DataFrame) -> None:
         bottom = np.full(len(own), float(floor))
         for name in phases:
             top = bottom + own[name].to_numpy() * scale
-            label = name if row == 0 else None
+            label = PHASE_NAMES.get(name, name) if row == 0 else None
             ax.stairs(top, edges, baseline=bottom, fill=True, fc=PHASE_COLOURS[name], label=label)
             bottom = top
         tall = own.index[own.duration > height] + (width - 1) / 2
         marks = np.full(len(tall), floor + BAND_FILL)
-        ax.plot(tall, marks, "^", color=OUTLINE, markersize=4, label=None if row else "longer")
+        label = None if row else "too long to show"
+        ax.plot(tall, marks, "^", color=OUTLINE, markersize=4, label=label)
     ax.set_yticks(np.arange(len(ranks))[::-1] + BAND_FILL / 2, [f"rank {each}" for each in ranks])
     ax.set(xlim=edges[[0, -1]], ylim=(0, len(ranks)), xlabel="step")
-    ax.set_ylabel(f"step time, 0 to {height:.3g} s")
+    ax.set_ylabel(f"step time, 0 to {time_label(height)}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)

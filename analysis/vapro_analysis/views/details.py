@@ -14,7 +14,7 @@ from ..model.channels import Channel
 from ..model.columns import Array, group_sum, ranges, ratio
 from ..model.fault import Cells, Fault
 from ..model.job import IO
-from ..model.result import Repeats
+from ..model.result import Awaited, Repeats
 from ..model.timeline import event_of, of_events
 from ..model.window import WindowSource
 from ..settings import Settings
@@ -139,7 +139,15 @@ class _Examiner:
             return _spike_runs(self.narrow, Cells.where(is_spike, lost), saved)
         return None
 
-    def details(self, fault: Fault, of_all: Array) -> Details | None:
+    def _awaited(self, fault: Fault, culprits: Array, inside: Array) -> list[Awaited]:
+        """`inside` is 1 in the fault's cells."""
+        cells = Cells.join([part.cells for part in fault.with_side_effects()])
+        lost = group_sum(cells.rank, cells.seconds * np.isin(cells.rank, culprits), len(inside))
+        meanwhile = self.bins.for_pieces(np.broadcast_to(inside.max(axis=0), inside.shape)) > 0
+        return who_waited(self.observation, self.awaited, lost, of_events(meanwhile))
+
+    def details(self, fault: Fault, of_faults: Array, of_all: Array) -> Details | None:
+        """The arrays are what each piece lost to all faults, without and with the noise."""
         if (
             not len(fault.cells)
             or not (own := self.pricer.savings(fault.channel, fault.cells)).any()
@@ -155,17 +163,18 @@ class _Examiner:
         culprits = fault.ranks
         if fault.channel is Channel.TRANSFER:
             culprits = bad_ends(self.observation, saved, culprits)
-        repeats = repeats_of(pieces, own, culprits, during, fault.channel is Channel.SURPLUS)
-        if repeats and not repeats.table.baseline.any():  # such as compilations
-            repeats = None
-        if repeats:
-            meanwhile = bins.for_pieces(np.broadcast_to(inside.max(axis=0), inside.shape)) > 0
-            repeats.awaited = who_waited(
-                self.observation, self.awaited, culprits, of_events(meanwhile)
-            )
         state = timeline.states.index
         worst = np.argmax(own * during * (state == np.argmax(group_sum(state, own * during))))
         spikes = self._spikes(fault, own, during)
+        of_others = of_faults if fault.is_noise else of_faults - saved
+        by_state = fault.channel is Channel.SURPLUS
+        repeats = repeats_of(
+            pieces, own * during, culprits, during, by_state=by_state, of_others=of_others
+        )
+        if repeats and not repeats.table.baseline.any():  # such as compilations
+            repeats = None
+        if repeats:
+            repeats.awaited, repeats.spikes = self._awaited(fault, culprits, inside), spikes
         return Details(
             gain=gain,
             gain_alone=self.pricer.gain_alone(saved, of_all) if is_hidden else gain,
@@ -184,14 +193,13 @@ def examine(
 ) -> WindowDetails:
     """The faults' bins are the window's own. The `rest` only count towards the whole cost."""
     nobody = np.zeros(0, np.int64)
-    heaviest = repeats_of(
-        pieces, pieces.expected, nobody, np.zeros(len(pieces.expected), bool), False
-    )
+    heaviest = repeats_of(pieces, pieces.expected, nobody, np.zeros(len(pieces.expected), bool))
     if not any(len(fault.cells) for fault in faults + rest):
         return WindowDetails([None] * len(faults), 0.0, heaviest)
     examiner = _Examiner(pieces, bins, judge.settings, is_coarse=2 * bins.count >= judge.bins)
-    of_all = examiner.savings(faults + rest)
-    details = [examiner.details(fault, of_all) for fault in faults]
+    of_faults = examiner.savings([fault for fault in faults if not fault.is_noise])
+    of_all = of_faults + examiner.savings([fault for fault in faults if fault.is_noise] + rest)
+    details = [examiner.details(fault, of_faults, of_all) for fault in faults]
     return WindowDetails(details, examiner.pricer.gain(of_all), heaviest)
 
 

@@ -1,11 +1,14 @@
-"""Speed by rank and time, for compute, communication and IO."""
+"""Speed by rank and time, for compute, communication and IO, and where warm-up ends."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ..detect.judged import spike_sigma
+from ..detect.layers import SHARED_QUANTILE
+from ..detect.program import warm_up_bins
 from ..model.channels import LOST_CORE, Channel
-from ..model.columns import Array, ratio
+from ..model.columns import Array, ratio, row_quantile
 from ..model.job import CATEGORIES, COMMUNICATION, COMPUTE
 from ..model.ledger import Ledger
 from ..settings import MIN_REPEATS
@@ -13,6 +16,7 @@ from ..settings import MIN_REPEATS
 COLUMNS = 240
 # A cell with less of its computation judged is drawn as not judged.
 LEAST_JUDGED = 0.1
+_ZERO_IDEAL = (Channel.INPUT, Channel.COMPILATION)
 
 
 def _bridged(cells: Array) -> Array:
@@ -75,3 +79,23 @@ def speed_maps(ledger: Ledger, wall: float, is_overloaded: Array) -> dict[str, A
             ratio(expected, taken * (expected > 1e-12), np.nan).astype(np.float32)
         )
     return maps
+
+
+def warm_up_end(ledger: Ledger, category: int) -> float:
+    """The time at which the slow start that the ranks share is over. It is 0 without one."""
+    expected = ledger.expected_in(category)
+    # Input and compilation have an ideal of zero, so they are measured against the whole step.
+    if any(each in ledger.excess for each in _ZERO_IDEAL if each.category == category):
+        expected = ledger.busy
+    excess = sum(
+        seconds
+        for channel, seconds in ledger.excess.items()
+        if channel.category == category and channel is not Channel.SURPLUS
+    )
+    used = np.flatnonzero((expected > 0).any(axis=0))
+    if len(used) < MIN_REPEATS:
+        return 0.0
+    slowness = ratio(excess + 0 * expected, expected.clip(min=0), np.nan)[:, used]
+    shared = np.nan_to_num(row_quantile(np.log1p(slowness.clip(min=-0.9)).T, SHARED_QUANTILE))
+    warm = warm_up_bins(shared, float(spike_sigma(shared[None], alike=False)[0]))
+    return float(np.nanmax(ledger.end[:, used[warm - 1]])) if warm else 0.0

@@ -13,6 +13,7 @@ from ..model.ledger import Ledger
 from ..model.result import COLUMNS
 from ..model.timeline import site_name
 from ..settings import Selection
+from .maps import warm_up_end
 
 
 def _table(name: str, *columns: object) -> pd.DataFrame:
@@ -72,6 +73,34 @@ def _scores(job: Job, ledger: Ledger, selection: Selection) -> pd.DataFrame:
     return table[table["rank"].map(selection.has_rank)].reset_index(drop=True)
 
 
+def _time(job: Job, ledger: Ledger, selection: Selection) -> pd.DataFrame:
+    """Each rank's seconds: normal in each category, `extra`, `waiting` and `not_judged`."""
+    is_chosen = (ledger.end >= selection.start) & (ledger.start <= selection.end)
+
+    def total(cells: Array) -> Array:
+        return np.asarray(np.sum(cells * is_chosen, axis=1, dtype=float))
+
+    normal = np.array([total(ledger.expected_in(each)) for each in range(len(CATEGORIES))])
+    extra = np.zeros(ledger.ranks)
+    for channel, cells in ledger.excess.items():
+        seconds = total(cells)
+        # A rank that was faster than its baseline spent that much less on its normal work.
+        normal[channel.category] += seconds.clip(max=0)
+        extra += seconds.clip(min=0)
+    columns = dict(zip(CATEGORIES, normal, strict=True)) | {
+        "extra": extra,
+        "waiting": total(ledger.waiting),
+        "not_judged": total(ledger.not_judged),
+    }
+    table = pd.DataFrame(columns, index=_numbers(job)).clip(lower=0)
+    return table[table.index.map(selection.has_rank)]
+
+
+def _warm_up(ledger: Ledger) -> pd.DataFrame:
+    ends = [warm_up_end(ledger, each) for each in range(len(CATEGORIES))]
+    return pd.DataFrame({"end_s": ends}, index=list(CATEGORIES))
+
+
 def _graph(job: Job, edges: EdgeTally) -> pd.DataFrame:
     as_calls = np.full(len(edges), -1)
     ends = (_names(job, site, as_calls) for site in (edges.site_before, edges.site))
@@ -92,6 +121,8 @@ def make_tables(
         "clusters": _clusters(judged, names),
         "scores": _scores(job, ledger, selection),
         "graph": _graph(job, tallies.edges),
+        "time": _time(job, ledger, selection),
+        "warm_up": _warm_up(ledger),
     }
 
 

@@ -8,11 +8,15 @@ function listJobs(host, rows) {
   for (const row of rows) {
     const line = list.querySelector("tbody").insertRow();
     line.classList.toggle("bad", row.at(-1));
-    for (const value of row.slice(0, -1)) line.insertCell().textContent = value;
+    row.slice(0, -1).forEach((value, column) => {
+      const cell = line.insertCell();
+      cell.textContent = value;
+      cell.dataset.label = list.querySelectorAll("th")[column].textContent;
+    });
   }
   if (rows.length < Number(host.dataset.used)) {
     list.querySelector("p").textContent =
-      `These are ${rows.length} of its ${host.dataset.used} jobs: the latest bad and good ones.`;
+      `This table lists ${rows.length} of its ${host.dataset.used} jobs: the latest bad ones and good ones.`;
   }
   host.append(list);
 }
