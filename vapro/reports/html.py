@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import re
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cache
@@ -13,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
@@ -22,9 +20,7 @@ from vapro_analysis.severity import severity_of, worst
 from vapro_analysis.views.repeats import SingleRepeats
 
 from .. import words
-from ..errors import printable
-from . import charts, heat, page_data
-from .axes import time_label
+from . import charts, heat, markup, page_data
 from .comparison import Comparison, opening, sentences, splits
 from .environment import environment
 from .layout import PHASE_COLOURS, PHASE_NAMES
@@ -32,11 +28,6 @@ from .stack_tree import MAX_GROUPS, Branch, stack_tree
 from .time_tables import slowest_steps, time_table
 
 ASSETS = Path(__file__).with_name("page")
-MAX_TEXT = 2000
-# A word that is longer than this does not fit beside another on a phone.
-LONG_WORD = 18
-# One part of a long name, with the signs after it.
-NAME_PART = re.compile(rf"[^/:_.,=-]{{1,{LONG_WORD}}}[/:_.,=-]{{0,3}}|.", re.DOTALL)
 
 
 @dataclass
@@ -72,51 +63,12 @@ class Card:
         return page_data.repeat_charts(self.repeats) | {"window": window}
 
 
-def _text(value: object) -> object:
-    if isinstance(value, str) and not hasattr(value, "__html__"):
-        return printable(value if len(value) <= MAX_TEXT else value[:MAX_TEXT] + " ...")
-    return value
-
-
-def _breakable(text: object) -> Markup:
-    """Lets a long name or path go on in the next line after one of its parts."""
-    return Markup(" ").join(
-        Markup("<wbr>").join(NAME_PART.findall(word)) if len(word) > LONG_WORD else word
-        for word in str(_text(text)).split(" ")
-    )
-
-
-def _with_code(text: str) -> Markup:
-    """Shows what lies between backticks as code."""
-    parts = str(_text(text)).split("`")
-    if len(parts) % 2 == 0:
-        return _breakable("`".join(parts))
-    shown = map(_breakable, parts)
-    return Markup().join(
-        Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(shown)
-    )
-
-
-def _duration(seconds: float) -> str:
-    """Tables hold differences and sums, whose rounding errors must not show."""
-    return words.duration(seconds) if seconds >= 1e-3 else time_label(round(seconds, 6))
-
-
-def _signed(seconds: float) -> str:
-    size = _duration(abs(seconds))
-    return size if size == "0" else f"{'-' if seconds < 0 else '+'}{size}"
-
-
-def _percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else f"{max(share, 0):.0%}"
-
-
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
-        finalize=_text,
+        finalize=markup.as_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -125,8 +77,7 @@ def _templates() -> jinja2.Environment:
     templates.globals |= {"words": words, "heat": heat, "opening": opening, "splits": splits}
     templates.globals |= {"phase_colours": PHASE_COLOURS, "phase_names": PHASE_NAMES}
     templates.globals |= {"largest_factor": charts.LARGEST_FACTOR, "most_stacks": MAX_GROUPS}
-    templates.filters |= {"duration": _duration, "signed": _signed, "percent": _percent}
-    templates.filters |= {"prose": _with_code, "breakable": _breakable}
+    templates.filters |= markup.FILTERS
     return templates
 
 

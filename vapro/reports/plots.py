@@ -48,7 +48,7 @@ def _axes(ax: Axes | None, size: tuple[float, float] = (7, 3.2)) -> Axes:
 
 def _draw_histogram(ax: Axes, histogram: charts.Histogram) -> None:
     groups = (
-        ("outside the finding" if any(histogram.own) else "repeats", histogram.rest, "other"),
+        ("other repeats" if any(histogram.own) else "repeats", histogram.rest, "other"),
         ("in the finding", histogram.own, "compute"),
     )
     for name, heights, colour in groups:

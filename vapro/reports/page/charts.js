@@ -3,7 +3,7 @@ const CHART_CONFIG = { ...CONFIG, doubleClick: "reset" };
 
 const chartLayout = (element, axes) => ({
   ...themed(element), height: element.clientHeight, margin: { l: 58, r: 18, t: 24, b: 40 },
-  legend: { orientation: "h", x: 0, xref: "container", y: 1, yanchor: "bottom", itemsizing: "constant" }, ...axes,
+  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" }, ...axes,
 });
 
 // `axis` is an Axis of axes.py.
@@ -34,7 +34,7 @@ function drawRepeats(element, { own, rest, y, window }) {
     ? { x: inUnits([Math.min(...times), Math.max(...times)]), y: [(least + most) / 2, (least + most) / 2], mode: "lines", line: dashed() }
     : { x: inUnits(normals.time), y: normals.baseline, mode: "markers", marker: { color: colour("ink"), size: 2.5 } };
   const traces = [
-    dots(rest, "outside it", colour("plain"), "diamond"),
+    dots(rest, "other repeats", colour("plain"), "diamond"),
     { ...dots(own, "in the finding", colour("lost"), "circle"), legendrank: 1 },
     { ...normal, name: "normal", hoverinfo: "skip" },
   ];
@@ -65,7 +65,7 @@ function drawHistogram(element, { edges, own, rest, normal, x, y, x_title, y_tit
     x: [edges[0], ...edges], y: [0, ...heights, 0], name, mode: "lines", line: { shape: "hv", color, width: 1.5 },
     fill: "tozeroy", fillcolor: color + "66", hoverinfo: "skip",
   });
-  const traces = [steps(rest, "outside it", colour("plain")), { ...steps(own, "in the finding", colour("lost")), legendrank: 1 }];
+  const traces = [steps(rest, "other repeats", colour("plain")), { ...steps(own, "in the finding", colour("lost")), legendrank: 1 }];
   Plotly.react(element, traces.filter((each) => each.y.some(Boolean)), chartLayout(element, {
     showlegend: normal !== null,
     xaxis: { ...fixedAxis(x, x_title), showgrid: false, ticks: "outside" }, yaxis: fixedAxis(y, y_title),

@@ -1,7 +1,8 @@
 // The maps of speed by rank and time. All of them show the same view.
 const { maps } = data;
 const MOST_BANDS = 128, LABEL_PIXELS = 16, NUMBER_PIXELS = 22;
-const MARGIN = { r: 16, t: NUMBER_PIXELS + 2, b: 28 };
+const MARGIN = { r: 16, b: 28 };
+const topMargin = (boxes) => (boxes.length ? NUMBER_PIXELS + 2 : 6);
 const rankCount = maps?.ranks.length;
 const hostOf = [];
 maps?.hostStarts.forEach((start, host) => {
@@ -134,18 +135,20 @@ function shapes(boxes, pixels) {
 }
 
 // Each finding's number is a link above its start. Numbers that would overlap move to the right.
-function placeNumbers(element, boxes, left) {
+function placeNumbers(element, boxes, left, pixels) {
   const width = element.clientWidth - left - MARGIN.r;
   const seen = boxes.filter((box) => box.x1 >= view.time[0] && box.x0 <= view.time[1] && box.y1 > view.rows[0] && box.y0 < view.rows[1]);
-  const numbers = [...new Map(seen.map((box) => [box.index, box.x0]))].sort((a, b) => a[1] - b[1]);
+  const numbers = seen.filter((box, place) => box.index !== seen[place - 1]?.index).sort((a, b) => a.x0 - b.x0);
   const apart = Math.min(NUMBER_PIXELS, element.clientWidth / numbers.length);
   let free = 0;
-  element.nextElementSibling.replaceChildren(...numbers.map(([index, start], place) => {
-    const wanted = left + width * Math.max((start - view.time[0]) / sizeOf(view.time), 0);
+  element.nextElementSibling.replaceChildren(...numbers.map(({ index, x0, y0 }, place) => {
+    const wanted = left + width * Math.max((x0 - view.time[0]) / sizeOf(view.time), 0);
     const x = Math.min(Math.max(wanted, free), element.clientWidth - apart * (numbers.length - place));
     free = x + apart;
     const link = Object.assign(document.createElement("a"), { href: "#finding-" + (index + 1), textContent: index + 1, title: "Open finding " + (index + 1) });
-    Object.assign(link.style, { left: x + "px", top: "2px" });
+    // Near the top, a number goes above the map, where it hides nothing.
+    const depth = (pixels * (y0 - view.rows[0])) / sizeOf(view.rows);
+    Object.assign(link.style, { left: x + "px", top: (depth > 3 * NUMBER_PIXELS ? depth : 0) + 2 + "px" });
     return link;
   }));
 }
@@ -160,7 +163,7 @@ function drawMap({ category, pixels, boxes, labels }, left) {
     hovertemplate: "At %{x:.4~r} " + UNIT + ": %{text}<extra></extra>",
   };
   const layout = {
-    ...themed(element), height: pixels + MARGIN.t + MARGIN.b, margin: { ...MARGIN, l: left }, shapes: shapes(boxes, pixels),
+    ...themed(element), height: pixels + topMargin(boxes) + MARGIN.b, margin: { ...MARGIN, l: left, t: topMargin(boxes) }, shapes: shapes(boxes, pixels),
     // Plotly draws no background that is transparent, and the hatching needs one.
     plot_bgcolor: "#808080",
     xaxis: timeAxis(view.time.slice()),
@@ -173,7 +176,7 @@ function drawMap({ category, pixels, boxes, labels }, left) {
   element.boxes = boxes;
   const isNew = !element.data;
   Plotly.react(element, [trace], layout, CONFIG);
-  placeNumbers(element, boxes, left);
+  placeNumbers(element, boxes, left, pixels);
   if (isNew) listenTo(element);
 }
 
