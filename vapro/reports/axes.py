@@ -39,7 +39,7 @@ def time_label(seconds: float) -> str:
 
 
 def even_ticks(low: float, high: float, least_step: float = 0.0) -> list[float]:
-    rough = max((high - low) / 5, least_step)
+    rough = max((high - low) / 6, least_step)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
     return [step * n for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
@@ -53,7 +53,7 @@ def log_ticks(low: float, high: float) -> list[float]:
         ticks = [value for value in values if low <= value <= high]
         if len(ticks) <= MOST_TICKS:
             return ticks
-    return ticks[:: math.ceil(len(ticks) / MOST_TICKS)]
+    return ticks[:: -math.ceil(len(ticks) / MOST_TICKS)][::-1]
 
 
 def _ticks(low: float, high: float, is_log: bool) -> list[float]:
@@ -75,6 +75,8 @@ def duration_axis(seconds: Array, usual: float) -> Axis:
 def factor_axis(low: float, high: float) -> Axis:
     is_log = high > WIDE * low
     ticks = _ticks(low, high, is_log)
+    if not is_log and ticks[0] > 1.001:  # the normal time is what the others are read against
+        ticks.insert(0, 1.0)
     return Axis(low, high, is_log, ticks, [f"{number_label(each)}x" for each in ticks])
 
 

@@ -11,16 +11,14 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Repeats
-from vapro_analysis.views.findings import MAX_SPIKES
+from vapro_analysis.model.wording import MAX_FACTOR
 from vapro_analysis.views.repeats import SingleRepeats
 
 from .axes import SHORTEST_S, Axis, count_axis, duration_axis, factor_axis, share_axis
 
 BARS = 40
 SPIKE_BARS = 20
-# Beyond this factor the normal time is next to nothing, and the times themselves say more.
-LARGEST_FACTOR = 100
-# Spikes or repeats that hold this share of a finding's time count as all of it.
+# Spikes that hold this share of a finding's time count as all of it.
 NEARLY_ALL = 0.97
 
 
@@ -41,7 +39,8 @@ class Spikes:
     """One row for each moment, the longest first. Ranks that were hit together share a row."""
 
     table: pd.DataFrame  # start_s, step, ranks, seconds (a mean over those ranks)
-    total_s: float  # on all ranks together
+    count: int  # of the whole finding, as in its headline
+    total_s: float  # of the table, on all ranks together
     is_complete: bool
 
 
@@ -71,7 +70,6 @@ def spikes_of(job: Job, finding: Finding, repeats: Repeats | None) -> Spikes | N
         numbers = np.array([rank.number for rank in job.ranks])
         columns = {"rank": numbers[runs.rank], "step": runs.step, "start_s": runs.start}
         table = pd.DataFrame(columns | {"seconds": runs.seconds, "moment": runs.bin})
-    is_complete = len(table) != MAX_SPIKES or table.seconds.sum() >= NEARLY_ALL * extra_s(finding)
     moments = table.astype({"rank": int}).groupby("moment")
     joined = moments.agg(
         start_s=("start_s", "min"),
@@ -80,7 +78,9 @@ def spikes_of(job: Job, finding: Finding, repeats: Repeats | None) -> Spikes | N
         seconds=("seconds", "mean"),
     )
     ordered = joined.sort_values("seconds", ascending=False, kind="stable", ignore_index=True)
-    return Spikes(ordered, float(table.seconds.sum()), bool(is_complete))
+    count, total_s = finding.spike_count or len(ordered), float(table.seconds.sum())
+    is_complete = len(ordered) >= count or total_s >= NEARLY_ALL * extra_s(finding)
+    return Spikes(ordered, count, total_s, is_complete)
 
 
 def _edges(axis: Axis, bars: int) -> Array:
@@ -105,11 +105,11 @@ def repeat_histogram(repeats: Repeats) -> Histogram:
     durations, affected = table.duration.to_numpy(), table.affected.to_numpy()
     values = durations / table.baseline.to_numpy().clip(min=SHORTEST_S)
     highest = float(np.quantile(values[affected] if affected.any() else values, 0.995))
-    if highest <= LARGEST_FACTOR:
+    if highest <= MAX_FACTOR:
         lowest = float(np.clip(np.quantile(values, 0.01), 0.05, 0.9))
         x, normal = factor_axis(lowest, 1.05 * max(highest, 1.05)), 1.0
         x_title = "time, as a multiple of normal"
-    else:
+    else:  # the normal time is next to nothing, so the times themselves say more
         values, normal = durations, max(float(table.baseline.median()), SHORTEST_S)
         x, x_title = duration_axis(durations, normal), "time of a repeat"
     edges = _edges(x, BARS)

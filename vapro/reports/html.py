@@ -16,11 +16,13 @@ import jinja2
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Repeats, Result
+from vapro_analysis.model.wording import MAX_FACTOR
 from vapro_analysis.severity import severity_of, worst
 from vapro_analysis.views.repeats import SingleRepeats
 
 from .. import words
 from . import charts, heat, markup, page_data
+from .axes import SHORTEST_S
 from .comparison import Comparison, opening, sentences, splits
 from .environment import environment
 from .layout import PHASE_COLOURS, PHASE_NAMES
@@ -54,6 +56,17 @@ class Card:
     def has_single_repeats(self) -> bool:
         return isinstance(self.repeats, SingleRepeats)
 
+    @property
+    def own_slowdown(self) -> float | None:
+        """That of the repeats in its charts, if a reader would see it differ from the headline."""
+        if not (self.repeats and self.finding.slowdown):
+            return None
+        table = self.repeats.table
+        own = table[table.affected & table.culprit]
+        slowdown = float(own.duration.sum() / max(own.baseline.sum(), SHORTEST_S))
+        differs = abs(slowdown / self.finding.slowdown - 1) > 0.1
+        return slowdown if differs and 1 < slowdown <= MAX_FACTOR else None
+
     def chart_data(self, job: Job) -> dict[str, Any] | None:
         if self.spikes:
             return page_data.spike_charts(job, self.spikes)
@@ -76,7 +89,7 @@ def _templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     templates.globals |= {"words": words, "heat": heat, "opening": opening, "splits": splits}
     templates.globals |= {"phase_colours": PHASE_COLOURS, "phase_names": PHASE_NAMES}
-    templates.globals |= {"largest_factor": charts.LARGEST_FACTOR, "most_stacks": MAX_GROUPS}
+    templates.globals |= {"most_stacks": MAX_GROUPS}
     templates.filters |= markup.FILTERS
     return templates
 

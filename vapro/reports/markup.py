@@ -8,13 +8,12 @@ from markupsafe import Markup
 
 from .. import words
 from ..errors import printable
-from .axes import time_label
 
 MAX_TEXT = 2000
 # A word that is longer than this does not fit beside another on a phone.
 LONG_WORD = 18
 # A long name may go on in the next line after a sign, or before a capital letter.
-BETWEEN_PARTS = re.compile(r"(?<=[/:_.,=(])(?=[^/:_.,=(])|(?<=[a-z])(?=[A-Z])")
+BETWEEN_PARTS = re.compile(r"(?<=[/:_.,=(-])(?<!--)(?=[^/:_.,=(-])|(?<=[a-z])(?=[A-Z])")
 BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(?:[µnm]?s|min|h|[kMG]B)\b)")
 
 
@@ -25,16 +24,22 @@ def as_text(value: object) -> object:
     return value
 
 
-def _parts(word: str) -> list[str]:
-    parts = BETWEEN_PARTS.split(word) if len(word) > LONG_WORD else [word]
+def _word(word: str) -> Markup:
+    if len(word) <= LONG_WORD:
+        # A browser would break a date, a range of ranks or an option such as --bind-to at a hyphen.
+        return Markup('<span class="word">{}</span>' if "-" in word else "{}").format(word)
     # What has no parts, such as a hash, must still fit on the page.
-    return [part[at : at + LONG_WORD] for part in parts for at in range(0, len(part), LONG_WORD)]
+    return Markup("<wbr>").join(
+        part[at : at + LONG_WORD]
+        for part in BETWEEN_PARTS.split(word)
+        for at in range(0, len(part), LONG_WORD)
+    )
 
 
 def breakable(text: object) -> Markup:
     """Lets a long name or path break between its parts, and keeps a number with its unit."""
     joined = BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", str(as_text(str(text))))
-    return Markup(" ").join(Markup("<wbr>").join(_parts(word)) for word in joined.split(" "))
+    return Markup(" ").join(map(_word, joined.split(" ")))
 
 
 def prose(text: str) -> Markup:
@@ -50,12 +55,11 @@ def prose(text: str) -> Markup:
 
 def duration(seconds: float) -> Markup:
     """Tables hold differences and sums, whose rounding errors must not show."""
-    return breakable(words.duration(seconds) if seconds >= 1e-3 else time_label(round(seconds, 6)))
+    return breakable(words.duration(max(round(seconds, 6), 0.0)))
 
 
 def signed(seconds: float) -> Markup:
-    size = duration(abs(seconds))
-    return size if size == "0" else Markup("-" if seconds < 0 else "+") + size
+    return breakable(words.signed(round(seconds, 6)))
 
 
 def percent(share: float) -> str:

@@ -21,7 +21,6 @@ from .. import words
 from ..errors import InputError
 from ..options import checked_ranks
 from . import charts
-from .axes import time_label
 from .graph_plot import draw_graph
 from .layout import COLOURS, OUTLINE, PHASE_COLOURS, PHASE_NAMES, Rows, literal
 from .map_plot import draw_map, label_rows
@@ -266,8 +265,7 @@ class Plots:
         ax = _axes(ax, (7, 1.3 + 0.35 * len(seconds)))
         lengths = [max(round(each, 6), 0.0) for each in seconds.values()]
         bars = ax.barh(list(seconds), lengths, 0.6, color=COLOURS["compute"])
-        labels = [words.duration(each) if each >= 1e-3 else time_label(each) for each in lengths]
-        ax.bar_label(bars, labels, padding=3)
+        ax.bar_label(bars, [words.duration(each) for each in lengths], padding=3)
         ax.set_xlim(0, 1.2 * max(*lengths, 1e-3))
         ax.invert_yaxis()
         ax.set_xlabel("extra seconds, beyond normal")

@@ -75,5 +75,6 @@ function drawHistogram(element, { edges, own, rest, normal, x, y, x_title, y_tit
 
 function drawCharts(card, charts) {
   (charts.spikes ? drawSpikes : drawRepeats)(card.querySelector(".durations"), charts);
-  drawHistogram(card.querySelector(".distribution"), charts.histogram);
+  const histogram = card.querySelector(".distribution");
+  if (histogram) drawHistogram(histogram, charts.histogram);
 }

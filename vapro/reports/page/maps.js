@@ -87,10 +87,13 @@ function bands(cells) {
   return { z, text, edges, height: height * band };
 }
 
-// Names of hosts often differ only at their end, so the middle is left out.
+// A long name keeps the part in which the hosts begin to differ.
 function shortHost(host) {
-  const most = isNarrow() ? 10 : 18, name = host.length > most ? host.split(".")[0] : host;
-  return name.length > most ? name.slice(0, most / 2 - 1) + "…" + name.slice(-most / 2) : name;
+  const most = isNarrow() ? 12 : 20, name = host.length > most ? host.split(".")[0] : host;
+  if (name.length <= most) return name;
+  const differs = name.split("").findIndex((sign, at) => maps.hosts.some((other) => other[at] !== sign));
+  const start = clamp(differs - most / 2, 0, name.length - most);
+  return (start ? "…" : "") + name.slice(start, start + most) + (start + most < name.length ? "…" : "");
 }
 
 // The culprits are labelled first, and always with their host.
