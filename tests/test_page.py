@@ -75,28 +75,27 @@ def bar_scales(page, rows):
 
 
 def assert_readable(page):
-    """What holds for every page, in both themes."""
+    """What holds for every page."""
     open_all(page)
     assert_fits(page)
     assert not ODD_NUMBER.search(" ".join(texts(page, "header, main, svg text")))
     assert "other" not in [text.lower() for text in texts(page, "th, .key span, .legendtext")]
     for axis in ("x", "y"):
         assert all(
-            n >= 2 for n in each(page, ".chart", f"e.querySelectorAll('.{axis}tick').length")
+            n >= 2 for n in each(page, ".chart", f"e.querySelectorAll('g.{axis}tick').length")
         )
-    for theme, is_dark in (("dark", True), ("light", False)):
-        set_media(page, theme)
-        assert (brightness(page, "body", "backgroundColor") < 60) == is_dark
-        assert (brightness(page, "h1", "color") > 200) == is_dark
-        assert (brightness(page, ".map .xtick text", "fill") > 200) == is_dark
-        scale = each(page, ".map", "e.data[0].colorscale.at(-1)[1]")[0]
-        assert scale == (heat.DARK if is_dark else heat.LIGHT).normal
+
+
+@pytest.fixture(params=WIDTHS, scope="class")
+def lasting_device(request):
+    """A class's tests at one width come together, since a new width draws everything again."""
+    return request.param
 
 
 class TestThreeFaults:
     @pytest.fixture
-    def page(self, show, device):
-        page = show(samples.three_faults(), device)
+    def page(self, show, lasting_device):
+        page = show(samples.three_faults(), lasting_device)
         each(page, "[data-move=reset][aria-disabled=false]", "e.click()")
         return page
 
@@ -106,6 +105,15 @@ class TestThreeFaults:
 
     def test_it_is_readable(self, page):
         assert_readable(page)
+
+    def test_it_follows_the_theme(self, page):
+        for theme, is_dark in (("dark", True), ("light", False)):
+            set_media(page, theme)
+            assert (brightness(page, "body", "backgroundColor") < 60) == is_dark
+            assert (brightness(page, "h1", "color") > 200) == is_dark
+            assert (brightness(page, ".map .xtick text", "fill") > 200) == is_dark
+            scale = each(page, ".map", "e.data[0].colorscale.at(-1)[1]")[0]
+            assert scale == (heat.DARK if is_dark else heat.LIGHT).normal
 
     def test_the_top_gives_the_severity_and_divides_the_loss(self, page, findings):
         report = samples.three_faults().to_dict()
@@ -286,7 +294,7 @@ def test_a_hang_is_drawn_with_its_merged_stacks(show, device):
 def test_a_huge_factor_is_shown_as_times_on_a_log_axis(show, device):
     page = show(samples.huge_factor(), device)
     assert each(page, ".durations", "e.layout.yaxis.type") == ["log"]
-    for ticks in (".durations .ytick", ".distribution .xtick"):
+    for ticks in (".durations g.ytick", ".distribution g.xtick"):
         values = list(map(seconds, texts(page, ticks)))
         assert len(values) >= 4 and max(values) >= 0.01
     assert_readable(page)

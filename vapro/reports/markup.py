@@ -24,13 +24,17 @@ def as_text(value: object) -> object:
     return value
 
 
+def _unbroken(text: str) -> Markup:
+    """A browser would break a date, a range of ranks or an option such as --bind-to at a hyphen."""
+    return Markup('<span class="word">{}</span>' if "-" in text[:-1] else "{}").format(text)
+
+
 def _word(word: str) -> Markup:
     if len(word) <= LONG_WORD:
-        # A browser would break a date, a range of ranks or an option such as --bind-to at a hyphen.
-        return Markup('<span class="word">{}</span>' if "-" in word else "{}").format(word)
+        return _unbroken(word)
     # What has no parts, such as a hash, must still fit on the page.
     return Markup("<wbr>").join(
-        part[at : at + LONG_WORD]
+        _unbroken(part[at : at + LONG_WORD])
         for part in BETWEEN_PARTS.split(word)
         for at in range(0, len(part), LONG_WORD)
     )
