@@ -218,7 +218,7 @@ class Plots:
         _draw_collections(ax, observation, thread_row, np.array([start_s, end_s]))
         label_rows(ax, rows, findings)
         ax.set_xlim(start_s, end_s)
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False)
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
         return ax
 
     def steps(self, *, ranks: Iterable[int] | None = None, ax: Axes | None = None) -> Axes:

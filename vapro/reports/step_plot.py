@@ -52,4 +52,4 @@ def draw_steps(ax: Axes, table: pd.DataFrame) -> None:
     ax.set(xlim=edges[[0, -1]], ylim=(0, len(ranks)), xlabel="step")
     ax.set_ylabel(f"step time, 0 to {time_label(height)}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
