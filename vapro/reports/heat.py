@@ -97,7 +97,7 @@ def map_cells(views: Views, findings: list[Finding], category: str, rows: Rows) 
             is_owned |= _spike_cells(finding, rows, edges, is_slow)
         else:
             is_owned |= _cells_of(finding, rows, edges)
-    cells = np.where(is_owned & is_slow, percent, NO_FINDING + percent).astype(np.uint8)
+    cells: Array = np.where(is_owned & is_slow, percent, NO_FINDING + percent).astype(np.uint8)
     is_early = edges[:-1] < views.tables["warm_up"].end_s[category]
     # The ranks share their warm-up, so it is drawn on all of them or on none.
     if np.any(is_slow[:, is_early].mean(axis=0) >= 0.5):

@@ -97,6 +97,6 @@ def draw_map(ax: Axes, result: Result, views: Views, category: str, rows: Rows) 
         key.insert(0, Patch(fc=heat.LIGHT.normal, label="normal"))
     label_rows(ax, rows, [hang, *outlined] if hang else outlined)
     ax.set_xlim(start, end)
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
-    ax.legend(handles=key, ncols=6, frameon=False, fontsize="small", columnspacing=1, **place)
+    place = {"bbox_to_anchor": (0, 1), "borderaxespad": 0.2, "columnspacing": 1}
+    ax.legend(handles=key, loc="lower left", ncols=6, frameon=False, fontsize="small", **place)
     ax.set_title(f"{words.CATEGORY_NAMES[category]}: speed by rank and time", loc="left", pad=22)

@@ -79,7 +79,7 @@ def time_table(job: Job, result: Result) -> TimeTable | None:
     labels = ACTIVITIES | (OF_A_SERIES if job.is_whole_job else {})
     totals = means.sum()
     rows = {
-        name: (label, means.loc[name].tolist())
+        name: (label, means.T[name].tolist())
         for name, label in labels.items()
         if name in means.index and means.loc[name].max() > LEAST_SHARE * totals.max()
     }
@@ -105,7 +105,8 @@ def _whole_steps(job: Job, result: Result, views: Views) -> pd.DataFrame:
     is_whole = table.step > table.step.min()
     if job.windows:
         is_whole &= table.step < table.step.max()
-    return table[is_whole & table["rank"].map(views.selection.has_rank)]
+    is_chosen = table["rank"].map(views.selection.has_rank)
+    return pd.DataFrame(table[is_whole & is_chosen])
 
 
 def slowest_steps(job: Job, result: Result) -> StepTable | None:
