@@ -26,7 +26,9 @@ def as_text(value: object) -> object:
 
 def _unbroken(text: str) -> Markup:
     """A browser would break a date, a range of ranks or an option such as --bind-to at a hyphen."""
-    return Markup('<span class="word">{}</span>' if "-" in text[:-1] else "{}").format(text)
+    # The style is inline, because a notebook has no style sheet of ours.
+    kept = '<span style="white-space: nowrap">{}</span>'
+    return Markup(kept if "-" in text[:-1] else "{}").format(text)
 
 
 def _word(word: str) -> Markup:
