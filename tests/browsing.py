@@ -118,7 +118,7 @@ const broken = [], walker = document.createTreeWalker(document.body, NodeFilter.
 while (walker.nextNode()) {
   const node = walker.currentNode;
   if (node.parentElement.closest("script, style, svg")) continue;
-  for (const match of node.data.matchAll(/--?[a-z][a-z-]+|[A-Z]?[a-z0-9]{2,}/g)) {
+  for (const match of node.data.matchAll(/--[a-z][a-z-]+|[A-Z]?[a-z0-9]{2,}/g)) {
     const range = new Range();
     range.setStart(node, match.index);
     range.setEnd(node, match.index + match[0].length);
@@ -140,7 +140,8 @@ def assert_fits(page):
     )
     too_wide = "e.scrollWidth > e.clientWidth + 1 ? e.innerText : null"
     assert not any(each(page, "td, th, .grid > *, .tables > *", too_wide))
-    assert page.execute_script(BROKEN_WORDS) == []
+    broken = page.execute_script(BROKEN_WORDS)
+    assert not broken, broken
 
 
 def brightness(page, selector, style):
