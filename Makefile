@@ -31,6 +31,7 @@ lint: $(VENV)/lint-tools
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	PYTHONPATH=analysis:collectors $(VENV)/bin/lint-imports --no-cache --no-logo
 	cmake -S . -B build/strict -DVAPRO_WERROR=ON
 	cmake --build build/strict --parallel 2
 

@@ -23,7 +23,8 @@ LATER = "To analyse the job later, run: vapro analyze 'my run'\n"
 STAND_IN = """
 import ctypes, os, signal, sys, time
 import vapro.cli
-from vapro.launch import conclusion, expendable
+from vapro import conclusion
+from vapro.launch import expendable
 {settings}
 def report(*_):
     {code}

@@ -15,8 +15,8 @@ from forger import ALLREDUCE, READ, WORLD, LongJob, calls_chunk
 from random_recordings import record_random
 from simulator import PATTERNS, Simulation
 from vapro.exports.table import write_parquet
+from vapro.preparing.jobs import open_jobs
 from vapro.readers.large.memory import cut_job
-from vapro.readers.sources import open_paths
 from vapro_analysis.model.job import Kind, Pattern
 from vapro_analysis.model.window import Window
 
@@ -35,7 +35,7 @@ def small_windows(monkeypatch):
 
 
 def read(path, *, whole=False):
-    return open_paths([Path(path)], None, None, {}, whole=whole).read_one(None)
+    return open_jobs([Path(path)], None, None, {}, whole=whole).read_one(None)
 
 
 def tables(job, windows):

@@ -79,7 +79,7 @@ def run(
 
     For example: vapro run -- mpirun -n 4 ./app
     """
-    from .launch.run import run_job
+    from .conclusion import run_job
 
     options = alert_options(alerts)
     run_job(list(command), folder, options if live or options else None, report=not no_report)
@@ -154,12 +154,12 @@ def export(
     """Write a job's timeline for other tools."""
     from .exports.perfetto import write_perfetto
     from .exports.table import left_out, write_csv, write_parquet
-    from .readers.sources import open_paths
+    from .preparing.jobs import open_jobs
     from .reports.files import write_whole
 
     _refuse_input(file, paths)
     pairs = _pairs("--column", columns, "duration_ms=Latency")
-    job = open_paths(list(paths), columns=pairs, whole=True, **source).read_one(source["launch"])
+    job = open_jobs(list(paths), columns=pairs, whole=True, **source).read_one(source["launch"])
     write = {"perfetto": write_perfetto, "parquet": write_parquet, "csv": write_csv}[target]
     write_whole(file, lambda path: write(job, path))
     for warning in job.warnings + left_out(job):

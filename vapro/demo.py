@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .conclusion import conclude
 from .errors import InputError
-from .launch.conclusion import conclude
 from .launch.launchers import launcher_kind
 from .launch.run import prepare_folder, record
 

@@ -13,9 +13,8 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import CATEGORIES, CATEGORY_OF_KIND, Events, Job
 
 from .errors import InputError
+from .preparing.jobs import open_jobs, prepared
 from .readers.catalog import Catalog
-from .readers.large.memory import in_windows
-from .readers.sources import open_paths
 from .readers.tables.columns import Cells
 from .readers.tables.parts import frame_parts
 from .readers.tables.reader import read_tables
@@ -124,11 +123,11 @@ def load(
             return source
         parts = frame_parts(source, Cells("the table", "row"))
         job = read_tables([parts], [Path()], columns or {}, whole=False)
-        return Trace(in_windows(Catalog.of(job)))
+        return Trace(prepared(Catalog.of(job)))
     try:
         several = [source] if isinstance(source, str | os.PathLike) else list(source)
         paths = [Path(path) for path in (*several, *more)]
     except TypeError:
         kind = type(source).__name__
         raise InputError(f"cannot read a {kind}; pass paths, a Trace or a DataFrame") from None
-    return Trace(open_paths(paths, launch, pattern, columns or {}), launch)
+    return Trace(open_jobs(paths, launch, pattern, columns or {}), launch)

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import zipfile
 
@@ -94,6 +95,26 @@ def test_a_log_without_times_says_how_to_get_them(line, remedy):
 def test_a_table_that_names_an_application_stays_a_table():
     rows = [f"{rank},Loop time of MPI_Abort,0.5" for _ in range(20) for rank in range(2)]
     assert report_on(["rank,name,duration", *rows])["ranks"] == 2
+
+
+@pytest.mark.parametrize("separators", [(", ", ": "), (",", ":")])
+@pytest.mark.parametrize("keys", ["data_time epoch iter lr mode time", "time iter data_time lr"])
+def test_a_json_log_is_known_whatever_the_order_of_its_keys(keys, separators):
+    def line(step, seconds, _total):
+        values = {"mode": "train", "epoch": 1, "iter": step, "lr": 0.1, "data_time": 0.01}
+        values["time"] = seconds
+        return json.dumps({key: values[key] for key in keys.split()}, separators=separators)
+
+    lines = lines_of(line)
+    lines.insert(80, '{"data_time": 0.01, "iter": 9, "lr": 0.1, "mode": "val", "time": 50}')
+    report = report_on(lines)
+    assert_slow_middle(report)
+    assert report["steps"]["count"] == len(TIMES)
+
+
+def test_json_lines_that_name_their_ranks_stay_a_table():
+    rows = [{"lr": 0.1, "data_time": 0.01, "time": 0.5, "rank": rank} for rank in (0, 1)]
+    assert report_on([json.dumps(row) for row in rows * 20])["ranks"] == 2
 
 
 def test_a_programs_own_lines_come_before_a_progress_bar():

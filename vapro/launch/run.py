@@ -1,4 +1,4 @@
-"""`vapro run` and `vapro exec`."""
+"""Starts a job under the collector, for `vapro run` and `vapro exec`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,19 @@ import shutil
 import sys
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ..errors import InputError, printable
 from ..folders import FILE_MODE, REPORT_JSON, UNRECORDED, make_folder
-from .conclusion import EndedJob, conclude
 from .environment import job_environment, library_path, loadable, original_environment
-from .processes import become, exit_as
+from .processes import become
 from .supervisor import supervise
+
+
+class EndedJob(NamedTuple):
+    folder: Path
+    command: list[str]
+    status: int  # or minus the signal that ended it
 
 
 def _check_command(command: list[str]) -> None:
@@ -67,17 +72,6 @@ def record(command: list[str], wanted: Path | None, watch: list[str] | None = No
     with contextlib.nullcontext() if watch is None else watching(folder, watch):
         status = supervise(command_line, environment)
     return EndedJob(folder, command, status)
-
-
-def run_job(
-    command: list[str], wanted: Path | None, watch: list[str] | None, *, report: bool
-) -> NoReturn:
-    """Record the job, report on it, and end as it did."""
-    job = record(command, wanted, watch)
-    try:
-        conclude(job, report=report)
-    finally:
-        exit_as(job.status)
 
 
 def execute(command: list[str], folder: Path) -> NoReturn:

@@ -19,7 +19,8 @@ from vapro_analysis.running import RunningJob
 from vapro_analysis.running_summaries import RunningSummaries
 from vapro_analysis.settings import Settings
 
-from ..readers.recording.assembly import Assembler, Reading
+from ..preparing.jobs import list_blocked_calls
+from ..readers.recording.assembly import Assembler, Reading, RecordedJob
 from ..readers.recording.chunks import reading
 from ..readers.recording.summaries import RecentSummary, RecordedSummary
 from ..readers.recording.symbols import Namer
@@ -41,7 +42,7 @@ class Feeder:
     def __init__(self, follower: Follower) -> None:
         self.follower, self.engine = follower, RunningJob(Settings())
         # One assembler gives a site the same number in every window.
-        self._assembler = Assembler(Namer([follower.folder]), Job())
+        self._assembler = Assembler(Namer([follower.folder]), RecordedJob())
         self._cutter: Cutter | None = None
         self._clocks: dict[Tail, Clock] = {}  # of the ranks that have events
         self._cuts: dict[Tail, int] = {}  # in ticks, since a growing file's seconds shift a little
@@ -62,7 +63,7 @@ class Feeder:
         assert follower.launch
         if self._by_summaries:
             self._keep_recent()
-        job = assembler.job = Job(epoch=follower.launch.first.start_ns / 1e9)
+        job = assembler.job = RecordedJob(epoch=follower.launch.first.start_ns / 1e9)
         assembler.calls.clear()
         assembler.phases.clear()
         assembler.recorded.clear()
@@ -71,11 +72,12 @@ class Feeder:
             with reading(tail.file.path):
                 clock = Clock(tail.file, follower.start_of(tail))
                 found = Reading.of(tail.file, clock, None)
-            found.troubles.clear()  # a file that is being written is always incomplete
+            found.warnings.clear()  # a file that is being written is always incomplete
             assembler.add(tail.file.path, found)
             if len(found.rank.events):
                 self._clocks[tail] = clock
         assembler.finish(follower.launch.first.size)
+        list_blocked_calls(job)
         self._reuse_sightings(job)
         if self._cuts:  # the chunks at hand are no longer the whole run
             job.phases = {}

@@ -19,7 +19,7 @@ from vapro_analysis.settings import Settings
 
 from ..errors import InputError
 from ..folders import REPORT_JSON, UNRECORDED
-from ..readers.recording.reader import read_recording
+from ..preparing.jobs import read_recording
 from ..workers import spread
 from . import limits
 from .asks import Asker

@@ -10,7 +10,6 @@ from ..errors import InputError
 from ..folders import UNRECORDED
 from .catalog import Catalog
 from .darshan.reader import DARSHAN_LOGS
-from .large.memory import in_windows
 from .logs import READERS as LOG_READERS
 from .logs import open_matches, pattern_advice
 from .nvidia.inspector import INSPECTOR_FILES
@@ -135,7 +134,7 @@ def open_paths(
     *,
     whole: bool = False,
 ) -> Catalog:
-    """A large job is cut into windows, unless it is wanted `whole`."""
+    """A long recording or table is cut into windows, unless it is wanted `whole`."""
     warnings: list[str] = []
     if paths and pattern is not None:
         if columns:
@@ -153,4 +152,4 @@ def open_paths(
     else:
         catalog = _open(paths, launch, Request(columns, whole, warnings))
     catalog.warnings[:0] = warnings
-    return catalog if whole else in_windows(catalog)
+    return catalog

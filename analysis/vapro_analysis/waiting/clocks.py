@@ -146,6 +146,8 @@ def align(
     rank_clock = label(np.array([rank.clock for rank in timeline.job.ranks], object))
     known, error, rough = {0: UNCHANGED}, 0.0, False
     estimates: Estimates = {}
+    if not len(events):
+        return Alignment([UNCHANGED] * len(rank_clock), origin or 0.0, error, rough, estimates)
     if clocks := int(rank_clock.max()):
         clock = rank_clock[timeline.thread_rank][timeline.thread]
         pairs, error = _from_collectives(timeline, collectives, clock)
@@ -161,8 +163,10 @@ def align(
                 fixed.add(island)
                 _spread(known, pairs)
         if rough:
-            first = events.take(np.flatnonzero(clock == 0))
-            _close_loops(known, pairs, fixed, np.array([first.start.min(), first.end.max()]))
+            lowest = int(clock.min())  # the first rank's host may have no events in this window
+            own = events.take(np.flatnonzero(clock == lowest))
+            span = known[lowest].apply(np.array([own.start.min(), own.end.max()]))
+            _close_loops(known, pairs, fixed, span)
     offsets = [known[int(clock)] for clock in rank_clock]
     for thread, rank in enumerate(timeline.thread_rank.tolist()):
         if offsets[rank] is not UNCHANGED:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from vapro_analysis.model.columns import Array, label, occurrence, run_starts
 from vapro_analysis.model.job import Events, Job, Kind, Pattern, Rank
 from vapro_analysis.model.window import Log, Readings, Window
 
-from ..catalog import Catalog
 from ..recording.calls import take
 from . import sizes
 from .balance import Balance, Turns
@@ -166,13 +163,3 @@ def cut_job(job: Job) -> Job:
     count = max(min(LAST_EVENTS, sizes.WINDOW_EVENTS // len(job.ranks) // 4), 1)
     job.ranks = [_last_events(rank, count) for rank in job.ranks]
     return job
-
-
-def _read_and_cut(read: Callable[[], Job]) -> Job:
-    return cut_job(read())
-
-
-def in_windows(catalog: Catalog) -> Catalog:
-    """Each of its large jobs is cut as it is read."""
-    catalog.entries = [replace(e, read=partial(_read_and_cut, e.read)) for e in catalog.entries]
-    return catalog

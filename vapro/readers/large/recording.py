@@ -22,7 +22,7 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Job
 
 from ...workers import spread
-from ..recording.assembly import Assembler, Reading
+from ..recording.assembly import Assembler, Reading, RecordedJob
 from ..recording.chunks import reading
 from ..recording.launches import Launch
 from ..recording.notes import Notes, ObjectNote, Objects, SiteNote
@@ -75,7 +75,7 @@ class _Pool:
 class _Joiner:
     """Joins the ranks' indexes, and numbers their notes alike."""
 
-    def __init__(self, namer: Namer, job: Job, windows: int) -> None:
+    def __init__(self, namer: Namer, job: RecordedJob, windows: int) -> None:
         self.assembler = Assembler(namer, job)
         self.paths: list[str] = []
         self.rows, self.has_messages = np.zeros(windows), False
@@ -232,7 +232,7 @@ def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Nam
     may_have_hung = not all(summaries[part.path].is_complete for part in parts)
     last_rows = min(max(share // len(parts), LAST_ROWS), MAX_LAST_ROWS) * may_have_hung
     for _ in range(1 + REPLANS):
-        job = Job(epoch=launch.first.start_ns / 1e9)
+        job = RecordedJob(epoch=launch.first.start_ns / 1e9)
         joiner = _Joiner(namer, job, len(plan.time) + 1)
         for part, index in zip(parts, _indexes(plan, parts, last_rows), strict=True):
             joiner.add(part, index)

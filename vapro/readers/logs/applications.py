@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import permutations
+
 from .application import (
     BATCH,
     CHECKPOINT,
@@ -35,9 +37,15 @@ MLLOG_MARKS = {
 SCF_ITERATION = r"\d+ (?:OT \w+|[\w.]+/Diag\.) +0\.\d+E[-+]\d+"
 BLOCKS = "The log times blocks of steps, and does not say how many steps each holds."
 OPENMMLAB_MARKS = {
-    EVALUATION: r'(?:Epoch|Iter) ?\((?:val|test)\)|"mode": "val"',
-    RESTART: r'resumed epoch|Environment info:|System environment:|^\{"env_info"',
+    EVALUATION: r'(?:Epoch|Iter) ?\((?:val|test)\)|"mode": ?"val"',
+    RESTART: r'resumed epoch|Environment info:|System environment:|"env_info":',
 }
+
+
+def _json_with(*parts: str) -> str:
+    """Matches a JSON object that has all the parts, in any order. RE2 cannot look ahead."""
+    orders = permutations(f"(?:{part})" for part in parts)
+    return r"\{.*(?:" + "|".join(".*".join(order) for order in orders) + ")"
 
 
 def _mlperf(line: str, *fields: str) -> Application:
@@ -123,8 +131,14 @@ TRAINING = (
     ),
     Application(
         "mmengine or mmcv",
-        r'\{(?:"mode": "train"|"(?:base_)?lr":).*"data_time":.* "time": (?P<duration>[\d.e-]+)',
-        fields=(r'"iter": (?P<step>\d+)', r'"epoch": (?P<epoch>\d+)'),
+        _json_with(r'"mode": ?"train"|"(?:base_)?lr":', '"data_time":', r'"time": ?\d'),
+        fields=(
+            r'"time": ?(?P<duration>[\d.e+-]+)',
+            r'"iter": ?(?P<step>\d+)',
+            r'"epoch": ?(?P<epoch>\d+)',
+        ),
+        # mmcv gives a validation's lines an `lr` too. Lines with a rank are a table's rows.
+        unless=r'"mode": ?"(?:val|test)"|"rank":',
         marks=OPENMMLAB_MARKS,
     ),
     Application(

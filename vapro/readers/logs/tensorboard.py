@@ -24,7 +24,7 @@ from ..progress import each_file
 from ..reader import Head, Reader, Request
 from ..text import byte_parts
 from .application import EVALUATION, Application
-from .job import entries_of
+from .job import LoggedJob, entries_of
 from .launches import assemble
 from .lines import NO_RANK
 from .order import usual_gap
@@ -120,7 +120,9 @@ def _tags(path: Path, warnings: list[str]) -> dict[str, pd.DataFrame]:
 def _unjudged(read: Callable[[], Job]) -> Job:
     job = read()
     note = "Its scalars seem to have been written all at once, so their times were not judged."
-    return replace(job, ranks=[], size=1, warnings=[note, *job.warnings])
+    if isinstance(job, LoggedJob):
+        job.has_true_times = False
+    return replace(job, size=1, warnings=[note, *job.warnings])
 
 
 def _entries(path: Path) -> list[Entry]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from vapro_analysis.hangs.standstill import list_standstill
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 from vapro_analysis.model.sightings import Stack
@@ -32,6 +31,12 @@ from .windows import Windows
 
 # With more of a run missing from its timeline, a fault that is worth a finding could be there.
 MOST_MISSING = 0.01
+
+
+@dataclass
+class RecordedJob(Job):
+    # By rank, for a job that did not end: when it was last found making no progress, and where.
+    stalled_stacks: dict[int, tuple[float, Stack]] = field(default_factory=dict)
 
 
 def _seen(rank: Rank, catalogue: Catalogue, file: RankFile) -> Counter[str]:
@@ -57,7 +62,7 @@ def _counts(file: RankFile, seen: Counter[str], worker_reads: int) -> Counter[st
     return Counter({name: n for name, n in counts.items() if name not in ours})
 
 
-def _troubles(file: RankFile) -> Iterator[str]:
+def _warnings(file: RankFile) -> Iterator[str]:
     beat = file.heartbeat
     if "error" in beat:
         yield f"the timeline ends early because writing failed ({beat['error']}); counts are exact"
@@ -88,7 +93,7 @@ def _troubles(file: RankFile) -> Iterator[str]:
         yield "more than 64 threads made calls at once; the rest were counted but not timed"
 
 
-def _standstill(file: RankFile, clock: Clock) -> tuple[float, list[Place]]:
+def _last_stall(file: RankFile, clock: Clock) -> tuple[float, list[Place]]:
     beat = file.heartbeat
     places = [(file.code[code], at) for code, at in beat.get("stack", []) if code in file.code]
     return float(clock.seconds(np.array([beat["standstill"]]))[0]) if places else 0.0, places
@@ -100,12 +105,12 @@ class Reading:
     catalogue: Catalogue
     counts: Counter[str]
     overhead_s: float
-    troubles: list[str]
+    warnings: list[str]
     summarised: FilePart | None  # if the file has summaries that can stand for its events
     missing: float  # the share of the run that its timeline lacks
     lacks_its_end: bool
     sighted: FilePart | None  # if the file has stacks and competitors
-    standstill: tuple[float, list[Place]]  # when it was last found standing still, and where
+    stall: tuple[float, list[Place]]  # when it was last found making no progress, and where
 
     @classmethod
     def of(cls, file: RankFile, clock: Clock, windows: Windows | None) -> Reading:
@@ -131,25 +136,25 @@ class Reading:
         has_use = has_summaries(file) and not rank.device
         whole = FilePart(file.path, file.length, clock.start)
         part = whole if has_use else None
-        troubles, missing = list(_troubles(file)), missing_share(file, clock)
+        warnings, missing = list(_warnings(file)), missing_share(file, clock)
         overhead_s, lacks_end = overhead_of(file, clock), bool(file.recent)
         sighted = whole if has_sightings(file) else None
-        more = lacks_end, sighted, _standstill(file, clock)
-        return cls(rank, catalogue, counts, overhead_s, troubles, part, missing, *more)
+        more = lacks_end, sighted, _last_stall(file, clock)
+        return cls(rank, catalogue, counts, overhead_s, warnings, part, missing, *more)
 
 
 class Assembler:
     """Fills in a job rank by rank, and numbers the sites and paths of all ranks alike."""
 
-    def __init__(self, namer: Namer, job: Job) -> None:
+    def __init__(self, namer: Namer, job: RecordedJob) -> None:
         self.namer, self.job = namer, job
         self.sites = {Site(UNRECORDED_SITE): 0}
         self.known: dict[tuple[str, str], int] = {}
         self.paths: dict[str, int] = {}
-        self.troubles: dict[str, list[int]] = defaultdict(list)
+        self.ranks_by_warning: dict[str, list[int]] = defaultdict(list)
         self.calls: Counter[str] = Counter()
         self.phases: Counter[str] = Counter()
-        self.standstills: dict[int, tuple[float, list[Place]]] = {}
+        self.stalls: dict[int, tuple[float, list[Place]]] = {}
         self.recorded: list[float] = []  # of each rank's run, in its timeline
 
     def _renumber(self, rank: Rank, catalogue: Catalogue) -> tuple[Array, Array]:
@@ -175,8 +180,8 @@ class Assembler:
         with reading(path):
             numbers = self._renumber(found.rank, found.catalogue)
         self.job.overhead_s = max(self.job.overhead_s or 0, found.overhead_s)
-        for trouble in found.troubles:
-            self.troubles[trouble].append(found.rank.number)
+        for warning in found.warnings:
+            self.ranks_by_warning[warning].append(found.rank.number)
         self.calls += found.counts
         self.phases += found.catalogue.phases
         if has_events or len(found.rank.events):
@@ -185,7 +190,7 @@ class Assembler:
                 self.job.sightings[found.rank.number] = RecordedSightings(
                     found.sighted, self.namer.frames
                 )
-            self.standstills[found.rank.number] = found.standstill
+            self.stalls[found.rank.number] = found.stall
             if found.summarised:
                 self.job.summaries.append(RecordedSummary(found.summarised, *numbers))
             self.job.needs_summaries |= found.missing > MOST_MISSING or found.lacks_its_end
@@ -196,9 +201,9 @@ class Assembler:
         """For one rank and the whole run, from the totals of all ranks' timelines."""
         return {name: total / max(sum(self.recorded), 1e-9) for name, total in totals.items()}
 
-    def stacks_at_standstill(self) -> dict[int, tuple[float, Stack]]:
+    def _stalled_stacks(self) -> dict[int, tuple[float, Stack]]:
         """By rank, with the time at which each was seen."""
-        namer, seen = self.namer.frames, self.standstills
+        namer, seen = self.namer.frames, self.stalls
         namer.learn(place for _, places in seen.values() for place in places)
         return {rank: (time, frames_of(places, namer)) for rank, (time, places) in seen.items()}
 
@@ -209,12 +214,16 @@ class Assembler:
         job.phases = self.mean_phases(self.phases)
         if len(job.summaries) < len(job.ranks):
             job.summaries, job.needs_summaries = [], False
-        job.warnings += [f"On {rank_list(ranks)}, {text}." for text, ranks in self.troubles.items()]
+        for warning, ranks in self.ranks_by_warning.items():
+            job.warnings.append(f"On {rank_list(ranks)}, {warning}.")
         note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
-        list_standstill(job, self.stacks_at_standstill)
+        if any(rank.ending and not rank.ending.is_complete for rank in job.ranks):
+            job.stalled_stacks = self._stalled_stacks()
 
 
-def assemble(readings: Iterable[tuple[Path, Reading]], size: int, namer: Namer, job: Job) -> None:
+def assemble(
+    readings: Iterable[tuple[Path, Reading]], size: int, namer: Namer, job: RecordedJob
+) -> None:
     """`size` is how many ranks there should be."""
     assembler = Assembler(namer, job)
     for path, found in readings:

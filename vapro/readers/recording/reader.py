@@ -17,7 +17,7 @@ from ..large.bulk import scan
 from ..large.cuts import operation_counts
 from ..large.recording import FileSummary, read_windowed
 from ..large.tasks import in_tasks
-from .assembly import Reading, assemble
+from .assembly import Reading, RecordedJob, assemble
 from .chunks import is_rank_file, read_rank_file, reading
 from .launches import Launch, Process, find_launches, process_of
 from .symbols import Namer
@@ -84,7 +84,7 @@ def _read_launch(
 ) -> Job:
     if not whole and sizes.is_large(sum(process.rows for process in launch.processes.values())):
         return read_windowed(launch, summaries, namer)
-    job, starts = Job(epoch=launch.first.start_ns / 1e9), launch.starts()
+    job, starts = RecordedJob(epoch=launch.first.start_ns / 1e9), launch.starts()
     tasks = in_tasks(starts, [summaries[path].length for path, _ in starts])
     readings = chain.from_iterable(spread(_read_processes, tasks, "Reading"))
     assemble(readings, launch.first.size, namer, job)
@@ -119,8 +119,3 @@ def open_recording(paths: list[Path], *, whole: bool = False) -> Catalog:
         for launch in find_launches(processes)
     ]
     return Catalog(entries, warnings)
-
-
-def read_recording(paths: list[Path]) -> Job:
-    """The largest launch."""
-    return open_recording(paths).read_one(None)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vapro_analysis.causes.counts import FACTORS
 from vapro_analysis.model.columns import Array
 
 from ...errors import InputError
@@ -31,8 +30,11 @@ SPENT = ("cpu", "runqueue", "system", "throttled", "steal", "gc")
 TIMED = re.compile(rf"(duration|time|start|end|{'|'.join(SPENT)})(?:_?time)?(?:_in)?_?(\w*)")
 STEP_TIME = re.compile(r"(?:step|iter|iteration)_?(?:time|duration)(?:_in)?_?(\w*)")
 TIMES = ("start", "end", "duration", "time", "step_time")
-COUNTS = (*FACTORS, "instructions", "cycles", "frontend_stalls", "backend_stalls")
-COUNTS += ("voluntary_switches", "involuntary_switches")
+COUNTS = (
+    *("major_faults", "minor_faults", "voluntary_switches", "involuntary_switches"),
+    *("cache_misses", "l2_misses", "l1_misses", "tlb_misses", "branch_misses"),
+    *("instructions", "cycles", "frontend_stalls", "backend_stalls"),
+)
 NUMBERS = ("rank", "step", "work", "count", "peer", "root", "group_size", *COUNTS)
 TEXTS = ("name", "kind", "host", "role", "group", "op", "tag", "request", "thread", "path")
 ALIASES = {"page_faults": "minor_faults", "llc_misses": "cache_misses", "file": "path"}

@@ -10,7 +10,7 @@ from vapro_analysis.settings import MIN_REPEATS
 from vapro_analysis.workloads.scaling import MAX_DISTINCT_WORK
 from vapro_analysis.workloads.schedule import SURROUNDINGS
 
-from ...words import duration
+from ..words import duration
 
 # Radiation follows the sun, and a checkpoint the file system's load. So such a step is held only
 # to this many times the length of those before and after it.

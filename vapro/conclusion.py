@@ -9,12 +9,14 @@ import shutil
 import sys
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NoReturn
 
-from ..errors import printable
-from ..folders import FILE_MODE, REPORT_HTML, UNRECORDED
-from .expendable import attempt
-from .memory import free_bytes, stay_within_cgroups
+from .errors import printable
+from .folders import FILE_MODE, REPORT_HTML, UNRECORDED
+from .launch.expendable import attempt
+from .launch.memory import free_bytes, stay_within_cgroups
+from .launch.processes import exit_as
+from .launch.run import EndedJob, record
 
 # A rank's file of at most this size holds no event.
 HEAD_BYTES = 20_000
@@ -22,12 +24,6 @@ HEAD_BYTES = 20_000
 PATIENCE_S = 1800
 # The memory that numpy, pandas and the rest use once they are loaded.
 LIBRARY_BYTES = 100 << 20
-
-
-class EndedJob(NamedTuple):
-    folder: Path
-    command: list[str]
-    status: int  # or minus the signal that ended it
 
 
 def _is_static(program: str) -> bool:
@@ -71,11 +67,11 @@ def _conclude(job: EndedJob, report: bool) -> None:
     # Libraries map far more memory than they use, so they load before the limit is set.
     if (free := free_bytes()) is not None and free < LIBRARY_BYTES:
         raise MemoryError
-    from ..readers.recording.symbols import save_names
+    from .readers.recording.symbols import save_names
 
     if report:
-        from ..report import analyze
-        from ..workers import limit_processes
+        from .report import analyze
+        from .workers import limit_processes
     workers = stay_within_cgroups()
     save_names(job.folder)
     if report:
@@ -97,3 +93,14 @@ def conclude(job: EndedJob, *, report: bool) -> None:
         line = printable(f"vapro: {missing}: {failure}. To analyse the job later, run: {later}")
         with contextlib.suppress(OSError):
             os.write(2, f"{line}\n".encode())
+
+
+def run_job(
+    command: list[str], wanted: Path | None, watch: list[str] | None, *, report: bool
+) -> NoReturn:
+    """Record the job, report on it, and end as it did."""
+    job = record(command, wanted, watch)
+    try:
+        conclude(job, report=report)
+    finally:
+        exit_as(job.status)

@@ -11,8 +11,8 @@ import pandas as pd
 from vapro_analysis.model.columns import Array
 from vapro_analysis.workloads.schedule import long_multiples, plateaus
 
-from ...words import duration
-from .launches import Log
+from ..readers.logs.launches import Log
+from ..words import duration
 
 MAX_PERIODS = 6
 NEARLY_EQUAL = 1.05
