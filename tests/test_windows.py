@@ -360,19 +360,41 @@ def test_a_hang_is_seen_in_the_last_events(earlier_wait_s, hangs):
     assert (job.issued, job.groups) == (whole.issued, whole.groups)
 
 
-def test_a_burst_on_one_rank_makes_more_windows():
+def record_a_burst(gap_ns):
+    """In the middle of the run, another thread of rank 3 makes 5,000 reads."""
     job = LongJob(Simulation("bsp", 4, 600))
     for rank, writer in enumerate(job.writers("run")):
         writer.add(*job.calls(rank), int(job.ends[-1]) + 2000, complete=True)
         if rank == 3:
-            start = job.ends[300] + 10**5 * np.arange(5000)
+            start = job.ends[300] + gap_ns * np.arange(5000)
             reads = {"site": np.full(5000, READ), "start": start, "end": start + 10}
             parts = ({n: c[at : at + 500] for n, c in reads.items()} for at in range(0, 5000, 500))
             data = b"".join(calls_chunk(part, thread=1) for part in parts)
             writer.append(data, int(job.ends[-1]) + 3000, complete=True)
+
+
+def test_a_burst_on_one_rank_makes_more_windows():
+    record_a_burst(gap_ns=10**5)
     both = Both.of("run")
     both.check_events()
     assert max(len(window.events) for window in both.windows) < 1.7 * WINDOW
+
+
+def test_a_burst_within_one_step_leaves_no_window_empty():
+    record_a_burst(gap_ns=100)
+    both = Both.of("run")
+    both.check_events()
+    assert all(len(window.events) for window in both.windows)
+    assert vapro.analyze("run").verdict == "normal"
+
+
+def test_events_that_end_together_leave_no_window_empty():
+    """By a clock of whole seconds, most of these events take no time."""
+    starts = np.minimum(np.arange(2 * WINDOW), 10)
+    ends = np.minimum(starts + 1, 10)
+    pd.DataFrame({"start": starts, "end": ends}).to_parquet("events")
+    windows = cut_job(read("events", whole=True)).windows
+    assert [len(window.read().events) for window in windows] == [2 * WINDOW]
 
 
 def test_a_file_that_is_cut_short_or_still_grows():

@@ -203,7 +203,7 @@ def test_a_long_log_is_read_in_parts(monkeypatch, sample, ranks):
     report = vapro.analyze("job.log").to_dict()
     assert_slow_middle(report, 500, (2000, 4000), within=10)
     assert report["wall_s"] == pytest.approx(times.sum(), abs=0.6)
-    assert "every 10 steps were taken together" in report["warnings"][1]
+    assert "every 10 steps were judged together" in report["warnings"][1]
 
 
 def test_too_many_launches_are_refused():

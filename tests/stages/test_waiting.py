@@ -1,11 +1,14 @@
 """Who waited for whom, and for how long."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from small import in_step, job_of
 from vapro_analysis.model.timeline import of_events
-from vapro_analysis.waiting.observation import observe
+from vapro_analysis.model.window import Window
+from vapro_analysis.waiting.observation import aligned, observe
 
 
 def own_times(job, name):
@@ -47,3 +50,23 @@ def test_clocks_that_disagree_make_no_transfer():
             ]
     job = job_of(rows, host=[f"node{row[0]}" for row in rows])
     assert own_times(job, "allreduce") == pytest.approx([0.5] * 40, abs=1e-6)
+
+
+@pytest.mark.parametrize("idle", [{0}, {0, 1, 2}])
+def test_clocks_are_aligned_in_a_window_where_ranks_have_no_events(idle):
+    rows = [(0, "solve", 0, 60)]
+    for start in range(0, 60, 3):  # rank 2's clock is 100 s ahead of rank 1's
+        rows += [(1, "send", start, start + 0.1), (2, "recv", start + 100, start + 100.2)]
+    peers = [{"send": 2, "recv": 1}.get(row[1]) for row in rows]
+    job = job_of(rows, host=[f"node{row[0]}" for row in rows], peer=peers)
+    none = np.zeros(0, np.int64)
+    ranks = [
+        replace(rank, events=rank.events.take(none), links=rank.links.take(none))
+        if rank.number in idle
+        else rank
+        for rank in job.ranks
+    ]
+    events = aligned(job, Window.of_ranks(ranks))[0].events
+    assert len(events) == 20 * (3 - len(idle))
+    sent, received = np.split(events.end, 2)
+    assert received == pytest.approx(sent, abs=0.2)

@@ -156,6 +156,8 @@ def cut_job(job: Job) -> Job:
     balance, turns = Balance(), Turns()
     for builder, begin, end in zip(builders, edges, edges[1:], strict=False):
         window = builder.window()
+        if not len(window.events):  # many events ended at the moment of a cut
+            continue
         own_balance, own_turns = Balance.of(window.links, window.events), Turns.of(window.links)
         window = balance.settle(turns.settle(window))
         job.windows.append(HeldWindow((begin, end), window))

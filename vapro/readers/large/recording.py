@@ -224,6 +224,17 @@ def _give_last_events(job: Job, source: RecordedWindow) -> None:
         rank.events, rank.links = events.take(np.arange(low, high)), NO_LINKS
 
 
+def _has_events(window: RecordedWindow) -> bool:
+    return len(window.read().events) > 0
+
+
+def _without_empty(windows: list[RecordedWindow], may_be_empty: list[int]) -> list[RecordedWindow]:
+    """The engine needs events in every window, and only reading one gives its exact count."""
+    answers = spread(_has_events, [windows[number] for number in may_be_empty], "Checking")
+    has_events = dict(zip(may_be_empty, answers, strict=True))
+    return [window for number, window in enumerate(windows) if has_events.get(number, True)]
+
+
 def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Namer) -> Job:
     parts = [FilePart(path, summaries[path].length, start) for path, start in launch.starts()]
     plan, planner = _first_plan(launch, parts, summaries)
@@ -231,6 +242,7 @@ def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Nam
     # Only a job that did not end can have hung.
     may_have_hung = not all(summaries[part.path].is_complete for part in parts)
     last_rows = min(max(share // len(parts), LAST_ROWS), MAX_LAST_ROWS) * may_have_hung
+    planned_cuts = plan.time
     for _ in range(1 + REPLANS):
         job = RecordedJob(epoch=launch.first.start_ns / 1e9)
         joiner = _Joiner(namer, job, len(plan.time) + 1)
@@ -255,5 +267,8 @@ def read_windowed(launch: Launch, summaries: dict[Path, FileSummary], namer: Nam
             window.balance = Balance(has_hole=job.needs_summaries)
     if not may_have_hung:
         _give_last_events(job, windows[-1])
-    job.windows = list(windows[:-1])
+    # A planned window holds events of the planner. A part of one may hold none.
+    is_added = np.concatenate([[False], ~np.isin(edges[1:-1], planned_cuts), [False]])
+    may_be_empty = np.flatnonzero(is_added[:-1] | is_added[1:]).tolist()
+    job.windows = list(_without_empty(windows[:-1], may_be_empty))
     return job
