@@ -13,6 +13,18 @@ def _home(controller):
     return Path("/sys/fs/cgroup", controller * is_v1, path.lstrip("/")), is_v1
 
 
+def throttled_seconds():
+    """So far, in this process's cgroup and those above it."""
+    home, is_v1 = _home("cpu")
+    name, unit = ("throttled_time", 1e-9) if is_v1 else ("throttled_usec", 1e-6)
+    total = 0
+    for group in (home, *home.parents):
+        with contextlib.suppress(OSError):
+            counts = dict(map(str.split, (group / "cpu.stat").read_text().splitlines()))
+            total += int(counts.get(name, 0))
+    return total * unit
+
+
 @contextlib.contextmanager
 def quota(pid):
     """40% of a core. Raises OSError without the permission."""

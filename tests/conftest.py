@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+import machine
 from harness import MPIS, Mpi, Recorder
 
 
@@ -37,6 +38,11 @@ def shared_cores(request, monkeypatch):
     """Ranks that spin while they wait would hold up the tests beside them."""
     if not request.node.get_closest_marker("alone"):
         monkeypatch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
+
+
+@pytest.fixture(autouse=True)
+def machine_counts():
+    machine.start_counting()
 
 
 @pytest.fixture(scope="session")

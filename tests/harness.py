@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+import machine
 import vapro
 from vapro.launch.environment import library_path
 
@@ -69,11 +70,12 @@ def recorded(command, env=None, status=0):
 
 
 def top_finding(report):
-    """The costliest finding that this machine's other tenants cannot have caused."""
-    neighbours = {"cpu_contention", "hypervisor_steal", "cpu_throttling"}
-    findings = [each for each in report["findings"] if each["cause"] not in neighbours]
-    assert findings, report
-    return findings[0]
+    """The costliest finding, apart from those that this machine's own state accounts for."""
+    limits = machine.limits(report["wall_s"] or 0)
+    for finding in report["findings"]:
+        if finding["cause"] not in limits or finding["lost_s"] > limits[finding["cause"]]:
+            return finding
+    raise AssertionError(f"no finding but the machine's own: {report}")
 
 
 def need_namespaces():

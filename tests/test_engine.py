@@ -31,6 +31,7 @@ def wandering(steps):
     return np.convolve(np.random.default_rng(2).normal(0, 0.02, steps), np.ones(4) / 2, "same")
 
 
+SEEDS_A_CASE = 3
 CLEAN = {
     "steady": {},
     "heavy tails": {"heavy_tails": True},
@@ -52,10 +53,13 @@ CLEAN = {
 @pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("case", CLEAN)
 def test_a_clean_run_has_no_findings(pattern, case):
-    report = report_on(Simulation(pattern, seed=11, **CLEAN[case]))
-    assert (report["verdict"], report["findings"]) == ("normal", [])
-    assert report["lost_s"] < 0.03 * report["wall_s"]
-    assert report["coverage"] > 0.9
+    """No two cases share a seed, so together they try over a hundred."""
+    first = SEEDS_A_CASE * (list(CLEAN).index(case) * len(PATTERNS) + PATTERNS.index(pattern))
+    for seed in range(first, first + SEEDS_A_CASE):
+        report = report_on(Simulation(pattern, seed=seed, **CLEAN[case]))
+        assert (report["verdict"], report["findings"]) == ("normal", []), seed
+        assert report["lost_s"] < 0.03 * report["wall_s"], seed
+        assert report["coverage"] > 0.9, seed
 
 
 def test_many_ranks_do_not_make_false_alarms():

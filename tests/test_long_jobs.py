@@ -8,7 +8,7 @@ import pytest
 import vapro
 from days import DAY, HOUR, TROUBLES, Day, Fault, is_named, placed
 from harness import VAPRO, run
-from vapro.live.outlets import Outlet
+from vapro.live.outputs import Output
 from vapro.live.watch import Watcher
 
 # A small budget brings an hour of these steps to where a real job is after a day.
@@ -139,12 +139,12 @@ def test_events_and_exports_say_that_they_lack_the_summaries():
         assert "summaries" in " ".join(report["warnings"])
 
 
-class Opened(Outlet):
+class Opened(Output):
     def __init__(self):
         self.findings = []
 
-    def tell(self, news):
-        self.findings += news.opened
+    def publish(self, update):
+        self.findings += update.opened
 
 
 @pytest.mark.parametrize("kind, found_kind", [("slow", "degradation"), ("hang", "hang")])

@@ -47,13 +47,21 @@ def test_an_analysis_is_narrowed_and_tuned(table, options, ranks):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"ranks": [99]}, {"ranks": "1"}, {"start_s": 1e9}, {"start_s": 2, "end_s": 1}]
-    + [{"thresholds": {"min_slowdown": 0.2}}, {"columns": {"solve": "name"}}]
-    + [{"thresholds": each} for each in ({"cost": 1}, {"min_cost": "x"}, {"min_cost": 2})],
+    "options, message",
+    [
+        ({"ranks": [99]}, "none of the chosen ranks has events; the job has ranks 0-7"),
+        ({"ranks": "1"}, "ranks is '1'; give whole numbers"),
+        ({"start_s": 1e9}, r"the run ends at [\d.]+ s; choose an earlier start"),
+        ({"start_s": 2, "end_s": 1}, r"the end \(1 s\) is not after the start \(2 s\)"),
+        ({"thresholds": {"min_slowdown": 0.2}}, "min_slowdown is 0.2; it must be between 1 and"),
+        ({"columns": {"solve": "name"}}, "'solve' is not a column.*; write name=solve"),
+        ({"thresholds": {"cost": 1}}, "there is no threshold 'cost'; choose from min_cost"),
+        ({"thresholds": {"min_cost": "x"}}, "min_cost is 'x'; it must be a number"),
+        ({"thresholds": {"min_cost": 2}}, "min_cost is 2; it must be between 0 and 1"),
+    ],
 )
-def test_options_that_make_no_sense_are_refused(table, options):
-    with pytest.raises(vapro.InputError, match=r";"):
+def test_options_that_make_no_sense_are_refused(table, options, message):
+    with pytest.raises(vapro.InputError, match=message):
         vapro.analyze(table, **options)
 
 

@@ -53,11 +53,12 @@ def test_windows_show_the_fault_and_its_cost(pattern):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_a_long_clean_job_is_clean(pattern):
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_clean_job_is_clean(pattern, seed):
     def habits(step):
         return 1 + 2.0 * (step < 30) + 2.0 * (step % 200 == 199)
 
-    simulation = Simulation(pattern, 8, STEPS[pattern], heavy_tails=True, shape=habits)
+    simulation = Simulation(pattern, 8, STEPS[pattern], heavy_tails=True, shape=habits, seed=seed)
     assert in_windows(simulation.table())["verdict"] == "normal"
 
 

@@ -8,7 +8,7 @@ import vapro
 from forger import LongJob
 from simulator import Fault, Simulation
 from vapro.live.interference import without_victims
-from vapro.live.outlets import Outlet
+from vapro.live.outputs import Output
 from vapro.live.watch import Watcher
 from vapro.readers.large.memory import HeldWindow
 from vapro_analysis.model.window import Window
@@ -16,14 +16,14 @@ from vapro_analysis.running import RunningJob
 from vapro_analysis.settings import Settings
 
 
-class Record(Outlet):
+class Record(Output):
     def __init__(self):
         self.opened, self.closed, self.rows = [], [], []
 
-    def tell(self, news):
-        self.opened += [(news.result.wall_s, each) for each in news.opened]
-        self.closed += news.closed
-        self.rows.append(sum(len(rank.events) for rank in news.job.ranks))
+    def publish(self, update):
+        self.opened += [(update.result.wall_s, each) for each in update.opened]
+        self.closed += update.closed
+        self.rows.append(sum(len(rank.events) for rank in update.job.ranks))
 
 
 def watch(simulation, every_s, join_s=0):

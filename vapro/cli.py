@@ -43,10 +43,15 @@ def alert_options(alerts: dict[str, Any]) -> list[str]:
 def _alerts(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that say where live findings go."""
     hook = click.option(
-        "--on-finding", metavar="COMMAND", help="Run this shell line with each one's JSON on stdin."
+        "--on-finding",
+        metavar="COMMAND",
+        help="Run this shell command for each finding, with the finding's JSON on stdin.",
     )
     gauges = click.option(
-        "--prometheus", type=PATH, metavar="FILE", help="Keep gauges in this file."
+        "--prometheus",
+        type=PATH,
+        metavar="FILE",
+        help="Keep Prometheus metrics up to date in this file.",
     )
     return _with((hook, gauges), command)
 
@@ -66,9 +71,15 @@ SERIAL = click.option(
 
 
 @cli.command(context_settings=WRAPS_A_COMMAND)
-@click.option("-o", "folder", type=PATH, metavar="DIR", help="Default: a new dated folder.")
-@click.option("--no-report", is_flag=True, help="Only record.")
-@click.option("--live", is_flag=True, help="Print findings to stderr as they open.")
+@click.option(
+    "-o",
+    "folder",
+    type=PATH,
+    metavar="DIR",
+    help="The folder to record into. The default is a new one, named by date and time.",
+)
+@click.option("--no-report", is_flag=True, help="Record the job, but make no report.")
+@click.option("--live", is_flag=True, help="Print findings to stderr while the job runs.")
 @SERIAL
 @_alerts
 @click.argument("command", nargs=-1)
@@ -86,7 +97,9 @@ def run(
 
 
 @cli.command("exec", context_settings=WRAPS_A_COMMAND)
-@click.option("-o", "folder", type=PATH, metavar="DIR", required=True, help="Where to record.")
+@click.option(
+    "-o", "folder", type=PATH, metavar="DIR", required=True, help="The folder to record into."
+)
 @SERIAL
 @click.argument("program", nargs=-1)
 def exec_(folder: Path, program: tuple[str, ...]) -> None:
@@ -102,13 +115,18 @@ def exec_(folder: Path, program: tuple[str, ...]) -> None:
 @cli.command()
 @click.argument("folder", type=PATH, metavar="DIR")
 @click.option(
-    "--json", type=PATH, metavar="FILE", help="Add a line for each finding; - for stdout."
+    "--json",
+    type=PATH,
+    metavar="FILE",
+    help="Append a line of JSON for each finding. Use - for stdout.",
 )
 @_alerts
-@click.option("--plain", is_flag=True, help="Print lines, even to a terminal.")
-@click.option("--stay", is_flag=True, help="Wait for further launches when one ends.")
+@click.option("--plain", is_flag=True, help="Print plain lines, even in a terminal.")
+@click.option(
+    "--stay", is_flag=True, help="Keep watching after a launch ends, in case another starts."
+)
 def watch(**options: Any) -> None:
-    """Follow a running job, and report findings as they open."""
+    """Follow a running job, and report each finding when it is detected."""
     from .live.watch import watch
 
     watch(**options)
@@ -119,15 +137,22 @@ def _reads(command: Callable[..., Any]) -> Callable[..., Any]:
     options = (
         click.argument("paths", nargs=-1, type=PATH, required=True),
         click.option(
-            "--launch", type=int, metavar="N", help="Which launch, if the job made several."
+            "--launch",
+            type=int,
+            metavar="N",
+            help="Read launch N, if the job started its ranks more than once.",
         ),
-        click.option("--pattern", metavar="REGEX", help="Read a text log by these named groups."),
+        click.option(
+            "--pattern",
+            metavar="REGEX",
+            help="Read a text log with this regular expression. Its named groups give the columns.",
+        ),
         click.option(
             "--column",
             "columns",
             multiple=True,
             metavar="NAME=HEADER",
-            help="A table's own header.",
+            help="Read a table's column HEADER as vapro's column NAME, as in duration_ms=Latency.",
         ),
     )
     return _with(options, command)
@@ -135,13 +160,13 @@ def _reads(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _pairs(option: str, given: tuple[str, ...], example: str) -> dict[str, str]:
     if bad := [each for each in given if "=" not in each]:
-        raise InputError(f"{option} {bad[0]}: no `=` in it; write it like {example}")
+        raise InputError(f"{option} {bad[0]}: the `=` is missing; write it like {example}")
     return dict(each.split("=", 1) for each in given)
 
 
 def _refuse_input(file: Path, paths: tuple[Path, ...]) -> None:
     if any(file.exists() and each.exists() and file.samefile(each) for each in paths):
-        raise InputError(f"{file}: it is also the input; choose another file to write")
+        raise InputError(f"{file}: this file is also the input; choose another file to write")
 
 
 @cli.command()
@@ -169,20 +194,24 @@ def export(
 def _reports(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that say how to judge, and where the report goes."""
     options = (
-        click.option("--json", type=PATH, metavar="FILE", help="Write JSON; - for stdout."),
+        click.option(
+            "--json", type=PATH, metavar="FILE", help="Write the JSON report. Use - for stdout."
+        ),
         click.option("--html", type=PATH, metavar="FILE", help="Write the HTML report."),
-        click.option("--check", is_flag=True, help="Exit with 1 unless the verdict is normal."),
+        click.option(
+            "--check", is_flag=True, help="Exit with status 1 unless the verdict is normal."
+        ),
         click.option(
             "--fail-on",
             type=click.Choice(SEVERITIES),
-            help="Exit with 1 if a finding is this severe, or worse.",
+            help="Exit with status 1 if a finding has this severity or a higher one.",
         ),
         click.option(
             "--threshold",
             "thresholds",
             multiple=True,
             metavar="NAME=VALUE",
-            help="min_cost, min_slowdown, min_spike or false_alarm.",
+            help="Change a threshold: min_cost, min_slowdown, min_spike or false_alarm.",
         ),
     )
     return _with(options, command)
@@ -205,7 +234,9 @@ def _deliver(
     from .reports.files import write_json
 
     if json and json == html:
-        raise InputError(f"{json}: both reports would go there; choose another file for one")
+        raise InputError(
+            f"{json}: --json and --html name the same file; choose another file for one of them"
+        )
     for file in filter(None, (json, html)):
         _refuse_input(file, source["paths"])
     source["columns"] = _pairs("--column", source["columns"], "duration_ms=Latency")
@@ -231,10 +262,26 @@ def _deliver(
 @cli.command()
 @_reads
 @_reports
-@click.option("--ranks", metavar="LIST", help="Narrow the report to these, such as 0-7,12.")
-@click.option("--start", "start_s", type=float, metavar="SECONDS", help="Narrow it to after this.")
-@click.option("--end", "end_s", type=float, metavar="SECONDS", help="Narrow it to before this.")
-@click.option("--mpi", is_flag=True, help="Share the reading among the processes of mpirun.")
+@click.option("--ranks", metavar="LIST", help="Report only on these ranks, such as 0-7,12.")
+@click.option(
+    "--start",
+    "start_s",
+    type=float,
+    metavar="SECONDS",
+    help="Report only on the time after this second of the run.",
+)
+@click.option(
+    "--end",
+    "end_s",
+    type=float,
+    metavar="SECONDS",
+    help="Report only on the time before this second of the run.",
+)
+@click.option(
+    "--mpi",
+    is_flag=True,
+    help="Share the analysis among MPI processes. Start vapro with mpirun or srun.",
+)
 def analyze(ranks: str | None, mpi: bool, **options: Any) -> Report | None:
     """Analyse a recording, or other tools' traces, logs or tables."""
     from .options import parse_ranks
@@ -252,7 +299,7 @@ def analyze(ranks: str | None, mpi: bool, **options: Any) -> Report | None:
 def compare(**options: Any) -> Report:
     """Say why runs of one job differ.
 
-    The first path is the baseline, and the last is judged against it.
+    The first path is the baseline, and the last run is compared with it.
     """
     from .comparing import compare
 
@@ -262,28 +309,41 @@ def compare(**options: Any) -> Report:
 @cli.command()
 @click.argument("paths", nargs=-1, type=PATH)
 @click.option("--db", type=PATH, metavar="FILE", help="Keep the jobs in this SQLite file.")
-@click.option("--since", metavar="DATE", help="Leave out jobs that ended earlier, as 2026-03-31.")
-@click.option("--json", type=PATH, metavar="FILE", help="Write JSON; - for stdout.")
-@click.option("--html", type=PATH, metavar="FILE", help="Write the page.")
-@click.option("--prometheus", type=PATH, metavar="FILE", help="Write gauges for each host.")
+@click.option(
+    "--since",
+    metavar="DATE",
+    help="Leave out jobs that ended before this date, such as 2026-03-31.",
+)
+@click.option("--json", type=PATH, metavar="FILE", help="Write the JSON report. Use - for stdout.")
+@click.option("--html", type=PATH, metavar="FILE", help="Write the HTML report.")
+@click.option(
+    "--prometheus", type=PATH, metavar="FILE", help="Write Prometheus metrics for each host."
+)
 @click.option("--no-report", is_flag=True, help="Only add the jobs to the database.")
 def fleet(paths: tuple[Path, ...], db: Path | None, no_report: bool, **options: Any) -> None:
     """Find the bad hosts among those of many jobs.
 
-    Each child of a path is one job: a recording, a report.json, or anything that analyze reads.
+    Each file or folder inside a path is one job: a recording, a report.json, or anything else
+    that `vapro analyze` reads.
     """
     from .fleets.command import add_only, rank
 
     if not no_report:
         rank(list(paths), db, **options)
     elif given := [name for name, value in options.items() if value]:
-        raise InputError(f"--{given[0]} is for a report; leave it or --no-report out")
+        raise InputError(f"--{given[0]} cannot be used with --no-report; leave one of them out")
     else:
         add_only(list(paths), db)
 
 
 @cli.command()
-@click.option("-o", "folder", type=PATH, metavar="DIR", help="Default: a new dated folder.")
+@click.option(
+    "-o",
+    "folder",
+    type=PATH,
+    metavar="DIR",
+    help="The folder to record into. The default is a new one, named by date and time.",
+)
 def demo(folder: Path | None) -> None:
     """Run a real MPI job, disturb it, and show the diagnosis."""
     from .demo import run_demo
@@ -294,7 +354,7 @@ def demo(folder: Path | None) -> None:
 @cli.command()
 @click.option("--include-dir", is_flag=True, help="Print only the folder of vapro.h and vapro.f90.")
 @click.option("--library", is_flag=True, help="Print only the path of the library to preload.")
-@click.option("--slurm-dir", is_flag=True, help="Print only the folder of the Slurm recipe.")
+@click.option("--slurm-dir", is_flag=True, help="Print only the folder of the scripts for Slurm.")
 def doctor(include_dir: bool, library: bool, slurm_dir: bool) -> None:
     """Say what can be measured here, and how to enable the rest."""
     from .doctor import include_folder, print_checks

@@ -45,7 +45,8 @@ def _explain_silence(folder: Path, command: list[str], status: int) -> None:
         reason = "its files could not be written"
     elif static := next(filter(_is_static, command), None):
         reason = (
-            f"{static} is linked statically, so nothing can be loaded into it; link it dynamically"
+            f"{static} is linked statically, so vapro's library cannot be loaded into it; link it "
+            "dynamically"
         )
     elif status:
         reason = "it failed before any process had started MPI or torch.distributed"
@@ -88,7 +89,7 @@ def _conclude(job: EndedJob, report: bool) -> None:
 def conclude(job: EndedJob, *, report: bool) -> None:
     """Save the sites' names and the report, or say in one line how to get the report later."""
     if failure := attempt(partial(_conclude, job, report), PATIENCE_S):
-        missing = "no report" if report else "no names of call sites were saved"
+        missing = "no report" if report else "the names of the call sites were not saved"
         later = shlex.join(["vapro", "analyze", str(job.folder)])
         line = printable(f"vapro: {missing}: {failure}. To analyse the job later, run: {later}")
         with contextlib.suppress(OSError):

@@ -30,7 +30,9 @@ for _ in range(20000):
 def include_folder() -> str:
     folder = installed_file("include")
     if folder is None:
-        raise InputError("this install has no headers; install vapro on Linux with a C compiler")
+        raise InputError(
+            "this installation has no header files; install vapro on Linux with a C compiler"
+        )
     return folder
 
 
@@ -42,7 +44,7 @@ def _trial_recording() -> RankFile:
         for path in folder.glob("*.vapro"):
             return read_rank_file(path)
     reason = done.stderr.decode(errors="replace").strip() or "it recorded nothing"
-    raise InputError(f"a trial failed ({reason}); reinstall vapro on this kind of machine")
+    raise InputError(f"a test recording failed ({reason}); reinstall vapro on this kind of machine")
 
 
 def _read(path: str) -> str:
@@ -54,9 +56,9 @@ def _read(path: str) -> str:
 
 def _counters_remedy() -> str:
     if not any(Path("/sys/bus/event_source/devices").glob("[ca][pr][um]*")):
-        return "this machine exposes none; a timed test loop tells a slow core instead"
+        return "this machine has none, so vapro times a test loop to detect a slow core"
     if int(_read("/proc/sys/kernel/perf_event_paranoid") or 0) > 2:
-        return "ask for `sysctl kernel.perf_event_paranoid=2`"
+        return "ask an administrator to run `sysctl kernel.perf_event_paranoid=2`"
     return "perf_event_open is refused; in a container, add CAP_PERFMON"
 
 
@@ -70,9 +72,13 @@ def _collector_checks() -> Iterator[Check]:
     fast = file.facts["ticks_per_ms"] != 1_000_000
     yield True, "clock", "the processor's time-stamp counter" if fast else "CLOCK_MONOTONIC"
     if file.facts["has_runqueue"]:
-        yield True, "run queue", "tells a shared core from a slow one"
+        yield True, "run queue", "shows whether a core is shared or slow"
     else:
-        yield False, "run queue", "estimated from switches; exact with CONFIG_SCHED_INFO"
+        yield (
+            False,
+            "run queue",
+            "estimated from context switches; a kernel with CONFIG_SCHED_INFO measures it",
+        )
     counters = [name for name in file.table("samples")[1] if name in ("instructions", "cycles")]
     yield bool(counters), "hardware counters", ", ".join(counters) or _counters_remedy()
 
@@ -80,13 +86,22 @@ def _collector_checks() -> Iterator[Check]:
 def _system_checks() -> Iterator[Check]:
     found = {name: launcher_kind(name) for name in ("mpirun", "mpiexec", "srun")}
     launchers = ", ".join(f"{name} ({kind})" for name, kind in found.items() if kind)
-    yield bool(launchers), "launchers", launchers or "none known on PATH; use `vapro exec` in yours"
+    yield (
+        bool(launchers),
+        "launchers",
+        launchers or "no known launcher is on PATH; start each rank with `vapro exec`",
+    )
     cgroups = Path("/sys/fs/cgroup")
     quotas = any(
         os.path.exists(cgroups / place / "cpu.stat") for place in ("", "cpu", "cpu,cpuacct")
     )
     optional = (
-        (quotas, "CPU quotas", "tells throttling from contention", f"mount cgroups at {cgroups}"),
+        (
+            quotas,
+            "CPU quotas",
+            "shows whether a rank was throttled or had to share its core",
+            f"mount cgroups at {cgroups}",
+        ),
         (shutil.which("addr2line"), "line numbers", "for code built with -g", "install binutils"),
     )
     for works, name, use, remedy in optional:

@@ -47,7 +47,7 @@ def checked_settings(thresholds: Mapping[str, Any] | None) -> Settings:
         settings[name] = _number(name, value) - low
         if not 1e-9 <= settings[name] < high - low:
             raise InputError(
-                f"{name} is {value}; it must be between {low} and {high}, as in {example}"
+                f"{name} is {value}; it must be between {low} and {high}, such as {example}"
             )
     return Settings().with_thresholds(settings)
 

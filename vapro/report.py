@@ -209,7 +209,7 @@ def analyze(
         if result.wall_s and settings.selection.start >= result.wall_s:
             raise InputError(f"the run ends at {result.wall_s:.4g} s; choose an earlier start")
         if ranks is not None or start_s is not None or end_s is not None:
-            result.warnings.append(f"Findings and costs are narrowed to {described(settings)}.")
+            result.warnings.append(f"Findings and costs cover only {described(settings)}.")
         return result
 
     with using(executor):

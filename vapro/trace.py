@@ -115,11 +115,15 @@ def load(
     if isinstance(source, Trace | pd.DataFrame):
         if more or launch is not None or pattern is not None:
             raise InputError(
-                "more paths, `launch` and `pattern` apply only to files; leave them out"
+                "further paths, `launch` and `pattern` apply only to files; leave them out for a "
+                "Trace or a DataFrame"
             )
         if isinstance(source, Trace):
             if columns:
-                raise InputError("a Trace has been read already; give `columns` to `load`")
+                raise InputError(
+                    "this Trace has already been read, so `columns` has no effect; pass `columns` "
+                    "to `load`"
+                )
             return source
         parts = frame_parts(source, Cells("the table", "row"))
         job = read_tables([parts], [Path()], columns or {}, whole=False)

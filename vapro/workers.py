@@ -56,7 +56,7 @@ def using(executor: Executor | None, workers: int | None = None) -> Iterator[Non
         return
     if not callable(getattr(executor, "submit", None)):
         kind = type(executor).__name__
-        raise InputError(f"a {kind} is no executor; pass a concurrent.futures.Executor")
+        raise InputError(f"a {kind} is not an executor; pass a concurrent.futures.Executor")
     count = workers or getattr(executor, "_max_workers", None) or USUAL_WORKERS
     token = _chosen.set(_Workers(executor, count))
     try:
@@ -176,7 +176,9 @@ def mpi_workers() -> Iterator[bool]:
         from mpi4py.futures import MPICommExecutor
     except (ImportError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
-        raise InputError(f"--mpi needs mpi4py and an MPI ({reason}); pip install mpi4py") from None
+        raise InputError(
+            f"--mpi needs mpi4py and an MPI library ({reason}); run `pip install mpi4py`"
+        ) from None
     workers = MPI.COMM_WORLD.Get_size() - 1
     pool: Any = MPICommExecutor(use_pkl5=True)
     with pool as executor, using(executor if workers else None, workers):

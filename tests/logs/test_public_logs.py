@@ -113,7 +113,9 @@ def test_a_users_pattern(name):
     pattern = r"Step (?P<step>\d+) Benchmark Time (?P<duration_ms>[\d.]+)"
     findings = report_on(f"thermo/charm_leanmd/*_{name}.res", pattern=pattern)["findings"]
     (jitter,) = (each for each in findings if each["kind"] == "jitter")
-    assert jitter["start_step"] == 11 and round(jitter["period_steps"]) in (30, 100)
+    # The file has ten runs of 100 steps, and each balances its load at steps 11, 41 and 71.
+    assert (jitter["start_step"], round(jitter["period_steps"])) == (11, 100)
+    assert {spike["step"] % 100 for spike in jitter["spikes"][:10]} <= {11, 41, 71}
 
 
 def test_an_event_file():

@@ -109,8 +109,8 @@ def left_out(job: Job) -> list[str]:
     if not job.needs_summaries:
         return []
     return [
-        "The export holds only the parts of the timeline that were kept, and not the summaries of "
-        "the whole run. Analyse the recording itself for its findings."
+        "Only parts of this run were recorded call by call, and the export holds only those "
+        "parts. To get findings for the whole run, analyse the recording itself."
     ]
 
 

@@ -40,8 +40,8 @@ def library_path() -> str:
     path = installed_file("libvapro.so")
     if path is None:
         raise InputError(
-            "this install has no collector; install vapro on Linux (x86-64 or AArch64) with a C "
-            "compiler"
+            "this installation has no collector library; install vapro on Linux (x86-64 or "
+            "AArch64) with a C compiler"
         )
     return path
 
@@ -65,7 +65,8 @@ def loadable(library: str, folder: Path) -> str:
                 continue
         return str(link)
     raise InputError(
-        f"{library}: cannot be preloaded from here; install vapro under a plainer path"
+        f"{library}: a library cannot be preloaded from this path; install vapro under a path "
+        "without spaces, colons, semicolons, commas or dollar signs"
     )
 
 

@@ -107,5 +107,8 @@ def attempt(work: Callable[[], None], patience_s: float) -> str | None:
     if outcome < 0:
         return DEATHS.get(-outcome) or _ended_by(-outcome)
     if outcome > 0:
-        return reason.read().rstrip(b"\0").decode(errors="replace") or f"it exited with {outcome}"
+        return (
+            reason.read().rstrip(b"\0").decode(errors="replace")
+            or f"it exited with status {outcome}"
+        )
     return None

@@ -46,7 +46,9 @@ def prepare_folder(wanted: Path | None, prefix: str = "vapro") -> Path:
             folder = Path(f"{dated}-{serial}")
         names = os.listdir(folder)
         if any(name.endswith(".vapro") or name in (UNRECORDED, REPORT_JSON) for name in names):
-            raise InputError(f"{folder}: already holds a recording; choose another folder with -o")
+            raise InputError(
+                f"{folder}: this folder already holds a recording; choose another folder with -o"
+            )
         # Permissions alone say nothing about root, read-only mounts or /proc.
         trial = folder / f".trial-{os.getpid()}"
         trial.touch(FILE_MODE)
@@ -82,9 +84,13 @@ def execute(command: list[str], folder: Path) -> NoReturn:
             folder.absolute(), loadable(library_path(), folder.absolute())
         )
     except InputError as error:
-        print(printable(f"vapro: running unrecorded: {error}"), file=sys.stderr)
+        print(
+            printable(f"vapro: the program runs without being recorded: {error}"), file=sys.stderr
+        )
         environment = original_environment()
     try:
         become(command, environment)
     except OSError as error:
-        raise InputError(f"{command[0]}: {error.strerror}; check that it runs alone") from None
+        raise InputError(
+            f"{command[0]}: {error.strerror}; check that it runs without vapro"
+        ) from None

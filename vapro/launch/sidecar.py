@@ -29,7 +29,10 @@ def watching(folder: Path, options: list[str]) -> Iterator[None]:
             preexec_fn=make_expendable,
         )
     except OSError as error:
-        print(f"vapro: running unwatched: {error.strerror}", file=sys.stderr)
+        print(
+            f"vapro: live findings are off, because the watcher could not start: {error.strerror}",
+            file=sys.stderr,
+        )
         yield
         return
     try:

@@ -38,7 +38,7 @@ def _is_stopped(child: int) -> bool:
     return False
 
 
-class _Witness:
+class _SignalProbe:
     """An idle process beside the job. A signal that it got too went to the whole process group.
 
     Such a signal has reached the job already, and mpirun takes a second Ctrl-C as an order to quit
@@ -50,7 +50,7 @@ class _Witness:
         self.pid = fork()
         if self.pid == 0:
             try:
-                rename("signal-witness")  # or `pkill vapro` would pass for a signal to the group
+                rename("signal-probe")  # or `pkill vapro` would pass for a signal to the group
                 os.close(self._question)
                 while number := os.read(asked, 1):
                     os.write(answer, b"y" if _arrives_soon(number[0]) else b"n")
@@ -79,7 +79,7 @@ class _Witness:
             return got and not (was_woken and number == signal.SIGCONT)
         return False
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         os.close(self._question)
         os.close(self._answer)
         os.kill(self.pid, signal.SIGKILL)
@@ -94,7 +94,7 @@ def _is_overtaken(number: int) -> bool:
     return number in STOPS and signal.SIGCONT in pending
 
 
-def _relay(received: signal.struct_siginfo, job: int, witness: _Witness) -> bool:
+def _relay(received: signal.struct_siginfo, job: int, probe: _SignalProbe) -> bool:
     """Returns whether the signal had reached the job already."""
     number = received.si_signo
     if number == signal.SIGCHLD or received.si_pid == os.getpid():  # our own write can raise one
@@ -102,7 +102,7 @@ def _relay(received: signal.struct_siginfo, job: int, witness: _Witness) -> bool
     if received.si_code == SI_QUEUE:  # `si_status` lies where the sender's value does
         ctypes.CDLL(None).sigqueue(job, number, ctypes.c_long(received.si_status))
         return False
-    has_arrived = witness.also_got(number) and os.getpgid(job) == os.getpgrp()
+    has_arrived = probe.also_got(number) and os.getpgid(job) == os.getpgrp()
     if number == signal.SIGCONT and _is_stopped(job):
         has_arrived = False
     if not has_arrived and not _is_overtaken(number):
@@ -119,7 +119,7 @@ def stop_self(number: int) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
 
 
-def _relay_until_the_end(job: int, witness: _Witness) -> int:
+def _relay_until_the_end(job: int, probe: _SignalProbe) -> int:
     """Returns the job's wait status."""
     stop_order = None
     while True:
@@ -131,7 +131,7 @@ def _relay_until_the_end(job: int, witness: _Witness) -> int:
             stop_self(stop_order)
             stop_order = None
         received = signal.sigwaitinfo(HELD)
-        went_to_the_group = _relay(received, job, witness)
+        went_to_the_group = _relay(received, job, probe)
         if received.si_signo in STOPS:
             # A shell shows which signal stopped us. But while we let that one through, a second
             # that is sent to us alone would miss the job.
@@ -148,7 +148,7 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
     """
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HELD)
-    witness = _Witness()
+    probe = _SignalProbe()
     job = fork()
     if job == 0:
         try:
@@ -161,8 +161,8 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
             print(f"vapro: {command[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
         finally:
             os._exit(126)
-    status = _relay_until_the_end(job, witness)
-    witness.dismiss()
+    status = _relay_until_the_end(job, probe)
+    probe.close()
     if status:  # our copy of the signal that ended the job may be on its way
         time.sleep(SIGNAL_SPREAD_S)
     while signal.sigtimedwait(HELD, 0):

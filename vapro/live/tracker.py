@@ -29,7 +29,7 @@ class Case:
         own = self.finding
         alike = own.cause == other.cause or {own.cause, other.cause} <= set(ON_THE_CPU)
         both, either = set(own.ranks) & set(other.ranks), {*own.ranks, *other.ranks}
-        # The end of a degradation may look like jitter, but one amid jitter is news.
+        # The end of a degradation may look like jitter, but one amid jitter is update.
         kinds = own.kind == other.kind or (own.kind, other.kind) == ("degradation", "jitter")
         apart = max(other.start_s - own.end_s, own.start_s - other.end_s)
         return (

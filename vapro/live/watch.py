@@ -26,7 +26,7 @@ from .asks import Asker
 from .feeding import Feeder
 from .follower import Follower
 from .interference import OwnLoad, without_victims
-from .outlets import Hook, JsonLines, Lines, News, Outlet, Prometheus, Screen, warn
+from .outputs import Hook, JsonLines, Lines, Output, Prometheus, Screen, Update, warn
 from .pacing import GlancePacer, LookPacer
 from .tail import PULSE_S
 from .tracker import MEASURED, Look, Tracker
@@ -41,8 +41,8 @@ CATCH_UP_S = 30.0
 
 
 class Watcher:
-    def __init__(self, folder: Path, outlets: list[Outlet]) -> None:
-        self.follower, self.outlets = Follower(folder, warn), outlets
+    def __init__(self, folder: Path, outputs: list[Output]) -> None:
+        self.follower, self.outputs = Follower(folder, warn), outputs
         self.asker, self.load, self._has_caught_up = Asker(), OwnLoad(), False
         self._begin_launch()
 
@@ -102,7 +102,7 @@ class Watcher:
         job, findings = self.feeder.glance(self._min_cost())
         opened, _ = self._track(job, [f for f in findings if f.cause in MEASURED], False)
         if opened:
-            self.tell(News(job, self._result, self.tracker.open, opened, []))
+            self.publish(Update(job, self._result, self.tracker.open, opened, []))
         self.load.mark()
         self.glances.charge(time.process_time() - before, len(job.ranks))
 
@@ -113,14 +113,14 @@ class Watcher:
         is_settled = is_last or (not self._has_caught_up and follower.now > limits.LIVE_SETTLED_S)
         opened, look = self._track(job, self._result.findings, is_settled)
         closed = self.tracker.close(look)
-        self.tell(News(job, self._result, self.tracker.open, opened, closed))
+        self.publish(Update(job, self._result, self.tracker.open, opened, closed))
         self._has_caught_up |= not follower.is_behind
         self.load.mark()
         self.looks.charge(time.process_time() - before, len(job.ranks))
 
-    def tell(self, news: News) -> None:
-        for outlet in self.outlets:
-            outlet.tell(news)
+    def publish(self, update: Update) -> None:
+        for output in self.outputs:
+            output.publish(update)
 
     def _analyze_if_due(self) -> None:
         own_load = self.load.between(time.time() - PULSE_S, time.time()) / PULSE_S
@@ -164,7 +164,7 @@ class Watcher:
         if self.follower.has_ended and not stays:
             job = read_recording([self.follower.folder])
             result = analyze(job, spread=spread)
-            self.tell(News(job, result, result.findings, result.findings, []))
+            self.publish(Update(job, result, result.findings, result.findings, []))
             return
         for tick in itertools.count():
             if self._is_over(stays):
@@ -183,7 +183,7 @@ def _await_folder(folder: Path) -> None:
         time.sleep(0.1)
     if not folder.is_dir():
         problem = "not a folder" if folder.exists() else "no such folder"
-        raise InputError(f"{folder}: {problem}; give the one that the job records into")
+        raise InputError(f"{folder}: {problem}; give the folder that the job records into")
 
 
 def watch(
@@ -198,10 +198,10 @@ def watch(
     _await_folder(folder)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
-        outlets: list[Outlet] = []
+        outputs: list[Output] = []
 
-        def add(outlet: Outlet) -> None:
-            outlets.append(stack.enter_context(contextlib.closing(outlet)))
+        def add(output: Output) -> None:
+            outputs.append(stack.enter_context(contextlib.closing(output)))
 
         # First, so that no signal or closed pipe comes between a written finding and its command.
         if on_finding:
@@ -215,7 +215,7 @@ def watch(
         # The engine loads these when it first needs them, which would delay a finding.
         for name in ("scipy.optimize", "scipy.sparse.csgraph"):
             import_module(name)
-        watcher = Watcher(folder, outlets)
+        watcher = Watcher(folder, outputs)
         stack.callback(watcher.asker.withdraw)
         with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
             watcher.run(stay)

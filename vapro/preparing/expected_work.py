@@ -43,7 +43,7 @@ def with_expected_work(events: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         parts.append(_in_equal_parts(own))
         if own.duration.sum() >= NOTED_SHARE * events.duration.sum():
             notes.append(
-                f"Too few to compare, and taken as expected: {len(own)} x {name}, "
-                f"{duration(own.duration.sum())} in all."
+                f"These steps are too rare to compare, so they count as normal: {len(own)} x "
+                f"{name}, {duration(own.duration.sum())} in total."
             )
     return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)

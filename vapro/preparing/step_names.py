@@ -53,8 +53,9 @@ def _name_plateaus(names: Array, intervals: pd.DataFrame, times: Array) -> list[
         names[first:stop] += f", from step {step:.0f}"
         levels.append(f"{duration(float(np.median(times[first:stop])))} from step {step:,.0f}")
     return [
-        "Flat plateaus on all of a job usually mean changed work, such as a planned rise of the "
-        f"batch size. So each was judged on its own: {'; '.join(levels)}."
+        "The step time rises in stages and is steady within each. This usually means changed "
+        "work, such as a planned increase of the batch size. So each stage was judged separately: "
+        f"{'; '.join(levels)}."
     ]
 
 
@@ -78,7 +79,10 @@ def _name_multiples(names: Array, intervals: pd.DataFrame, times: Array, log: Lo
         return []
     names[:] = named
     listed = " and every ".join(f"{period:,}" for period in periods)
-    return [f"A long step comes exactly every {listed} steps. That is the program's, and no loss."]
+    return [
+        f"A long step comes exactly every {listed} steps. The program seems to do this on purpose, "
+        "so it does not count as lost time."
+    ]
 
 
 def name_intervals(intervals: pd.DataFrame, log: Log) -> Naming:

@@ -76,6 +76,6 @@ class Catalog:
         if len(self.entries) > MAX_LISTED:
             listed.append("...")
         return [
-            f"{self.holder} {len(self.entries)} launches ({'; '.join(listed)}). "
-            f"This is launch {chosen}; --launch N picks another."
+            f"{self.holder} {len(self.entries)} launches ({'; '.join(listed)}). This is launch "
+            f"{chosen}. Use --launch N to see another."
         ]

@@ -34,7 +34,8 @@ def read_isolated(package: str, module: str, paths: list[Path]) -> list[Any]:
         for number, path in enumerate(paths):
             if not (answer := Path(folder, str(number))).exists():
                 raise InputError(
-                    f"{path}: {package} cannot read it ({last[:200]}); copy it again, whole"
+                    f"{path}: {package} cannot read it ({last[:200]}); check that the file was "
+                    "copied completely"
                 )
             # The child wrote this, from values that it made itself.
             results.append(pickle.loads(answer.read_bytes()))

@@ -12,5 +12,6 @@ def note_missing(job: Job, size: int, remedy: str = "") -> None:
     if job.missing_ranks:
         who = rank_list(job.missing_ranks)
         job.warnings.append(
-            f"No events from {who}, so waiting for them cannot be explained. {remedy}".strip()
+            f"No events from {who} were found, so the report cannot say why other ranks waited for "
+            f"them. {remedy}".strip()
         )

@@ -57,7 +57,7 @@ def _files(path: Path) -> list[Path]:
         raise InputError(f"{path}: no such file or folder; check the path")
     if not path.is_dir():
         if not path.is_file():
-            raise InputError(f"{path}: not a regular file; save its content to one")
+            raise InputError(f"{path}: not a regular file; save its content to a file first")
         return [path]
     files = sorted(each for each in path.rglob("*") if each.is_file())
     return [
@@ -67,12 +67,14 @@ def _files(path: Path) -> list[Path]:
 
 def _unknown(path: Path) -> InputError:
     if path.is_dir():
-        return InputError(f"{path}: no recording in it, nor a trace, log or table; check the path")
+        return InputError(
+            f"{path}: the folder holds no recording, trace, log or table; check the path"
+        )
     if not path.stat().st_size:
-        return InputError(f"{path}: empty; check the job that should have written it")
+        return InputError(f"{path}: the file is empty; check the job that should have written it")
     return InputError(
-        f"{path}: not a vapro recording, nor a trace, log or table that vapro knows; for a log "
-        "give --pattern, and for a table name a column `duration` or give --column"
+        f"{path}: not a vapro recording, nor a trace, log or table that vapro knows; if it is a "
+        "log, give --pattern. If it is a table, name a column `duration` or give --column"
         + pattern_advice(Head(path, {}).text)
     )
 
@@ -113,9 +115,9 @@ def _choose_reader(paths: list[Path], request: Request) -> tuple[Reader, list[Pa
 def _open(paths: list[Path], launch: int | None, request: Request) -> Catalog:
     reader, files = _choose_reader(paths, request)
     if request.columns and not reader.has_columns:
-        raise InputError(f"{files[0]}: {reader.title} has no columns to name; leave them out")
+        raise InputError(f"{files[0]}: {reader.title} has no columns to name; leave out --column")
     if launch not in (None, 1) and not reader.has_launches:
-        raise InputError(f"{files[0]}: {reader.title} has only one launch; leave the launch out")
+        raise InputError(f"{files[0]}: {reader.title} has only one launch; leave out --launch")
     try:
         return reader.open(files, request)
     except InputError as error:
@@ -138,7 +140,9 @@ def open_paths(
     warnings: list[str] = []
     if paths and pattern is not None:
         if columns:
-            raise InputError("a pattern says all that is read; leave out the columns")
+            raise InputError(
+                "--pattern and --column cannot be used together; name the pattern's groups instead"
+            )
         files = [file for path in paths for file in _files(path) or [path]]
         catalog = open_matches(files, pattern, warnings)
     elif not paths or any(
@@ -147,7 +151,7 @@ def open_paths(
         if path.is_dir()
     ):
         if paths and columns:
-            raise InputError(f"{paths[0]}: a recording has no columns to name; leave them out")
+            raise InputError(f"{paths[0]}: a recording has no columns to name; leave out --column")
         catalog = open_recording(paths, whole=whole)
     else:
         catalog = _open(paths, launch, Request(columns, whole, warnings))

@@ -60,19 +60,25 @@ def byte_parts(path: Path, warnings: list[str]) -> Generator[bytes, None, None]:
             while part := content.read1(HEAD_BYTES):
                 size += len(part)
                 if size > limit:
-                    raise InputError(f"{path}: expands past {limit >> 20:,} MB; unzip it yourself")
+                    raise InputError(
+                        f"{path}: it unpacks to more than {limit >> 20:,} MB; unzip it first"
+                    )
                 yield part
         except (InputError, MemoryError):
             raise
         except Exception as error:  # each decompressor that xopen may pick has errors of its own
             if not size:
                 raise InputError(f"{path}: cannot be unpacked ({error}); copy it again") from None
-            warnings.append(f"{path.name} is cut short or damaged, and was read as far as it goes.")
+            warnings.append(
+                f"{path.name} is cut short or damaged. Only its readable part was used."
+            )
 
 
 def read_bytes(path: Path, warnings: list[str], most: int | None = None) -> bytes:
     """A file's content, or about its first `most` bytes."""
-    too_large = InputError(f"{path}: larger than {MAX_BYTES >> 30} GB; cut it down first")
+    too_large = InputError(
+        f"{path}: the file is larger than {MAX_BYTES >> 30} GB; give a smaller part of it"
+    )
     content = io.BytesIO()
     with closing(byte_parts(path, warnings)) as parts:
         for part in parts:

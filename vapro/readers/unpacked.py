@@ -28,6 +28,7 @@ def unpacked(path: Path, warnings: list[str]) -> Iterator[Path]:
                 file.writelines(byte_parts(path, warnings))
         except OSError as error:
             raise InputError(
-                f"{path}: cannot be unpacked ({error.strerror}); set TMPDIR to a folder with room"
+                f"{path}: cannot be unpacked ({error.strerror}); set TMPDIR to a folder with "
+                "enough free space"
             ) from None
         yield copy

@@ -50,7 +50,10 @@ def joined(logs: list[Log]) -> Log:
         parts = [moved(table, rank) for rank, table in enumerate(tables) if len(table)]
         return pd.concat(parts or tables[:1], ignore_index=True)
 
-    note = f"The {len(logs):,} logs of job {logs[0].job_id} are its ranks, in order of their start."
+    note = (
+        f"Each of the {len(logs):,} logs of job {logs[0].job_id} is one rank. The ranks are "
+        "numbered in the order in which they started."
+    )
     return replace(
         logs[0],
         size=len(logs),
@@ -111,9 +114,9 @@ def _totals(log: Log, warnings: list[str]) -> pd.DataFrame:
         parts += _from_extremes(summed, log.size)
     if summed.seconds.sum() > records.seconds.sum() / 10:
         warnings.append(
-            f"For {len(summed):,} shared files it has only the slowest rank, the fastest and the "
-            "sum. Record with DXT_ENABLE_IO_TRACE=1 or DARSHAN_DISABLE_SHARED_REDUCTION=1 to tell "
-            "all ranks apart."
+            f"For {len(summed):,} shared files, the log has only the slowest rank, the fastest "
+            "rank and the total. To see every rank, record with DXT_ENABLE_IO_TRACE=1 or "
+            "DARSHAN_DISABLE_SHARED_REDUCTION=1."
         )
     totals = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
     hosts = dict(zip(segments["rank"], segments.host, strict=True))
@@ -140,6 +143,7 @@ def job_of(log: Log) -> Job:
     job.run_s = float(np.max([log.run_s, *job.totals.end]))
     if log.partial_modules:
         job.warnings.append(
-            f"Darshan ran out of memory for {', '.join(log.partial_modules)}, and left some IO out."
+            f"Darshan ran out of memory for {', '.join(log.partial_modules)}, so some IO is "
+            "missing from the log."
         )
     return job

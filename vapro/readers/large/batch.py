@@ -64,23 +64,23 @@ class Extent:
 
 
 class _TableChunks:
-    """One table's chunks, by rank, thread and time. A lane is one thread of one rank."""
+    """One table's chunks, by rank, thread and time. Threads are counted over all ranks."""
 
     def __init__(self, data: bytes, chunks: Chunks, rank: Array, names: list[str]) -> None:
         order = np.lexsort((chunks.thread, rank))
         self.chunks, self.rank = chunks.take(order), rank[order]
         self.decoder = Decoder(data, self.chunks, names)
         opens = run_starts(self.rank) | run_starts(self.chunks.thread)
-        self.lane = np.cumsum(opens, dtype=np.int32) - 1
-        self.lane_first = np.flatnonzero(opens)
-        self.lane_rank = self.rank[self.lane_first]
+        self.thread = np.cumsum(opens, dtype=np.int32) - 1
+        self.thread_first = np.flatnonzero(opens)
+        self.thread_rank = self.rank[self.thread_first]
 
     def rows_until(self, total: Array, base: Array, ticks: Array) -> Array:
-        """For each lane, the first row that ends after its rank's `ticks`."""
+        """For each thread, the first row that ends after its rank's `ticks`."""
         firsts, stops = self.decoder.firsts, self.decoder.stops
         inside = np.searchsorted(total, ticks[self.rank] - base, "right").clip(firsts, stops)
         return np.asarray(
-            firsts[self.lane_first] + np.add.reduceat(inside - firsts, self.lane_first)
+            firsts[self.thread_first] + np.add.reduceat(inside - firsts, self.thread_first)
         )
 
 
@@ -88,7 +88,7 @@ class _TableChunks:
 class _Decoded:
     rows: Rows
     counts: Array  # of each chunk's rows among them
-    lane_counts: Array
+    thread_counts: Array
 
 
 class _Pace:
@@ -105,16 +105,16 @@ class _Pace:
         is_inner = (rank[1:] == rank[:-1]) & (passed > 0)
         np.divide(np.diff(self.time), passed, out=self.rate[:-1], where=is_inner)
 
-    def seconds(self, ticks: Array, lane_rank: Array, lane_counts: Array) -> Array:
-        """The ticks come lane by lane, in order within each."""
-        low, high = self.first[lane_rank], self.first[lane_rank + 1]
-        note, lane = ranges(low, high), np.arange(len(low)).repeat(high - low)
-        stops = lane_counts.cumsum()
-        begin, stop = (stops - lane_counts)[lane], stops[lane]
-        # Bisect all lanes at once, for the first row at or after each note.
-        stop[run_starts(lane)] = begin[run_starts(lane)]
+    def seconds(self, ticks: Array, thread_rank: Array, thread_counts: Array) -> Array:
+        """The ticks come thread by thread, in order within each."""
+        low, high = self.first[thread_rank], self.first[thread_rank + 1]
+        note, thread = ranges(low, high), np.arange(len(low)).repeat(high - low)
+        stops = thread_counts.cumsum()
+        begin, stop = (stops - thread_counts)[thread], stops[thread]
+        # Bisect all threads at once, for the first row at or after each note.
+        stop[run_starts(thread)] = begin[run_starts(thread)]
         wanted = self.ticks[note]
-        for _ in range(int(lane_counts.max()).bit_length()):
+        for _ in range(int(thread_counts.max()).bit_length()):
             middle = (begin + stop) >> 1
             is_earlier = (ticks.take(middle, mode="clip") < wanted) & (begin < stop)
             begin, stop = (
@@ -182,32 +182,32 @@ class Batch:
         return _Pace(rank, ticks, seconds, ranks.rate)
 
     def _decode(self, table: _TableChunks, names: list[str], low: Array, high: Array) -> _Decoded:
-        """Of each lane, the rows from its `low` to its `high`."""
-        decoder, lane_counts = table.decoder, high - low
-        first = (low[table.lane] - decoder.firsts).clip(0, table.chunks.rows)
-        stop = (high[table.lane] - decoder.firsts).clip(first, table.chunks.rows)
+        """Of each thread, the rows from its `low` to its `high`."""
+        decoder, thread_counts = table.decoder, high - low
+        first = (low[table.thread] - decoder.firsts).clip(0, table.chunks.rows)
+        stop = (high[table.thread] - decoder.firsts).clip(first, table.chunks.rows)
         rows = {name: decoder.narrow(name, first, stop) for name in names}
         counts = stop - first
-        rows["thread"] = table.lane[table.lane_first].repeat(lane_counts)
-        rows["rank"] = table.lane_rank.astype(np.int32).repeat(lane_counts)
+        rows["thread"] = table.thread[table.thread_first].repeat(thread_counts)
+        rows["rank"] = table.thread_rank.astype(np.int32).repeat(thread_counts)
         rows["after_loss"] = np.zeros(len(rows["rank"]), bool)
         follows_loss = (table.chunks.lost > 0) & (first == 0) & (counts > 0)
         rows["after_loss"][(counts.cumsum() - counts)[follows_loss]] = True
-        return _Decoded(rows, counts, lane_counts)
+        return _Decoded(rows, counts, thread_counts)
 
     def bounds(self, rank: Array) -> Array:
         """Where each rank's rows begin, and where the last one's stop."""
         return np.searchsorted(rank, np.arange(self.size + 1, dtype=rank.dtype))
 
     def measured(self, name: str, *, whole: bool = False) -> tuple[Rows, Array] | None:
-        """A table's rows in the window, after each lane's row before it. Also each lane's thread.
+        """A table's rows in the window, after each thread's row before it. Also the threads' ids.
 
         If `whole`, all rows of the chunks that were read.
         """
         if not (table := self.table(name)):
             return None
         total, base = table.decoder.running("time")
-        low = table.decoder.firsts[table.lane_first]
+        low = table.decoder.firsts[table.thread_first]
         high = np.append(low[1:], len(total))
         if not whole:
             low = np.maximum(table.rows_until(total, base, self.after) - 1, low)
@@ -216,30 +216,30 @@ class Batch:
         decoded = self._decode(table, columns, low, high)
         rows = decoded.rows | {each: decoded.rows[each].astype(np.int64) for each in columns}
         rows["ticks"] = _between(total, low, high) + base.repeat(decoded.counts)
-        rows["time"] = self._clock.seconds(rows["ticks"], table.lane_rank, decoded.lane_counts)
-        return rows, table.chunks.thread[table.lane_first]
+        rows["time"] = self._clock.seconds(rows["ticks"], table.thread_rank, decoded.thread_counts)
+        return rows, table.chunks.thread[table.thread_first]
 
     def _previous_calls(self, table: _TableChunks, first_own: Array) -> Array:
-        """For each lane, the first row of the last call before `first_own`, or else that row."""
-        lane_first, site = table.decoder.firsts[table.lane_first], table.decoder.whole("site")
-        previous = np.maximum(first_own - 1, lane_first)
+        """For each thread, the first row of the last call before `first_own`, or else that row."""
+        thread_first, site = table.decoder.firsts[table.thread_first], table.decoder.whole("site")
+        previous = np.maximum(first_own - 1, thread_first)
         if not site[previous].all():
             calls = np.append(-1, np.flatnonzero(site > 0))
             previous = calls[np.searchsorted(calls, previous, "right") - 1]
-        return np.where(previous < lane_first, first_own, previous)
+        return np.where(previous < thread_first, first_own, previous)
 
     def calls(self, *, whole: bool = False, timed: bool = True) -> tuple[Rows, Array] | None:
-        """The rows of calls in the window, and each lane's thread.
+        """The rows of calls in the window, and the threads' ids.
 
-        Each lane begins with its last call before the window, or earlier if its requests need it.
+        Each thread begins with its last call before the window, or earlier if its requests need it.
         If `whole`, all rows of the chunks that were read. Only `timed` rows have seconds. The
         table's own columns have narrow types.
         """
         if not (table := self.table("calls")):
             return None
-        decoder, ranks, files, rank = table.decoder, self.ranks, self.files, table.lane_rank
+        decoder, ranks, files, rank = table.decoder, self.ranks, self.files, table.thread_rank
         total, base = decoder.running("gap", "duration")
-        low = decoder.firsts[table.lane_first]
+        low = decoder.firsts[table.thread_first]
         high = np.append(low[1:], len(total))
         if not whole:
             previous = self._previous_calls(table, table.rows_until(total, base, self.after))
@@ -247,20 +247,22 @@ class Batch:
             high = np.maximum(table.rows_until(total, base, self.until), low)
         names = ["bytes", "object", "peer", "tag", "request", "count"]
         decoded = self._decode(table, names, low, high)
-        rows, counts, lane_counts = decoded.rows, decoded.counts, decoded.lane_counts
+        rows, counts, thread_counts = decoded.rows, decoded.counts, decoded.thread_counts
         rows["ticks"] = _between(total, low, high)
         rows["ticks"] += base.repeat(counts)
         sites = files.site_places, ranks.first_site[rank], ranks.last_site[rank]
         objects = files.object_places, ranks.first_object[rank], ranks.last_object[rank]
-        rows["site"] = _look_up(_between(decoder.whole("site"), low, high), lane_counts, *sites)
-        rows["object"] = _look_up(rows["object"], lane_counts, *objects)
+        rows["site"] = _look_up(_between(decoder.whole("site"), low, high), thread_counts, *sites)
+        rows["object"] = _look_up(rows["object"], thread_counts, *objects)
         if timed:
             rows["duration"] = _between(decoder.whole("duration"), low, high)
-            rows["start"] = self._clock.seconds(rows["ticks"] - rows["duration"], rank, lane_counts)
-            rows["end"] = self._clock.seconds(rows["ticks"], rank, lane_counts)
+            rows["start"] = self._clock.seconds(
+                rows["ticks"] - rows["duration"], rank, thread_counts
+            )
+            rows["end"] = self._clock.seconds(rows["ticks"], rank, thread_counts)
         if ranks.keeps_requests.any():
             rows = _without_strays(rows, (counts.cumsum() - counts)[counts > 0])
-        return rows, table.chunks.thread[table.lane_first]
+        return rows, table.chunks.thread[table.thread_first]
 
 
 def _between(values: Array, low: Array, high: Array) -> Array:
@@ -268,7 +270,7 @@ def _between(values: Array, low: Array, high: Array) -> Array:
 
 
 def _look_up(numbers: Array, counts: Array, places: Array, first: Array, last: Array) -> Array:
-    """Each lane has that many of the numbers, and its own part of `places`, up to its `last`."""
+    """Each thread has that many of the numbers, and its own part of `places`, up to its `last`."""
     if len(numbers) and not 0 <= numbers.min() <= numbers.max() <= (last - first).min():
         numbers = numbers.clip(0 * last[0], (last - first).repeat(counts))
     low = int(first.min())

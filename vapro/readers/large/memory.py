@@ -109,8 +109,8 @@ def _split_log(log: Log, cuts: Array, *, has_totals: bool = False) -> list[Log]:
 def _add_rank(rank: Rank, cuts: Array, builders: list[WindowBuilder]) -> None:
     events, links, opens = rank.events, rank.links, run_starts(rank.events.thread)
     # A thread's events stay in order, even where rounding has swapped their ends.
-    lane = np.cumsum(opens) * len(builders)
-    window = np.maximum.accumulate(lane + np.searchsorted(cuts, events.end)) - lane
+    thread_base = np.cumsum(opens) * len(builders)
+    window = np.maximum.accumulate(thread_base + np.searchsorted(cuts, events.end)) - thread_base
     is_cut = np.append(run_starts(window)[1:] & ~opens[1:], False)
     samples, gauges = _split_log(rank.samples, cuts), _split_log(rank.gauges, cuts, has_totals=True)
     logs = {name: _split_log(log, cuts) for name, log in rank.logs.items()}

@@ -99,7 +99,7 @@ class RecordedWindow:
             yield rows
 
     def _rows(self, batch: Batch, survey: Survey | None) -> tuple[Rows, Array] | None:
-        """With lanes for threads. Also each lane's thread."""
+        """Its threads are counted over all ranks. Also returns their ids."""
         if batch.first not in self.files.torch:
             found = batch.calls()
             return (classify(found[0], self.files.notes), found[1]) if found else None
@@ -118,29 +118,29 @@ class RecordedWindow:
             return None
         (rows, threads), notes = found, self.files.notes
         events = to_events(rows, notes)
-        lane_first = np.flatnonzero(run_starts(rows["thread"]))
-        lane_stop = np.append(lane_first[1:], len(rows["thread"]))
-        rank, thread = rows["rank"][lane_first], threads[rows["thread"][lane_first]]
+        thread_first = np.flatnonzero(run_starts(rows["thread"]))
+        thread_stop = np.append(thread_first[1:], len(rows["thread"]))
+        rank, thread = rows["rank"][thread_first], threads[rows["thread"][thread_first]]
         if np.any(ended := thread == batch.ranks.hole_thread[rank]):
             last_ticks = batch.ranks.hole_ticks[rank]
             ended &= (batch.after[rank] < last_ticks) & (last_ticks <= batch.until[rank])
-            lasts = rows["event"][lane_stop[ended] - 1]
+            lasts = rows["event"][thread_stop[ended] - 1]
             events = with_holes_after(events, lasts, batch.ranks.end_s[rank[ended]])
             rows["event"] += np.searchsorted(lasts, rows["event"])
-        is_earlier = rows["ticks"] <= np.repeat(batch.after[rank], lane_stop - lane_first)
+        is_earlier = rows["ticks"] <= np.repeat(batch.after[rank], thread_stop - thread_first)
         if not batch.ranks.keeps_requests.any():
             rows["count"] = (rows["count"] != 0) | is_earlier  # a row with a count is no link
         links, is_wild = find_links(rows, notes)
 
-        # Each lane's events from before the window give way to a copy of the last of them.
-        earlier_rows = np.add.reduceat(is_earlier, lane_first, dtype=np.int64)
-        first = rows["event"][lane_first]
-        own = np.where(earlier_rows > 0, rows["event"][lane_first + earlier_rows - 1] + 1, first)
+        # Each thread's events from before the window give way to a copy of the last of them.
+        earlier_rows = np.add.reduceat(is_earlier, thread_first, dtype=np.int64)
+        first = rows["event"][thread_first]
+        own = np.where(earlier_rows > 0, rows["event"][thread_first + earlier_rows - 1] + 1, first)
         stop = np.append(first[1:], len(events))
         if survey and is_wild.any():
-            lane = np.searchsorted(first, links.post, "right") - 1
-            done_lane = np.searchsorted(first, links.done, "right") - 1
-            is_late = is_wild & (links.post < own[lane]) & (links.done >= own[done_lane])
+            posted_by = np.searchsorted(first, links.post, "right") - 1
+            done_by = np.searchsorted(first, links.done, "right") - 1
+            is_late = is_wild & (links.post < own[posted_by]) & (links.done >= own[done_by])
             survey.earlier += Balance.of(links.take(is_late))
         events, links, counts = make_copies(events, links, first, own, stop)
         events.thread = np.repeat(thread.astype(np.int32), counts)

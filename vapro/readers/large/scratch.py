@@ -41,7 +41,7 @@ def _explained(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(
             f"{folder}: {error.strerror}; a large table needs temporary files, so set TMPDIR to a "
-            "folder that has room and that all workers see"
+            "folder that has free space and that all workers can read"
         ) from None
 
 
@@ -100,7 +100,9 @@ class Stored:
                 values = target if is_direct else np.empty(len(target), place.stored_type)
                 file.seek(place.offset + first * values.itemsize)
                 if file.readinto(values.data) != values.nbytes:
-                    raise InputError(f"{file.name}: a temporary file was cut short; run it again")
+                    raise InputError(
+                        f"{file.name}: a temporary file was cut short; run the command again"
+                    )
                 if not is_direct:
                     target[:] = values
 

@@ -116,6 +116,7 @@ def pattern_advice(text: str) -> str:
         pattern = _guess(lines) if len(lines) >= MIN_REPEATS else None
         if pattern and pattern.isprintable() and re.search(pattern, "".join(lines[0])):
             return (
-                f". This may fit, if its words and unit are right: --pattern {shlex.quote(pattern)}"
+                ". This pattern may work, but check that it picks the right number and unit: "
+                f"--pattern {shlex.quote(pattern)}"
             )
     return ""

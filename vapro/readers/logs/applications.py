@@ -186,7 +186,7 @@ SIMULATIONS = (
             CRASH: r"FATAL CALLED",
         },
         signature=r"WRF V\S+ MODEL",
-        without_times="The steps are timed in rsl.error.0000.",
+        without_times="The step times are in the file rsl.error.0000. Analyse that file.",
     ),
     Application(
         "OpenFOAM",  # ExecutionTime is CPU time, and ClockTime has only whole seconds
@@ -204,7 +204,7 @@ SIMULATIONS = (
             CRASH: r"FATAL ERROR",
         },
         signature=r"Info: NAMD \S+ for ",
-        without_times="Set `outputTiming` to have its steps timed.",
+        without_times="It has no step times. Set `outputTiming` to get them.",
         counts_on=True,
     ),
     Application(
@@ -212,7 +212,7 @@ SIMULATIONS = (
         rf"LOOP: +\w+ time *[\d.,*]+: +\w+ time *(?P<duration>{NUMBER})",
         marks={"new positions": r"Iteration +\d+\( +1\)", RESTART: r" vasp\.\d\S* +\d+\w\w\w\d\d"},
         signature=r" vasp\.\d\S* +\d+\w\w\w\d\d",
-        without_times="The steps are timed in OUTCAR.",
+        without_times="The step times are in the file OUTCAR. Analyse that file.",
     ),
     Application(
         "CP2K",  # molecular dynamics and optimisation, before and since version 8
@@ -267,10 +267,11 @@ LAST_RESORTS = (
         fields=(r"(?P<series>(?:[A-Za-z][^:|\]]*: +)?\d+%\|.*\| *\d+/\d+) \[",),
         marks={RESTART: r"\* Running training \*|'train_runtime'"},
         signature=r"\* Running training \*|\{'loss': .*'epoch': ",
-        without_times="Its progress bar has the times. Keep the standard error, and leave "
-        "`disable_tqdm` off.",
+        without_times="The step times are in its progress bar, which is missing. Save the "
+        "job's standard error too, and do not set `disable_tqdm`.",
         unless=r"(?i)(?:load|fetch|resolv|extract|tokeni[sz]|filter|\bmap\b)[^|]*: +\d+%\|",
-        note="The times are a progress bar's. If that is not the main loop, give --pattern.",
+        note="The times come from a progress bar. If that bar does not show the main loop, "
+        "give --pattern.",
         counts_on=True,
     ),
 )

@@ -20,7 +20,8 @@ SEARCHED_CHARACTERS = 64 << 20
 ONLY_A_HANG = Application(
     "PyTorch",
     signature=COMMON_MARKS[HANG],
-    without_times="Its steps are in no known form; --pattern would have them judged too.",
+    without_times="vapro does not know how this program prints its step times. To analyse "
+    "them too, give --pattern.",
 )
 
 

@@ -17,8 +17,8 @@ from .launches import Log
 from .watchdog import add_timeouts
 
 ONLY_STEP_TIMES = (
-    "The log has only the job's step times. They cannot show which rank was slow, whether in "
-    "compute, communication or IO, or why: `vapro run` can."
+    "The log has only the step times of the whole job. They cannot show which rank was slow, or "
+    "why. To find out, record the job with `vapro run`."
 )
 MAX_LAUNCHES = 1000
 
@@ -68,8 +68,8 @@ def entries_of(path: Path, log: Log, notes: list[str]) -> list[Entry]:
         own = {int(each.launch.iloc[0]): each for _, each in log.intervals.groupby("launch")}
     if len(own) > MAX_LAUNCHES:
         raise InputError(
-            f"{path}: its steps begin again {len(own) - 1:,} times, and at most {MAX_LAUNCHES:,} "
-            "launches are read; cut out the run that you want"
+            f"{path}: its step numbers restart {len(own) - 1:,} times, and vapro reads at most "
+            f"{MAX_LAUNCHES:,} launches; copy the run that you want into a separate file"
         )
     firsts = [log.first_lines[number] if log.first_lines else 1 for number in own]
     entries = []

@@ -48,7 +48,7 @@ def _compiled(pattern: str) -> tuple[re.Pattern[str], Groups]:
         known = (own[1], UNITS[own[2]]) if own and own[2] in UNITS else meaning(group)
         if not known:
             raise InputError(
-                f"the pattern's group {group!r} is no column of an event table; rename it"
+                f"the pattern's group {group!r} is not a column of an event table; rename it"
             )
         groups[group] = known
     names = {name for name, _ in groups.values()}
@@ -82,7 +82,9 @@ def _seconds(texts: pd.Series[str], unit: float, cells: Cells) -> tuple[Array, f
     if sample and is_clock(sample[0]):
         seconds = clock_seconds(pa.array(texts.str.strip(), pa.string()))
         if np.isnan(seconds).any():
-            raise cells.refuse(texts, np.isnan(seconds), "it must be a time like the others")
+            raise cells.refuse(
+                texts, np.isnan(seconds), "it must be a time in the same format as the others"
+            )
         return seconds, last_digit(sample)
     if sample and re.fullmatch(r"[A-Za-z]?\d\d[-/]?\d\d \d\d:\d\d:\d\d[.,\d]*", sample[0]):
         # A date without a year, as glog writes it.
@@ -96,7 +98,7 @@ def _seconds(texts: pd.Series[str], unit: float, cells: Cells) -> tuple[Array, f
 
 
 def _no_match(path: Path) -> InputError:
-    return InputError(f"{path}: the pattern matches no line; try it on one of them")
+    return InputError(f"{path}: the pattern matches no line; test it on a line of the log")
 
 
 def _found(
@@ -143,8 +145,8 @@ def _with_time_resolved(path: Path, pattern: re.Pattern[str], groups: Groups) ->
 
 def _mean_note(steps: float) -> str:
     return (
-        f"A line comes every {steps:,.0f} steps, and its duration was taken for their mean. If it "
-        "is their total, name the group `interval`."
+        f"The log has a line every {steps:,.0f} steps. The duration on each line was read as the "
+        "mean of those steps. If it is their total, name the group `interval`."
     )
 
 
@@ -158,12 +160,13 @@ def _open_series(path: Path, pattern: re.Pattern[str], groups: Groups) -> Catalo
     log = assemble(_found(path, pattern, groups, notes), USERS_LOG)
     if log.counted_on:
         notes.append(
-            f"In {path.name} the steps begin again {log.counted_on} times, and were counted on."
+            f"In {path.name} the step numbers restart {log.counted_on} times. The steps were "
+            "numbered as one continuous run."
         )
     if log.repeats:
         notes.append(
-            f"{log.repeats:,} lines repeat a step, and were left out. A `rank` or `name` group "
-            "would tell them apart."
+            f"{log.repeats:,} lines repeat a step, and were left out. To keep them, add a `rank` "
+            "or `name` group to the pattern."
         )
     is_mean = _is_mean(groups)
     if is_mean and len(log.intervals) and not log.merged_steps and log.intervals.steps.median() > 1:
@@ -193,7 +196,10 @@ def _counting_on(step: pd.Series[float], path: Path, warnings: list[str]) -> pd.
     """Steps that begin again continue instead."""
     back = -step.diff()
     if again := int((back > 0).sum()):
-        warnings.append(f"In {path.name} the steps begin again {again} times, and were counted on.")
+        warnings.append(
+            f"In {path.name} the step numbers restart {again} times. The steps were numbered as "
+            "one continuous run."
+        )
         return step + (back + usual_gap(step.to_numpy())).where(back > 0, 0).cumsum()
     return step
 

@@ -73,7 +73,7 @@ def _checksum(data: bytes) -> int:
 
 def _records(path: Path, warnings: list[str]) -> Iterator[bytes]:
     data = bytearray()
-    damaged = f"{path.name} is cut short or damaged, and was read as far as it goes."
+    damaged = f"{path.name} is cut short or damaged. Only its readable part was used."
     for part in byte_parts(path, warnings):
         data += part
         while len(data) >= HEADER.size:
@@ -105,7 +105,7 @@ def _tags(path: Path, warnings: list[str]) -> dict[str, pd.DataFrame]:
             event = parse(record)
         except DecodeError:
             raise InputError(
-                f"{path}: record {number} is no TensorBoard event; check the file"
+                f"{path}: record {number} is not a TensorBoard event; check the file"
             ) from None
         for value in event.summary.value:
             found[value.tag].extend((number, event.step, event.wall_time))
@@ -143,7 +143,7 @@ def _entries(path: Path) -> list[Entry]:
     marks = pd.DataFrame({"line": np.sort(np.concatenate([points.line[:0], *lines]))})
     application = Application(
         "TensorBoard",
-        note=f"The steps are timed by when '{printable(main[:80])}' was written.",
+        note=f"The step times come from the moments at which '{printable(main[:80])}' was written.",
         without_times="It has fewer than two steps.",
     )
     found = Found(points, marks.assign(rank=NO_RANK, name=EVALUATION))

@@ -63,7 +63,9 @@ def _ranks(workers: list[Worker], warnings: list[str]) -> tuple[list[int], int]:
         ranks = [int(each.place[world]) for each in places]
         if len(set(ranks)) == len(workers):
             return ranks, int(places[0].group_size[world])
-    warnings.append("No communicator has all ranks, so they are numbered by host and process.")
+    warnings.append(
+        "No communicator contains all ranks, so the ranks are numbered by host and process."
+    )
     return list(range(len(workers))), len(workers)
 
 
@@ -127,8 +129,8 @@ def _ends(calls: pd.DataFrame, warnings: list[str]) -> Array | None:
         warnings.append(f"The records do not say when their collectives ran. {EXACT_TIMES}")
         return None
     warnings.append(
-        "The records were written in batches, so computation that is slow on all ranks alike "
-        f"cannot be seen. {EXACT_TIMES}"
+        "The records were written in batches, so vapro cannot see computation that is equally "
+        f"slow on all ranks. {EXACT_TIMES}"
     )
     return even_ends(*columns, free_s)
 
@@ -165,7 +167,9 @@ def _job(source: str, workers: list[Worker]) -> Job:
 def _open(paths: list[Path], request: Request) -> Catalog:
     tables = [read_records(path, request.warnings) for path in each_file(paths)]
     if not (tables := [table for table in tables if len(table)]):
-        raise InputError(f"{paths[0]}: no readable collective in it; check that the job ran one")
+        raise InputError(
+            f"{paths[0]}: the file has no readable collective; check that the job ran one"
+        )
     records = pd.concat(tables, ignore_index=True).drop_duplicates()
     return launches_of(_workers(records), partial(_job, str(paths[0])))
 

@@ -73,7 +73,10 @@ def _texts(path: Path, warnings: list[str]) -> Iterator[list[str]]:
     for part in text_parts(path, warnings):
         *texts, rest = RECORD_START.split(rest + part)
         if len(rest) > MAX_RECORD_SIZE:
-            raise InputError(f"{path}: no record ends within 4 MB; give it as Inspector wrote it")
+            raise InputError(
+                f"{path}: no record ends within 4 MB; give the file exactly as NCCL Inspector "
+                "wrote it"
+            )
         yield texts
     yield [rest]
 

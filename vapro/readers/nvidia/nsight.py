@@ -74,7 +74,8 @@ def _workers(path: Path, export: Export, warnings: list[str]) -> list[Worker]:
 def _read_file(path: Path, warnings: list[str]) -> list[Worker]:
     if path.suffix in REPORT_ENDINGS:
         raise InputError(
-            f"{path}: a report of Nsight Systems; run `nsys export --type sqlite` on it first"
+            f"{path}: this is a report of Nsight Systems; run `nsys export --type sqlite` on it "
+            "first"
         )
     with unpacked(path, warnings) as plain:
         address = f"{plain.resolve().as_uri()}?mode=ro&immutable=1"
@@ -87,7 +88,9 @@ def _read_file(path: Path, warnings: list[str]) -> list[Worker]:
                 f"{path}: a damaged SQLite file ({str(error)[:100]}); export it again"
             ) from None
     if not (workers or is_export):
-        raise InputError(f"{path}: an SQLite file, but no export of Nsight Systems; check the path")
+        raise InputError(
+            f"{path}: this SQLite file is not an export of Nsight Systems; check the path"
+        )
     if not workers:
         warnings.append(f"{path.name} holds no CUDA kernels, and was left out.")
     return workers
@@ -150,7 +153,9 @@ def _open(paths: list[Path], request: Request) -> Catalog:
     paths = sorted(paths, key=_by_number)
     workers = [each for path in each_file(paths) for each in _read_file(path, request.warnings)]
     if not workers:
-        raise InputError(f"{paths[0]}: no CUDA kernels in it; record with `--trace=cuda,nvtx`")
+        raise InputError(
+            f"{paths[0]}: the export has no CUDA kernels; record with `--trace=cuda,nvtx`"
+        )
     # Numbered files may be several runs on one host, but clocks alone must not part a job.
     if len({each.path for each in workers}) == len({each.table.host.iloc[0] for each in workers}):
         return Catalog.of(_job(workers))

@@ -82,7 +82,7 @@ class Catalogue:
         return identity, len(members), members.index(rank) if rank in members else rank
 
 
-class Lane:
+class Thread:
     """One location's events. Its methods are called with each event's ticks and fields."""
 
     def __init__(self, rank: int, catalogue: Catalogue) -> None:
@@ -182,18 +182,18 @@ class Lane:
         }
 
 
-def _samples(lanes: list[Lane]) -> dict[str, Any]:
+def _samples(threads: list[Thread]) -> dict[str, Any]:
     parts = defaultdict(list)
-    for thread, lane in enumerate(lanes):
-        times = [time for time, values in lane.counted.items() if values]
+    for number, thread in enumerate(threads):
+        times = [time for time, values in thread.counted.items() if values]
         if len(times) > 1:
-            for name in lane.counted[times[0]]:
+            for name in thread.counted[times[0]]:
                 parts[name].append(
-                    np.diff([lane.counted[t].get(name, 0) for t in times]).clip(min=0)
+                    np.diff([thread.counted[t].get(name, 0) for t in times]).clip(min=0)
                 )
             parts["time"].append(np.array(times[1:]))
             parts["elapsed_s"].append(np.diff(times))
-            parts["thread"].append(np.full(len(times) - 1, thread))
+            parts["thread"].append(np.full(len(times) - 1, number))
     return {
         name: np.concatenate(each)
         for name, each in parts.items()
@@ -201,13 +201,14 @@ def _samples(lanes: list[Lane]) -> dict[str, Any]:
     }
 
 
-def _rank(number: int, host: str | None, lanes: list[Lane], use_calls: bool) -> Rank:
+def _rank(number: int, host: str | None, threads: list[Thread], use_calls: bool) -> Rank:
     rows = [
-        np.array(lane.calls if use_calls else lane.leaves, float).reshape(-1, 5) for lane in lanes
+        np.array(thread.calls if use_calls else thread.leaves, float).reshape(-1, 5)
+        for thread in threads
     ]
     sizes, links = [len(each) for each in rows], []
-    for lane, first, size in zip(lanes, np.cumsum(sizes) - sizes, sizes, strict=True):
-        own = np.array(lane.links, float).reshape(-1, 9)
+    for thread, first, size in zip(threads, np.cumsum(sizes) - sizes, sizes, strict=True):
+        own = np.array(thread.links, float).reshape(-1, 9)
         own = own[own[:, 1] < size]
         own[:, 1] += first
         own[:, 2] = np.where((own[:, 2] < 0) | (own[:, 2] >= size), -1, own[:, 2] + first)
@@ -215,7 +216,7 @@ def _rank(number: int, host: str | None, lanes: list[Lane], use_calls: bool) -> 
     start, end, site, kind, work = np.concatenate(rows).T
     count = len(start)
     events = Events(
-        np.repeat(np.arange(len(lanes)), sizes),
+        np.repeat(np.arange(len(threads)), sizes),
         start,
         np.maximum(end, start),
         site.astype(np.int32),
@@ -229,37 +230,41 @@ def _rank(number: int, host: str | None, lanes: list[Lane], use_calls: bool) -> 
     )
     tied = Links(*np.concatenate(links).astype(np.int64).T)
     # Writers correct clocks only roughly, and EZTrace starts one for each process.
-    return Rank(number, host, f"rank {number}", events, tied, _samples(lanes))
+    return Rank(number, host, f"rank {number}", events, tied, _samples(threads))
 
 
 def read(path: Path) -> Job:
     job, definitions = Job(), Definitions(path)
     catalogue, threads = Catalogue(definitions), definitions.threads()
     if len(definitions.processes()) > 1 and any(rank is None for rank, _ in threads.values()):
-        raise InputError(f"{path}: its processes' names give no ranks; record it with MPI traced")
+        raise InputError(
+            f"{path}: the names of its processes do not give their ranks; record the job with MPI "
+            "tracing turned on"
+        )
     if contexts := definitions.gpu_contexts():
         job.warnings.append(
-            f"Of the trace's {definitions.event_count():,} events, only the CPU threads' are "
-            f"judged, and not those of its {len(contexts):,} GPU contexts."
+            f"The trace has {definitions.event_count():,} events. Only those of the CPU threads "
+            f"are judged, and not those of its {len(contexts):,} GPU contexts."
         )
-    lanes: dict[int, list[Lane]] = defaultdict(list)
+    threads: dict[int, list[Thread]] = defaultdict(list)
     damaged, hosts = set(), {rank or 0: host for rank, host in threads.values()}
     for location, (rank, _) in threads.items():
-        lanes[rank or 0].append(lane := Lane(rank or 0, catalogue))
-        if not read_events(path, location, lane.handlers()):
-            damaged.add(lane.rank)
-    use_calls = any(lane.calls for own in lanes.values() for lane in own)
-    ranks = (_rank(number, hosts[number], lanes[number], use_calls) for number in sorted(lanes))
+        threads[rank or 0].append(thread := Thread(rank or 0, catalogue))
+        if not read_events(path, location, thread.handlers()):
+            damaged.add(thread.rank)
+    use_calls = any(thread.calls for own in threads.values() for thread in own)
+    ranks = (_rank(number, hosts[number], threads[number], use_calls) for number in sorted(threads))
     job.ranks = [rank for rank in ranks if len(rank.events)]
-    if any(lane.open_requests >= MIN_REPEATS for own in lanes.values() for lane in own):
+    if any(thread.open_requests >= MIN_REPEATS for own in threads.values() for thread in own):
         # With some receives unknown, the others would be paired with the wrong sends.
         for each in job.ranks:
             each.links.peer[each.links.pattern <= Pattern.RECV] = -1
         job.warnings.append(
-            "The trace does not say what its non-blocking receives got, so messages are not judged."
+            "The trace does not say which message each non-blocking receive got, so messages are "
+            "not judged."
         )
     job.sites, job.calls = list(catalogue.sites), dict(catalogue.calls)
-    note_missing(job, max(lanes, default=-1) + 1)
+    note_missing(job, max(threads, default=-1) + 1)
     if damaged := damaged - set(job.missing_ranks):
         job.warnings.append(f"The events of {rank_list(sorted(damaged))} are cut short or damaged.")
     return job

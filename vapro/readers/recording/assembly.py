@@ -65,32 +65,41 @@ def _counts(file: RankFile, seen: Counter[str], worker_reads: int) -> Counter[st
 def _warnings(file: RankFile) -> Iterator[str]:
     beat = file.heartbeat
     if "error" in beat:
-        yield f"the timeline ends early because writing failed ({beat['error']}); counts are exact"
+        yield (
+            f"the timeline ends early because writing failed ({beat['error']}). The call counts "
+            "are exact"
+        )
     elif not beat or file.length < beat["length"]:
-        yield "the file is cut short or damaged, and was read as far as it goes"
+        yield "the file is cut short or damaged. Only its readable part was used"
     elif not beat["complete"]:
-        yield "the process was killed or is still running, so its last moment may be missing"
+        yield "the process was killed or is still running, so its last calls may be missing"
     if beat.get("dropped_rows") and beat.get("short_of_space"):
         yield (
-            "the disk is nearly full, so parts of the timeline were dropped to leave the job room "
-            "(record on another disk); counts are exact"
+            "the disk is nearly full, so parts of the timeline were dropped to leave space for "
+            "the job. Record on another disk. The call counts are exact"
         )
     elif beat.get("dropped_rows") and beat["over_budget"]:
         yield (
-            "only parts of the timeline fit the disk budget (VAPRO_BUDGET_MB raises it); counts "
-            "are exact"
+            "only parts of the timeline fit the disk budget. Raise VAPRO_BUDGET_MB to keep more. "
+            "The call counts are exact"
         )
     elif beat.get("untimed_calls"):
         yield (
-            "calls were so dense that only a sample of them was timed (VAPRO_GOVERNOR=off times "
-            "all); counts are exact"
+            "calls were so frequent that only a sample of them was timed. Set VAPRO_GOVERNOR=off "
+            "to time all of them. The call counts are exact"
         )
     elif beat.get("dropped_rows"):
-        yield "the disk could not keep up, so parts of the timeline were dropped; counts are exact"
+        yield (
+            "the disk could not keep up, so parts of the timeline were dropped. The call counts "
+            "are exact"
+        )
     for part, reason in file.facts.get("unrecorded", {}).items():
-        yield f"{part} are not fully recorded with this torch ({reason})"
+        yield f"{part} are not fully recorded with this version of torch ({reason})"
     if beat.get("untimed_threads"):
-        yield "more than 64 threads made calls at once; the rest were counted but not timed"
+        yield (
+            "more than 64 threads made calls at once. The calls of the further threads were "
+            "counted but not timed"
+        )
 
 
 def _last_stall(file: RankFile, clock: Clock) -> tuple[float, list[Place]]:
@@ -216,7 +225,12 @@ class Assembler:
             job.summaries, job.needs_summaries = [], False
         for warning, ranks in self.ranks_by_warning.items():
             job.warnings.append(f"On {rank_list(ranks)}, {warning}.")
-        note_missing(job, size, "Gather node-local folders, or start each rank with `vapro exec`.")
+        note_missing(
+            job,
+            size,
+            "If each node recorded to its own disk, give the folders of all nodes. Otherwise "
+            "start each rank with `vapro exec`.",
+        )
         if any(rank.ending and not rank.ending.is_complete for rank in job.ranks):
             job.stalled_stacks = self._stalled_stacks()
 

@@ -115,8 +115,8 @@ class RankFile:
         _, self.version, slot_bytes = PREAMBLE.unpack_from(head)
         if self.version > VERSION:
             raise InputError(
-                f"{self.path}: format version {self.version} is newer than this vapro reads "
-                f"({VERSION}); upgrade vapro"
+                f"{self.path}: the file has format version {self.version}, and this vapro reads "
+                f"only up to version {VERSION}; upgrade vapro"
             )
         for start in (PREAMBLE.size, PREAMBLE.size + slot_bytes):
             chunks = _chunks(head[: start + slot_bytes], start)
@@ -220,7 +220,10 @@ def reading(path: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check that it can be read") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as e:
-        raise InputError(f"{path}: malformed ({e!r}); move it away to analyse the rest") from None
+        raise InputError(
+            f"{path}: the file is malformed ({e!r}); move it out of the folder to analyse the "
+            "other ranks"
+        ) from None
 
 
 def is_rank_file(path: Path) -> bool:

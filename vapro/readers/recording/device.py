@@ -39,7 +39,7 @@ def on_device(rows: Rows, serves: dict[int, int], marks: dict[str, Array]) -> Ro
     return rows
 
 
-def until_standstill(rows: Rows, notes: Notes, unreached: int) -> tuple[Rows, dict[int, OpenCall]]:
+def until_stall(rows: Rows, notes: Notes, unreached: int) -> tuple[Rows, dict[int, OpenCall]]:
     """The rows that a stuck device has passed, and the wait that it is in, if any.
 
     `unreached` are the ticks of the first mark that it never reached. The host went on from there.

@@ -12,7 +12,7 @@ from vapro_analysis.settings import HANG_S
 
 from .calls import Rows, call_of, classify, take, to_events, with_holes_after
 from .chunks import RankFile
-from .device import on_device, until_standstill
+from .device import on_device, until_stall
 from .links import find_links, memberships, open_link
 from .measurements import LOGS, as_log, as_samples
 from .notes import Catalogue, FileNotes, Notes, has_phases, kind_of
@@ -137,7 +137,7 @@ def _as_far_as_the_device(
         return rows, None
     if _log(file, "device", clock)["ticks"].max(initial=0) >= unreached:  # it went on
         return rows, None
-    return until_standstill(rows, own.notes, int(unreached))
+    return until_stall(rows, own.notes, int(unreached))
 
 
 def read_rank(

@@ -66,7 +66,9 @@ def _processes(
             processes.append(found[0])
             summaries[path] = found[1]
         else:
-            warnings.append(f"{path.name} ends before it names its rank, and was left out.")
+            warnings.append(
+                f"{path.name} ends before its rank number was written, and was left out."
+            )
     return processes, summaries
 
 
@@ -107,7 +109,7 @@ def open_recording(paths: list[Path], *, whole: bool = False) -> Catalog:
             if not processes:
                 return Catalog.of(Job(warnings=warnings))
     if not processes:
-        problem = warnings[0].split(", and was")[0] if warnings else "no recording in it"
+        problem = warnings[0].split(", and was")[0] if warnings else "the folder holds no recording"
         raise InputError(f"{paths[0]}: {problem}; record a job with `vapro run -o DIR -- COMMAND`")
     namer = Namer({file.parent for file in files})
     entries = [

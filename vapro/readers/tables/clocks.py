@@ -30,34 +30,34 @@ OVERLAP_FACTOR = 30.0
 
 
 @dataclass
-class Lanes:
+class Sequences:
     """An order of the rows in which those of each rank and thread follow each other."""
 
     order: Array
-    opens: Array  # in that order, whether a row is its lane's first
+    opens: Array  # in that order, whether a row is its sequence's first
 
     @classmethod
-    def of(cls, columns: dict[str, Array], size: int, *more: str) -> Lanes:
+    def of(cls, columns: dict[str, Array], size: int, *more: str) -> Sequences:
         """The rows keep their order, unless that is not the order of their steps."""
         keys = [pd.factorize(columns[n])[0] for n in ("rank", "thread", *more) if n in columns]
-        lane = label(*keys) if keys else np.zeros(size, np.int64)
-        order = np.argsort(lane, kind="stable")
-        found = cls(order, run_starts(lane[order]))
+        sequence = label(*keys) if keys else np.zeros(size, np.int64)
+        order = np.argsort(sequence, kind="stable")
+        found = cls(order, run_starts(sequence[order]))
         if "step" in columns:
             change = found.changes(columns["step"])
             if np.sum(change < 0) > np.sum(change > 0) / 4:
-                found.order = np.lexsort((columns["step"], lane))
+                found.order = np.lexsort((columns["step"], sequence))
         return found
 
     def changes(self, values: Array) -> Array:
-        """Each row's value less that of the row before it in its lane, or NaN."""
+        """Each row's value less that of the row before it in its sequence, or NaN."""
         change = np.empty(len(values))
         ordered = values[self.order]
         change[self.order] = np.where(self.opens, np.nan, ordered - np.roll(ordered, 1))
         return change
 
     def following(self, values: Array) -> Array:
-        """For each row, the value of the next row in its lane, or NaN."""
+        """For each row, the value of the next row in its sequence, or NaN."""
         found = np.empty(len(values))
         is_last = np.roll(self.opens, -1)
         found[self.order] = np.where(is_last, np.nan, np.roll(values[self.order], -1))
@@ -84,9 +84,9 @@ def epoch_unit(times: Array) -> float | None:
     return next((unit for unit in SMALL_UNITS if EPOCH_S[0] < middle * unit < EPOCH_S[1]), None)
 
 
-def unit_that_fits(duration: Array, start: Array, lanes: Lanes) -> float:
+def unit_that_fits(duration: Array, start: Array, sequences: Sequences) -> float:
     """The unit in which rows last about as long as the time from one to the next."""
-    spacing = np.abs(lanes.changes(as_seconds(start)))
+    spacing = np.abs(sequences.changes(as_seconds(start)))
     spacing = spacing[~np.isnan(spacing)]
     if np.count_nonzero(spacing) < max(MIN_RISES, len(spacing) / 4):
         return 1.0
@@ -94,15 +94,15 @@ def unit_that_fits(duration: Array, start: Array, lanes: Lanes) -> float:
     return next((unit for unit in (1.0, *SMALL_UNITS) if factor * unit < OVERLAP_FACTOR), 1.0)
 
 
-def past_midnight(times: Array, lanes: Lanes) -> Array:
+def past_midnight(times: Array, sequences: Sequences) -> Array:
     """Times of day, with a day added for each midnight before them."""
     if not (times.min() >= 0 and times.max() < DAY_S and np.ptp(times) > DAY_S / 2):
         return times
     unwrapped = times.copy()
-    for rows in lanes.each():
+    for rows in sequences.each():
         own = np.unwrap(times[rows], period=DAY_S)
-        unwrapped[rows] = own + days_between(own[0], times[lanes.order[0]])
-    goes_back = np.mean(lanes.changes(unwrapped) < 0)
+        unwrapped[rows] = own + days_between(own[0], times[sequences.order[0]])
+    goes_back = np.mean(sequences.changes(unwrapped) < 0)
     # Shuffled rows of a long run jump by half a day without passing midnight.
     if goes_back > 2 * RARE_SHARE and np.ptp(unwrapped) >= np.ptp(times):
         return times
@@ -115,8 +115,8 @@ def days_between(time: Array | float, other: Array | float) -> Array:
     return np.asarray(np.round((other - time) / DAY_S) * DAY_S)
 
 
-def only_rises(times: Array, lanes: Lanes) -> bool:
-    change = lanes.changes(times)
+def only_rises(times: Array, sequences: Sequences) -> bool:
+    change = sequences.changes(times)
     rises, falls = np.sum(change > 0), np.sum(change < 0)
     enough = MIN_RISES if np.ptp(times) > 2 * times.min() else SURE_RISES
     return bool(rises >= max(enough, np.sum(change == 0) / 10) and falls <= RARE_SHARE * rises)
@@ -127,29 +127,29 @@ def may_be_growing_durations(times: Array) -> bool:
     return bool(np.ptp(times) < 2 * times.min() and times.min() < USUAL_STEP_S)
 
 
-def start_or_end(times: Array, duration: Array, lanes: Lanes) -> str:
+def start_or_end(times: Array, duration: Array, sequences: Sequences) -> str:
     """Whether a clock was read at each row's start, at its end, or at neither."""
-    since = lanes.changes(as_seconds(times))
+    since = sequences.changes(as_seconds(times))
     if_end, if_start = (
-        np.nansum((duration - room).clip(min=0)) for room in (since, lanes.following(since))
+        np.nansum((duration - room).clip(min=0)) for room in (since, sequences.following(since))
     )
     if min(if_end, if_start) > RARE_SHARE * duration.sum():
         return "neither"
     return "end" if if_end < if_start else "start"
 
 
-def begins_near_zero(times: Array, lanes: Lanes) -> bool:
-    change = lanes.changes(times)
+def begins_near_zero(times: Array, sequences: Sequences) -> bool:
+    change = sequences.changes(times)
     return bool(times.min() <= SURE_RISES * change[change > 0].sum() / max(np.sum(change > 0), 1))
 
 
-def lengths_between(times: Array, lanes: Lanes) -> tuple[Array, bool]:
+def lengths_between(times: Array, sequences: Sequences) -> tuple[Array, bool]:
     """Each row's duration or NaN, and whether the times are the rows' ends."""
     seconds = as_seconds(times)
-    since = lanes.changes(seconds)
+    since = sequences.changes(seconds)
     has_previous = since >= 0
     if not seconds[~has_previous].any():  # a clock that begins at zero is read at each start
-        return lanes.following(np.where(has_previous, since, np.nan)), False
+        return sequences.following(np.where(has_previous, since, np.nan)), False
     # A total that begins, or begins again, has counted only that one row.
     is_first_count = seconds <= SURE_RISES * since[has_previous].sum() / max(has_previous.sum(), 1)
     return np.where(has_previous, since, np.where(is_first_count, seconds, np.nan)), True

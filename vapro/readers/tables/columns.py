@@ -68,8 +68,10 @@ def _pairs(columns: Mapping[str, str]) -> dict[str, str]:
     """Our name for each of the user's headers."""
     for name, header in columns.items():
         if not meaning(name):
-            remedy = f"write {header}={name}" if meaning(header) else "use one such as duration_ms"
-            raise InputError(f"{name!r} is no column of an event table; {remedy}")
+            remedy = (
+                f"write {header}={name}" if meaning(header) else "use a name such as duration_ms"
+            )
+            raise InputError(f"{name!r} is not a column of an event table; {remedy}")
     return {str(header).strip().lower(): name for name, header in columns.items()}
 
 
@@ -162,10 +164,16 @@ class Cells:
         for text in texts if self.prefers_commas else ():
             name, unit = meaning(text.name) or ("", 1.0)
             if name in TIMES and unit < 1:
-                problem = "the point may mark decimals or thousands, so save it without either"
+                problem = (
+                    "the point may mark decimals or thousands, so save the column as whole "
+                    "numbers without separators"
+                )
                 raise self.refuse(text, _pointed(text), problem)
             if name in TIMES:
-                self.warn(f"The points in `{text.name}` were read as decimals, not as thousands.")
+                self.warn(
+                    f"The points in `{text.name}` were read as decimal points, not as thousands "
+                    "separators."
+                )
         return False
 
     def learn_decimal(self, columns: list[pd.Series[Any]]) -> None:
@@ -200,7 +208,9 @@ class Cells:
 
     def _parsed(self, text: pd.Series[Any]) -> Array:
         if self.decimal is None and (doubt := text.str.fullmatch(r"[-+]?\d+,\d{3}")).any():
-            problem = "the comma may mark decimals or thousands, so save it with decimal points"
+            problem = (
+                "the comma may mark decimals or thousands, so save the table with decimal points"
+            )
             raise self.refuse(text, doubt.fillna(False).to_numpy(bool), problem)
         groups = "." if self.decimal == "," else ","
         text = text.str.normalize("NFKC").str.replace("\u2212", "-")
@@ -247,7 +257,9 @@ class Cells:
             else:
                 parsed = pd.to_timedelta(text.astype(object), errors="coerce")
             if (bad := parsed.isna() & (required | text.notna())).any():
-                raise self.refuse(column, bad.to_numpy(bool), "it must be a time like the others")
+                raise self.refuse(
+                    column, bad.to_numpy(bool), "it must be a time in the same format as the others"
+                )
             column = parsed
         if required and column.isna().any():
             raise self.refuse(column, column.isna().to_numpy(), "it must be a time")
@@ -297,8 +309,8 @@ def _known(frame: pd.DataFrame, cells: Cells) -> dict[str, Given]:
     if not has_times(names):
         headers = ", ".join(map(str, frame.columns[:12]))
         raise InputError(
-            f"{cells.source}: no times among its columns ({headers}); add `duration`, or `start` "
-            "and `end`, in s, ms, us or ns"
+            f"{cells.source}: there are no times among its columns ({headers}); add a column "
+            "`duration`, or the columns `start` and `end`, in s, ms, us or ns"
         )
     unused = ("time", "step_time") if has_times(names - {"time", "step_time"}) else ()
     found: dict[str, Given] = {}
@@ -307,7 +319,7 @@ def _known(frame: pd.DataFrame, cells: Cells) -> dict[str, Given]:
             continue
         name, unit = known
         if name in found and not (name == "step_time" and "time" in names):
-            raise InputError(f"{cells.source}: two columns give the {name}; drop one of them")
+            raise InputError(f"{cells.source}: two columns give the {name}; remove one of them")
         column = frame.iloc[:, position]
         found.setdefault(name, Given(column, unit, unit != 1 or _names_unit(column.name)))
     return found

@@ -66,8 +66,8 @@ def find_header(text: str, columns: Mapping[str, str]) -> Header | None:
 def no_header(path: Path, text: str, kind: str = "") -> InputError:
     first = text.lstrip()[:80].splitlines()[0] if text.strip() else ""
     return InputError(
-        f"{path}: {kind}no header with times (it begins {first!r}); name a column `duration`, or "
-        "two `start` and `end`"
+        f"{path}: {kind}no header with times was found (the file begins with {first!r}); name one "
+        "column `duration`, or two columns `start` and `end`"
     )
 
 

@@ -155,17 +155,20 @@ def _signs_in_rows(excerpts: list[Excerpt]) -> Iterator[Sign]:
     has_steps = all("step" in each.rows for each in excerpts)
     if has_steps:
         for pair in _repeats(excerpts, "step"):
-            yield Sign(*pair, f"both time the same steps of rank {rank}")
+            yield Sign(*pair, f"both hold the same steps of rank {rank}")
         if _steps_follow(excerpts):
             return
     if all("start" in each.rows for each in excerpts):
         for pair in _collisions(excerpts):
-            yield Sign(*pair, f"they have rank {rank} computing two things at once")
+            yield Sign(*pair, f"rank {rank} would be computing two things at once")
         for one, other, pause_s in _pauses(excerpts):
             yield Sign(one, other, f"rank {rank} pauses for {pause_s / 3600:.1f} h between them")
     elif not has_steps:
         for pair in _repeats(excerpts):
-            yield Sign(*pair, f"both time rank {rank}, and no step or start puts them in order")
+            yield Sign(
+                *pair,
+                f"both hold rank {rank}, and have no `step` or `start` column to put them in order",
+            )
 
 
 def _signs_in_names(paths: list[Path], ranks: list[int | None]) -> Iterator[Sign]:
@@ -174,7 +177,7 @@ def _signs_in_names(paths: list[Path], ranks: list[int | None]) -> Iterator[Sign
     numbers = [[int(n) for n in JOB_NUMBER.findall("/".join(p.parts[-2:]))] for p in named]
     taken = [rank for rank in ranks if rank is not None]
     if len(set(taken)) > 1 and all(rank in own for rank, own in zip(taken, numbers, strict=True)):
-        yield Sign(named[0], named[1], "their names number jobs, and no column gives a rank")
+        yield Sign(named[0], named[1], "their names hold job numbers, and no column gives a rank")
 
 
 def _signs(

@@ -54,13 +54,13 @@ def with_step_waits(rows: Rows, site: int) -> Rows:
     return {name: np.append(each, waits[name]) for name, each in rows.items()}
 
 
-def _set_backs(rows: Rows, lane: Array) -> Array:
+def _set_backs(rows: Rows, thread: Array) -> Array:
     """What to add to each row's start where its clock was set back, so that steps would overlap."""
-    order = np.lexsort((rows["start"], rows["step"], lane))
-    lane, step, start = lane[order], rows["step"][order], rows["start"][order]
-    first = np.flatnonzero(run_starts(lane) | run_starts(step))
+    order = np.lexsort((rows["start"], rows["step"], thread))
+    thread, step, start = thread[order], rows["step"][order], rows["start"][order]
+    first = np.flatnonzero(run_starts(thread) | run_starts(step))
     begin, end = start[first], np.maximum.reduceat(start + rows["duration"][order], first)
-    opens, usual = run_starts(lane[first]), np.median(end - begin)
+    opens, usual = run_starts(thread[first]), np.median(end - begin)
     back = np.where(opens | (np.roll(begin, 1) - begin <= usual), 0, np.roll(end, 1) - begin)
     shift = np.zeros(len(order))
     # Steps that begin again with each epoch overlap all the time.
@@ -70,14 +70,14 @@ def _set_backs(rows: Rows, lane: Array) -> Array:
     return shift
 
 
-def _is_shuffled(step: Array, lane: Array) -> bool:
+def _is_shuffled(step: Array, thread: Array) -> bool:
     """Steps that begin again with each epoch are still in order."""
-    change = np.diff(step)[lane[1:] == lane[:-1]]
+    change = np.diff(step)[thread[1:] == thread[:-1]]
     return bool((change < 0).sum() > (change > 0).sum() / 4)
 
 
 def _is_in_order(rows: Rows, opens: Array, by_step: bool) -> bool:
-    """Whether each lane's rows follow each other in time, a point before what begins at it."""
+    """Whether each thread's rows follow each other in time, a point before what begins at it."""
     start, is_point = rows["start"], rows["duration"] <= 0
     follows = (start[1:] > start[:-1]) | ((start[1:] == start[:-1]) & is_point[:-1])
     if by_step:
@@ -86,27 +86,27 @@ def _is_in_order(rows: Rows, opens: Array, by_step: bool) -> bool:
 
 
 def in_order(rows: Rows, *, by_step: bool | None = None) -> tuple[Rows, Array]:
-    """The rows by rank, thread and time, and each row's lane.
+    """The rows by rank, thread and time, and each row's thread, numbered over all ranks.
 
     Without starts, rows keep their order unless they are shuffled, or `by_step` says so.
     """
-    lane = rows["rank"]
+    thread = rows["rank"]
     if "thread" in rows:
-        lane = lane.astype(np.int64) * (int(rows["thread"].max()) + 1) + rows["thread"]
-    if np.any(lane[1:] < lane[:-1]):
-        order = group_order(lane)
+        thread = thread.astype(np.int64) * (int(rows["thread"].max()) + 1) + rows["thread"]
+    if np.any(thread[1:] < thread[:-1]):
+        order = group_order(thread)
         rows = take(rows, order)
-        lane = lane[order] if "thread" in rows else rows["rank"]
-    opens = run_starts(lane)
+        thread = thread[order] if "thread" in rows else rows["rank"]
+    opens = run_starts(thread)
     has_steps = "step" in rows and not np.isnan(rows["step"]).any()
     if "start" in rows:
         if not _is_in_order(rows, opens, has_steps):
             if has_steps:
-                rows = rows | {"start": rows["start"] + _set_backs(rows, lane)}
+                rows = rows | {"start": rows["start"] + _set_backs(rows, thread)}
             longer_first = np.where(rows["duration"] > 0, -rows["duration"], -np.inf)
-            rows = take(rows, np.lexsort((longer_first, rows["start"], lane)))
-    elif has_steps and (_is_shuffled(rows["step"], lane) if by_step is None else by_step):
-        rows = take(rows, np.lexsort((rows["step"], lane)))
+            rows = take(rows, np.lexsort((longer_first, rows["start"], thread)))
+    elif has_steps and (_is_shuffled(rows["step"], thread) if by_step is None else by_step):
+        rows = take(rows, np.lexsort((rows["step"], thread)))
     return rows, np.cumsum(opens, dtype=np.int32)
 
 
@@ -122,13 +122,13 @@ class LaidOut:
     timed_s: float
 
 
-def _events(rows: Rows, lane: Array, no_path: int) -> Events:
+def _events(rows: Rows, thread: Array, no_path: int) -> Events:
     """One for each row, which may still overlap."""
     if "start" in rows:
         start, end = rows["start"], rows["start"] + rows["duration"]
     else:
-        start, end = in_sequence(lane, rows["duration"])
-    size = len(lane)
+        start, end = in_sequence(thread, rows["duration"])
+    size = len(thread)
     return Events(
         rows["thread"].astype(np.int32) if "thread" in rows else np.zeros(size, np.int32),
         start,
@@ -147,23 +147,23 @@ def _events(rows: Rows, lane: Array, no_path: int) -> Events:
 
 
 def lay_rows(
-    rows: Rows, lane: Array, no_path: int, *, nested: bool = True, members: Array | None = None
+    rows: Rows, thread: Array, no_path: int, *, nested: bool = True, members: Array | None = None
 ) -> LaidOut:
     """The rows are `in_order`. `members` has each group's ranks, if the rows may lack some."""
-    events = _events(rows, lane, no_path)
+    events = _events(rows, thread, no_path)
     talks = events.kind == BLOCKING
     calling = np.flatnonzero(talks | (events.kind == FILE))
     calls = np.bincount(events.site[calling], events.count[calling])
     links = table_links(events, rows, members)
-    layout = lay_out(lane, events.start, events.end, talks, nested)
+    layout = lay_out(thread, events.start, events.end, talks, nested)
     row: Array | slice = slice(None)
-    if len(layout.row) != len(lane) or layout.is_post.any():
+    if len(layout.row) != len(thread) or layout.is_post.any():
         row = layout.row
         events = events.take(row)
         events.kind[layout.is_post] = Kind.LOCAL
         links = replace(links, post=layout.post[links.post], done=layout.done[links.done])
     events.start, events.end = layout.start, layout.end
-    gaps_s = (events.start[1:] - events.end[:-1]).sum(where=~run_starts(lane[row])[1:])
+    gaps_s = (events.start[1:] - events.end[:-1]).sum(where=~run_starts(thread[row])[1:])
     timed_s = np.sum((events.end - events.start) * (events.kind == WORK))
     enclosing = int(np.count_nonzero(layout.post < 0))
     return LaidOut(events, links, row, calls, enclosing, float(gaps_s), float(timed_s))

@@ -106,7 +106,9 @@ class Reader:
         is_event, what = ~np.isnan(kinds), self.texts("event")
         facts = json.loads(self.texts("details")[what == JOB][0])
         if facts.get("version", 1) > VERSION:
-            raise InputError(f"{self.cells.source}: a later vapro exported it; upgrade this one")
+            raise InputError(
+                f"{self.cells.source}: a newer version of vapro exported it; upgrade vapro"
+            )
         job = _job(facts)
         places = list(
             zip(*(self.texts(name) for name in ("name", "function", "location")), strict=True)
@@ -177,6 +179,6 @@ def read_exported(frame: pd.DataFrame, cells: Cells) -> Job:
         raise
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InputError(
-            f"{cells.source}: an exported table that has lost some parts ({error!r}); export "
-            "it again, or drop its `event` column to read it as a plain table"
+            f"{cells.source}: parts of this exported table are missing ({error!r}); export it "
+            "again, or remove its `event` column to read it as a plain table"
         ) from None

@@ -73,7 +73,9 @@ def _json_rows(path: Path, lines: list[str], first: int, warnings: list[str]) ->
                 rows[number] = json.loads(line)
         except (RecursionError, ValueError):
             if number < first + len(lines) - 1 or number == 1:
-                raise InputError(f"{path}: line {number} is not JSON; correct or drop it") from None
+                raise InputError(
+                    f"{path}: line {number} is not JSON; correct or remove it"
+                ) from None
             warnings.append(CUT_SHORT.format(path.name))
     return rows
 
@@ -81,7 +83,7 @@ def _json_rows(path: Path, lines: list[str], first: int, warnings: list[str]) ->
 def _json_frame(path: Path, rows: dict[int, object]) -> pd.DataFrame:
     for number, row in rows.items():
         if not isinstance(row, dict):
-            raise InputError(f"{path}: row {number} is not a JSON object; correct or drop it")
+            raise InputError(f"{path}: row {number} is not a JSON object; correct or remove it")
     frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
     for name in (name for name in frame.columns if meaning(name)):
         frame[name] = [str(each) if isinstance(each, list | dict) else each for each in frame[name]]
@@ -232,5 +234,8 @@ def join_tables(tables: list[pd.DataFrame], paths: list[Path]) -> pd.DataFrame:
         table["start"].dtype.kind if "start" in table else None for table in tables if len(table)
     }
     if len(starts) > 1:
-        raise InputError(f"{paths[0]}: the files do not all give `start` alike; make them agree")
+        raise InputError(
+            f"{paths[0]}: the files do not all give `start` in the same way; use one format in all "
+            "of them"
+        )
     return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)

@@ -50,7 +50,8 @@ def add_totals(job: Job, calls: Array, enclosing: int, gaps_s: float, timed_s: f
             job.calls[site.operation] = job.calls.get(site.operation, 0) + int(total)
     if enclosing:
         job.warnings.append(
-            f"{enclosing:,} rows enclose others, and were left out in their favour."
+            f"{enclosing:,} rows enclose others in time, and were left out. Only the inner rows "
+            "were analysed."
         )
     elif len(job.ranks) > 1:
         # A source that times its computation has more likely left out waiting than work.
@@ -72,12 +73,12 @@ def read_table(
     check_span(rows["duration"].max(), np.ptp(rows["start"]) if "start" in rows else 0, source)
     if np.ptp(rows["rank"]) and not np.any(rows["kind"] == BLOCKING):
         rows, job.gaps_are_waits = with_step_waits(rows, len(sites) - 1), True
-    rows, lane = in_order(rows)
+    rows, thread = in_order(rows)
     # Numbered in order of rank and time, these do not depend on the order of the table's rows.
     rows["site"], used = pd.factorize(rows["site"])
     rows |= {name: label(rows[name]) for name in ("thread", "group", "tag") if name in rows}
     job.sites, job.paths = [Site(sites[each][0]) for each in used], coded.values["path"]
-    laid = lay_rows(rows, lane, job.paths.index(""), nested=nested)
+    laid = lay_rows(rows, thread, job.paths.index(""), nested=nested)
     _add_ranks(rows, coded.values, laid, job)
     add_totals(job, laid.calls, laid.enclosing, laid.gaps_s, laid.timed_s)
     if size is not None:

@@ -72,7 +72,7 @@ def sheet_text(path: Path, columns: Mapping[str, str], warnings: list[str]) -> s
         raise InputError(f"{path}: {kind}; save it as CSV or .xlsx")
     limit = max(path.stat().st_size * MAX_EXPANSION, 64 << 20)
     if sum(members.values()) > limit:
-        raise InputError(f"{path}: expands past {limit >> 20:,} MB; save it as CSV")
+        raise InputError(f"{path}: it unpacks to more than {limit >> 20:,} MB; save it as CSV")
     sheets = _sheets(path)
     tables = [name for name, text in sheets.items() if find_header(text, columns)]
     if not tables:

@@ -12,7 +12,7 @@ from vapro_analysis.model.columns import Array
 
 from ...errors import InputError
 from . import clocks
-from .clocks import SMALL_UNITS, Lanes
+from .clocks import SMALL_UNITS, Sequences
 
 if TYPE_CHECKING:
     from .columns import Cells
@@ -46,8 +46,8 @@ class Times:
         self.columns, self.given, self.cells = columns, dict(given), cells
         self.size = len(next(iter(columns.values())))
 
-    def _lanes(self, *more: str) -> Lanes:
-        return Lanes.of(self.columns, self.size, *more)
+    def _sequences(self, *more: str) -> Sequences:
+        return Sequences.of(self.columns, self.size, *more)
 
     def _rename(self, old: str, new: str) -> None:
         self.columns[new], self.given[new] = self.columns.pop(old), self.given.pop(old)
@@ -79,9 +79,11 @@ class Times:
         if length not in self.cells.units:
             times, unit = self.columns[clock], 1.0
             if not self.given[length].names_unit and clocks.is_moment(times):
-                unit = clocks.unit_that_fits(self.columns[length], times, self._lanes())
+                unit = clocks.unit_that_fits(self.columns[length], times, self._sequences())
             self.cells.units[length] = unit
-        reason = f"since in seconds its rows would not fit {self.given[clock].header}"
+        reason = (
+            f"since as seconds its values would not fit the times in {self.given[clock].header}"
+        )
         self._scale(length, self.cells.units[length], reason)
 
     def _pass_midnight(self, names: list[str]) -> None:
@@ -89,7 +91,9 @@ class Times:
         if not (names := [name for name in names if self.given[name].is_time_of_day]):
             return
         self.cells.has_times_of_day = True
-        first = self.columns[names[0]] = clocks.past_midnight(self.columns[names[0]], self._lanes())
+        first = self.columns[names[0]] = clocks.past_midnight(
+            self.columns[names[0]], self._sequences()
+        )
         for name in names[1:]:
             if self.columns[name].max() < clocks.DAY_S:
                 self.columns[name] = self.columns[name] + clocks.days_between(
@@ -102,21 +106,23 @@ class Times:
         if clocks.is_moment(times):
             return "clock"
         if self.given["time"].is_time_of_day:
-            times = clocks.past_midnight(times, self._lanes())
-        if not clocks.only_rises(times, self._lanes()):
-            is_by_name = "name" in self.columns and clocks.only_rises(times, self._lanes("name"))
+            times = clocks.past_midnight(times, self._sequences())
+        if not clocks.only_rises(times, self._sequences()):
+            is_by_name = "name" in self.columns and clocks.only_rises(
+                times, self._sequences("name")
+            )
             return "totals" if is_by_name and not self._has_growing_names(times) else "duration"
         if clocks.may_be_growing_durations(times) and "step_time" not in self.given:
             self.cells.warn(
-                f"{header} only ever rises, and was read as each row's duration. If it is a "
+                f"{header} rises in every row, but was read as each row's duration. If it is a "
                 "running total, give the differences instead."
             )
             return "duration"
         return "clock"
 
     def _has_growing_names(self, times: Array) -> bool:
-        lanes = self._lanes("name").each()
-        return all(clocks.may_be_growing_durations(times[rows]) for rows in lanes)
+        sequences = self._sequences("name").each()
+        return all(clocks.may_be_growing_durations(times[rows]) for rows in sequences)
 
     def _time_beside_step_time(self) -> None:
         # It is read only now: beside a column of durations it may hold anything.
@@ -126,22 +132,24 @@ class Times:
         self._find_unit_of_length("step_time", "time")
         self._rename("step_time", "duration")
         self.cells.warn(
-            f"{self.given['time'].header} is a clock, so the durations are those of "
+            f"{self.given['time'].header} holds timestamps, so the durations were taken from "
             f"{self.given['duration'].header}."
         )
         if not self.cells.role_of_clock:
             times, duration = self.columns["time"], self.columns["duration"]
-            self.cells.role_of_clock = clocks.start_or_end(times, duration, self._lanes())
+            self.cells.role_of_clock = clocks.start_or_end(times, duration, self._sequences())
         if self.cells.role_of_clock != "neither" and not {"start", "end"} & set(self.columns):
             self._rename("time", self.cells.role_of_clock)
 
     def _time_as_differences(self, is_by_name: bool) -> None:
         times, header = self.columns["time"], self.given["time"].header
-        lanes = self._lanes("name") if is_by_name else self._lanes()
+        sequences = self._sequences("name") if is_by_name else self._sequences()
         seconds = clocks.as_seconds(times)
-        goes_back = np.mean(lanes.changes(seconds) < 0)
+        goes_back = np.mean(sequences.changes(seconds) < 0)
         has_names = "name" in self.columns and len(pd.unique(self.columns["name"])) > 1
-        is_unclear = has_names and not is_by_name and not clocks.begins_near_zero(seconds, lanes)
+        is_unclear = (
+            has_names and not is_by_name and not clocks.begins_near_zero(seconds, sequences)
+        )
         if is_unclear or goes_back > 2 * clocks.RARE_SHARE or not np.ptp(seconds):
             raise InputError(
                 f"{self.cells.source}: {header} is a timestamp, which does not say how long each "
@@ -149,10 +157,10 @@ class Times:
             )
         self.cells.has_differences = True
         self.cells.warn(
-            f"{header} is a timestamp or a running total, so the durations are its differences. "
-            "--column duration=HEADER names a column of durations."
+            f"{header} is a timestamp or a running total, so the differences between its rows were "
+            "used as durations. To use another column, give --column duration=HEADER."
         )
-        self.columns["duration"], is_end = clocks.lengths_between(times, lanes)
+        self.columns["duration"], is_end = clocks.lengths_between(times, sequences)
         self.given["duration"] = Given(self.given["time"].cells, 1.0, True)
         if not (is_by_name or goes_back):
             self._rename("time", "end" if is_end else "start")
@@ -178,7 +186,8 @@ class Times:
         if "duration" not in columns:
             if end.dtype != columns["start"].dtype:
                 raise InputError(
-                    f"{self.cells.source}: only one of start and end is a date; make both so"
+                    f"{self.cells.source}: only one of start and end is a date; give both as dates "
+                    "or both as numbers"
                 )
             length = end - columns["start"]
             is_date = end.dtype.kind == "M"
@@ -189,7 +198,7 @@ class Times:
             columns["start"] = end - ((length * 1e9).astype("m8[ns]") if is_date else length)
         if (bad := columns["duration"] < 0).any():
             column = self.given["duration" if "duration" in self.given else "end"].cells
-            problem = "the row ends before it starts, so correct or drop it"
+            problem = "the row ends before it starts, so correct or remove it"
             raise self.cells.refuse(column, bad, problem)
 
     def settle(self) -> None:

@@ -127,7 +127,8 @@ def _ranks(paths: list[Path]) -> list[int]:
     ranks = ranks_from_names(paths) or [int(each[1]) for each in endings if each]
     if len(set(ranks)) < len(paths):
         raise InputError(
-            f"{paths[0]}: the names must give each dump's rank, once; end each with it"
+            f"{paths[0]}: the file names do not give each dump a different rank; end each name "
+            "with its rank, as in dump_3"
         )
     return ranks
 
@@ -216,7 +217,7 @@ def read_dumps(paths: list[Path], warnings: list[str]) -> Job:
         warnings.append(f"No dump from {rank_list(job.missing_ranks)}.")
     if table.empty:
         warnings.append(
-            "The dumps hold no durations. Set TORCH_NCCL_ENABLE_TIMING=1 to have them judged."
+            "The dumps hold no durations. Set TORCH_NCCL_ENABLE_TIMING=1 to record them."
         )
     return job
 

@@ -72,7 +72,7 @@ def _parse(path: Path, warnings: list[str]) -> Profile:
             return msgspec.convert(found, Profile, strict=False)
     except RecursionError:
         raise InputError(
-            f"{path}: nested more deeply than any trace; check what wrote it"
+            f"{path}: the JSON is nested too deeply to be a trace; check which program wrote it"
         ) from None
     except (msgspec.ValidationError, ValueError) as error:
         if isinstance(error, InputError):
@@ -91,10 +91,11 @@ def _ranks(paths: list[Path], given: list[int | None], warnings: list[str]) -> l
     named = ranks_from_names(workers) if workers else []
     if named is None and (len(workers) > 1 or len(unknown) < len(paths)):
         raise InputError(
-            f"{unknown[0]}: neither it nor its name gives the rank; name the files like rank3.json"
+            f"{unknown[0]}: neither the trace nor its file name gives the rank; name the files "
+            "like rank3.json"
         )
     if named is None:
-        warnings.append(f"{paths[0].name} records no rank, and is shown as one series, rank 0.")
+        warnings.append(f"{paths[0].name} records no rank, so it is shown as rank 0.")
     found = dict(zip(workers, named or [0], strict=False))
     return [
         found[_worker(path)] if rank is None else rank
@@ -178,7 +179,9 @@ def read_profiles(paths: list[Path], warnings: list[str]) -> Job:
         [t.assign(rank=r) for t, r in zip(tables, ranks, strict=True)], ignore_index=True
     )
     if (copies := table.duplicated(["rank", "start", "name", "tag"])).any():
-        warnings.append(f"{copies.sum():,} events are in more than one file, and count once.")
+        warnings.append(
+            f"{copies.sum():,} events are in more than one file. Each was counted once."
+        )
         table = table[~copies]
     job = Job()
     if len(table):

@@ -67,7 +67,10 @@ def _pieces(parts: list[Part], columns: Mapping[str, str], scratch: Scratch) -> 
 def _rules(pieces: Pieces, scratch: Scratch, source: str, job: Job) -> Rules:
     epoch_ns, span_s = None, 0.0
     if len({each.dtype.kind for each in pieces.starts}) > 1:
-        raise InputError(f"{source}: the rows do not all give `start` alike; make them agree")
+        raise InputError(
+            f"{source}: the rows do not all give `start` in the same way; use one format in all of "
+            "them"
+        )
     if pieces.starts:
         starts = np.concatenate(pieces.starts)
         epoch_ns = int(starts.min()) if starts.dtype.kind == "i" else None

@@ -88,10 +88,10 @@ def _rows(rules: Rules, stretch: Stretch) -> Rows:
 
 
 def lay_window(rules: Rules, stretch: Stretch) -> Laid:
-    rows, lane = in_order(_rows(rules, stretch), by_step=rules.by_step)
-    laid = lay_rows(rows, lane, rules.no_path, members=rules.members)
+    rows, thread = in_order(_rows(rules, stretch), by_step=rules.by_step)
+    laid = lay_rows(rows, thread, rules.no_path, members=rules.members)
     events, links = laid.events, laid.links
-    firsts = np.flatnonzero(run_starts(lane[laid.row]))
+    firsts = np.flatnonzero(run_starts(thread[laid.row]))
     counts = np.diff(firsts, append=len(events))
     first_rows = firsts if isinstance(laid.row, slice) else laid.row[firsts]
     first = take(rows, first_rows)

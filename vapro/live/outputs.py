@@ -29,7 +29,7 @@ HOOK_PATIENCE_S = 30.0
 
 
 @dataclass
-class News:
+class Update:
     job: Job
     result: Result
     open: list[Finding]
@@ -46,43 +46,43 @@ def _line(finding: Finding) -> str:
     return json.dumps(asdict(finding), allow_nan=False) + "\n"
 
 
-class Outlet:
-    def tell(self, news: News) -> None:
+class Output:
+    def publish(self, update: Update) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
         pass
 
 
-class Lines(Outlet):
+class Lines(Output):
     """For a log, or a terminal that the job writes to as well."""
 
     def __init__(self, file: TextIO) -> None:
         self.file = file
 
-    def tell(self, news: News) -> None:
-        lines = [f"{headline(news.job, each)} {each.advice}" for each in news.opened]
-        lines += [f"Over at {duration(e.end_s)}: {title(news.job, e)}." for e in news.closed]
+    def publish(self, update: Update) -> None:
+        lines = [f"{headline(update.job, each)} {each.advice}" for each in update.opened]
+        lines += [f"Ended at {duration(e.end_s)}: {title(update.job, e)}." for e in update.closed]
         for line in lines:
             text = printable(f"vapro: {line}").encode(self.file.encoding, "backslashreplace")
             print(text.decode(self.file.encoding), file=self.file, flush=True)
 
 
-class Screen(Outlet):
+class Screen(Output):
     def __init__(self) -> None:
         self.live = Live(
             Text("vapro: waiting for the job.", "dim"), console=Console(), auto_refresh=False
         )
         self.live.start(refresh=True)
 
-    def tell(self, news: News) -> None:
+    def publish(self, update: Update) -> None:
         console = self.live.console
-        for each in news.closed:
-            console.print(Text(printable(f"Over: {headline(news.job, each)}"), "dim"))
+        for each in update.closed:
+            console.print(Text(printable(f"Ended: {headline(update.job, each)}"), "dim"))
         width, unicode = min(max(console.width, 64), 110), console.encoding.startswith("utf")
-        shown = replace(news.result, findings=news.open)
-        lines = summary(news.job, shown, width, unicode=unicode)
-        count, wall = len(news.open), duration(shown.wall_s or 0)
+        shown = replace(update.result, findings=update.open)
+        lines = summary(update.job, shown, width, unicode=unicode)
+        count, wall = len(update.open), duration(shown.wall_s or 0)
         head = f"vapro: {wall} into the job. {count or 'No'} open finding{'s' * (count != 1)}."
         if shown.verdict != "insufficient_data" and not count:
             lines = lines[1:]
@@ -93,26 +93,30 @@ class Screen(Outlet):
         self.live.stop()
 
 
-class JsonLines(Outlet):
+class JsonLines(Output):
     def __init__(self, path: Path) -> None:
         if path.suffix == ".vapro":
-            raise InputError(f"{path}: that name is for recordings; choose another")
+            raise InputError(
+                f"{path}: names that end in .vapro are for recordings; choose another name"
+            )
         try:
             self.file = sys.stdout if str(path) == "-" else path.open("a")
         except OSError as error:
-            raise InputError(f"{path}: cannot write ({error.strerror}); choose another") from None
+            raise InputError(
+                f"{path}: cannot write ({error.strerror}); choose another file"
+            ) from None
 
-    def tell(self, news: News) -> None:
-        self.file.writelines(map(_line, news.opened))
+    def publish(self, update: Update) -> None:
+        self.file.writelines(map(_line, update.opened))
         self.file.flush()
 
 
-class Prometheus(Outlet):
+class Prometheus(Output):
     """A file for the node exporter's textfile collector."""
 
     def __init__(self, path: Path, folder: Path) -> None:
         self.path, self.labels = path, {"recording": str(folder.absolute())}
-        self.news = News(Job(), Result(), [], [], [])
+        self.update = Update(Job(), Result(), [], [], [])
         self._write(is_watching=True)
 
     def _add_findings(self, gauges: Gauges) -> None:
@@ -124,15 +128,19 @@ class Prometheus(Outlet):
                 | {"hosts": ",".join(each.hosts[:8])},
                 each,
             )
-            for each in self.news.open
+            for each in self.update.open
         ]
         costs = [(labels, each.lost_s) for labels, each in labelled]
-        gauges.add("finding_lost_seconds", "What an open finding has cost.", costs)
+        gauges.add("finding_lost_seconds", "The run time that an open finding has cost.", costs)
         slowdowns = [(labels, each.slowdown) for labels, each in labelled]
-        gauges.add("finding_slowdown", "Its fragments' time over their baseline.", slowdowns)
+        gauges.add(
+            "finding_slowdown",
+            "How many times longer than normal the affected code takes.",
+            slowdowns,
+        )
 
     def _add_ranks(self, gauges: Gauges) -> None:
-        views = self.news.result.views
+        views = self.update.result.views
         scores = views.tables["scores"].fillna({"host": ""}).to_dict("records") if views else []
         labelled = [(self.labels | {"rank": r["rank"], "host": r["host"]}, r) for r in scores]
         speeds = [
@@ -140,18 +148,18 @@ class Prometheus(Outlet):
             for labels, row in labelled
             for category in CATEGORIES
         ]
-        gauges.add("rank_speed", "A rank's speed so far. 1 is the baseline.", speeds)
+        gauges.add("rank_speed", "A rank's speed so far. 1 is normal speed.", speeds)
         waits = [(labels, row["waiting_s"]) for labels, row in labelled]
-        gauges.add("rank_waiting_seconds", "How long it has waited for other ranks.", waits)
+        gauges.add("rank_waiting_seconds", "How long a rank has waited for other ranks.", waits)
 
     def _write(self, *, is_watching: bool) -> None:
-        result, gauges = self.news.result, Gauges()
+        result, gauges = self.update.result, Gauges()
         of_job = {
             "watching": ("Whether the job is being watched.", is_watching),
             "updated_timestamp_seconds": ("The Unix time of the last analysis.", time.time()),
             "wall_seconds": ("The job's run time so far.", result.wall_s),
-            "lost_seconds": ("The part of it that was lost.", result.lost_s),
-            "open_findings": ("How many findings are open.", len(self.news.open)),
+            "lost_seconds": ("The run time that the job has lost so far.", result.lost_s),
+            "open_findings": ("How many findings are open.", len(self.update.open)),
         }
         for name, (meaning, value) in of_job.items():
             gauges.add(name, meaning, [(self.labels, value)])
@@ -159,8 +167,8 @@ class Prometheus(Outlet):
         self._add_ranks(gauges)
         gauges.write(self.path)
 
-    def tell(self, news: News) -> None:
-        self.news = news
+    def publish(self, update: Update) -> None:
+        self.update = update
         try:
             self._write(is_watching=True)
         except InputError as error:
@@ -171,7 +179,7 @@ class Prometheus(Outlet):
             self._write(is_watching=False)
 
 
-class Hook(Outlet):
+class Hook(Output):
     """Runs beside the watcher, so that a slow command delays no finding."""
 
     def __init__(self, command: str) -> None:
@@ -183,9 +191,9 @@ class Hook(Outlet):
             if process.returncode:
                 warn(f"the --on-finding command ended with status {process.returncode}")
 
-    def tell(self, news: News) -> None:
+    def publish(self, update: Update) -> None:
         self._reap()
-        for finding in news.opened:
+        for finding in update.opened:
             try:
                 with tempfile.TemporaryFile("w+") as text:
                     text.write(_line(finding))
