@@ -69,13 +69,20 @@ def recorded(command, env=None, status=0):
     return run([*RECORD, *command], env, status), analysed()
 
 
-def top_finding(report):
-    """The costliest finding, apart from those that this machine's own state accounts for."""
+def own_findings(report):
+    """The job's findings, without those that the state of this machine accounts for."""
     limits = machine.limits(report["wall_s"] or 0)
-    for finding in report["findings"]:
-        if finding["cause"] not in limits or finding["lost_s"] > limits[finding["cause"]]:
-            return finding
-    raise AssertionError(f"no finding but the machine's own: {report}")
+    return [
+        each
+        for each in report["findings"]
+        if each["cause"] not in limits or each["lost_s"] > limits[each["cause"]]
+    ]
+
+
+def top_finding(report):
+    findings = own_findings(report)
+    assert findings, report
+    return findings[0]
 
 
 def need_namespaces():

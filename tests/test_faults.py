@@ -22,6 +22,7 @@ from harness import (
     need,
     need_namespaces,
     overlap,
+    own_findings,
     pinned,
     report_of,
     run,
@@ -167,8 +168,8 @@ def test_page_faults_in_a_receive_buffer_are_not_the_network(mpi, fault):
 def test_a_job_paced_by_cpu_time_has_no_fault_on_the_cpu(mpi):
     run(job(mpi, mpi.build("paced.c"), "300", "none"))
     report = analysed()
-    machine_noise = {"cpu_contention", "hypervisor_steal", "cpu_throttling"}
-    assert [f for f in report["findings"] if f["cause"] not in machine_noise] == []
+    assert own_findings(report) == []
+    assert "slow_core" not in [each["cause"] for each in report["findings"]]
     assert report["coverage"] > 0.9
 
 

@@ -126,7 +126,7 @@ def test_a_file_cut_anywhere_is_read_as_far_as_it_goes(rank_1):
     for length in [*range(0, 40, 7), *range(16000, len(data), 331), len(data) - 1]:
         rank_1.write_bytes(data[:length])
         trace = vapro.load("run")
-        assert vapro.analyze(trace).to_dict()["warnings"]
+        assert "rank 1" in " ".join(vapro.analyze(trace).to_dict()["warnings"])
         counts.append(int((trace.events["rank"] == 1).sum()))
     assert counts == sorted(counts) and counts[0] == 0 and counts[-1] > 250
 
@@ -135,7 +135,7 @@ def test_damage_is_noticed(rank_1):
     data, rng = rank_1.read_bytes(), np.random.default_rng(0)
     for at in rng.integers(16400, len(data), 30):
         rank_1.write_bytes(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
-        assert vapro.analyze("run").to_dict()["warnings"]
+        assert "rank 1" in " ".join(vapro.analyze("run").to_dict()["warnings"])
 
 
 def resealed(data, at, payload):
@@ -179,7 +179,8 @@ def test_chunks_of_unknown_kinds_are_skipped(rank_1):
 
 def test_a_report_never_replaces_a_recording(rank_1):
     data = rank_1.read_bytes()
-    run([*VAPRO, "analyze", "run", "--json", rank_1], status=2)
+    done = run([*VAPRO, "analyze", "run", "--json", rank_1], status=2)
+    assert "for recordings" in done.stderr
     assert rank_1.read_bytes() == data
 
 

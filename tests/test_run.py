@@ -93,8 +93,8 @@ def test_other_users_get_no_access_to_a_recording(job):
         (["analyze"], "PATHS"),
         (["analyze", "no\nwhere"], "no such file"),
         (["analyze", "file"], "file: not a vapro recording"),
-        (["analyze", "empty"], "empty: empty"),
-        (["analyze", "."], "no recording in it"),
+        (["analyze", "empty"], "empty: the file is empty"),
+        (["analyze", "."], "holds no recording"),
         (["nonsense"], "nonsense"),
     ],
 )

@@ -171,12 +171,12 @@ def test_results_come_in_order_with_few_in_flight():
 def test_a_workers_error_reaches_the_caller():
     with pytest.raises(ValueError, match="three"):
         list(workers.spread(int, ["1", "2", "three", "4"], "Parsing"))
-    with pytest.raises(vapro.InputError, match="no executor"), workers.using(4):
+    with pytest.raises(vapro.InputError, match="not an executor"), workers.using(4):
         pass
 
 
 def test_a_terminal_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(workers, "PATIENCE_S", 0)
+    monkeypatch.setattr("vapro.progress.PATIENCE_S", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     assert list(workers.spread(abs, [-1, -2], "Judging")) == [1, 2]

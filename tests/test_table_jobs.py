@@ -60,11 +60,11 @@ DIFFERENT = {
     "no steps": (two(A, B, "step"), "two things at once"),
     "other programs": (two(A, job(1, name="train", start_s=0.4)), "two things at once"),
     "dates": (two(dated(A), dated(job(1, start_s=DAY_S)), "step"), "pauses for 24.0 h"),
-    "durations alone": (two(A, B, "step", "start"), "no step or start"),
+    "durations alone": (two(A, B, "step", "start"), "no `step` or `start`"),
     "a folder each": (by_rank(A, "a/rank{}.csv") | by_rank(B, "b/rank{}.csv"), "the same steps"),
     "split by kind": (by("kind", A, "a-{}.csv") | by("kind", B, "b-{}.csv"), "the same steps"),
     "pieces of each": ({"a/part-0.csv": A, "b/part-0.csv": B}, "the same steps"),
-    "numbered runs": (by_rank(A, "run{}.csv"), "their names number jobs"),
+    "numbered runs": (by_rank(A, "run{}.csv"), "their names hold job numbers"),
 }
 LATER = job(1, first_step=60, start_s=60)
 WHOLE_STEPS = A[A.name == "sum"].assign(name="step", kind="compute", start=A.step, duration=1.0)

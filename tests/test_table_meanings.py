@@ -216,7 +216,7 @@ def test_a_series_of_timestamps():
 def test_durations_that_grow_stay_durations():
     trace = vapro.load(save(pd.DataFrame({"time": np.linspace(1, 2, 50)})))
     assert trace.events.duration.sum() == pytest.approx(75)
-    assert "`time` only ever rises" in trace.warnings[0]
+    assert "`time` rises in every row" in trace.warnings[0]
 
 
 def test_a_lone_column_with_its_sum_below():

@@ -61,6 +61,13 @@ def _ask_for_serial(_context: click.Context, _option: click.Parameter, is_wanted
         os.environ["VAPRO_SERIAL"] = "1"
 
 
+FOLDER = click.option(
+    "-o",
+    "folder",
+    type=PATH,
+    metavar="DIR",
+    help="The folder to record into. The default is a new one, named by date and time.",
+)
 SERIAL = click.option(
     "--serial",
     is_flag=True,
@@ -71,13 +78,7 @@ SERIAL = click.option(
 
 
 @cli.command(context_settings=WRAPS_A_COMMAND)
-@click.option(
-    "-o",
-    "folder",
-    type=PATH,
-    metavar="DIR",
-    help="The folder to record into. The default is a new one, named by date and time.",
-)
+@FOLDER
 @click.option("--no-report", is_flag=True, help="Record the job, but make no report.")
 @click.option("--live", is_flag=True, help="Print findings to stderr while the job runs.")
 @SERIAL
@@ -337,13 +338,7 @@ def fleet(paths: tuple[Path, ...], db: Path | None, no_report: bool, **options: 
 
 
 @cli.command()
-@click.option(
-    "-o",
-    "folder",
-    type=PATH,
-    metavar="DIR",
-    help="The folder to record into. The default is a new one, named by date and time.",
-)
+@FOLDER
 def demo(folder: Path | None) -> None:
     """Run a real MPI job, disturb it, and show the diagnosis."""
     from .demo import run_demo

@@ -7,12 +7,11 @@ import multiprocessing
 import os
 import platform
 import sys
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +19,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from .errors import InputError
+from .progress import ProgressBar, is_at_terminal
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -33,8 +33,6 @@ IN_FLIGHT_A_WORKER = 2
 # glibc's settings for when freed memory goes back to the kernel, and their values here.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES, LARGEST_KEPT_BLOCK = 512 << 20, 32 << 20
-# Shorter work shows no progress bar.
-PATIENCE_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -132,26 +130,10 @@ def _outcomes(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Ite
 
 
 def _with_progress(outcomes: Iterator[Outcome], total: int, description: str) -> Iterator[Outcome]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    # A thread that refreshed the bar could hold a lock while a pool forks.
-    bar = Progress(
-        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
-    )
-    task = bar.add_task(description, total=total)
-    due = time.monotonic() + PATIENCE_S
-    try:
-        for outcome in outcomes:
-            bar.advance(task)
-            if time.monotonic() >= due:
-                bar.start()
-                bar.refresh()
-                due = time.monotonic() + 0.1
+    with closing(ProgressBar(total)) as bar:
+        for done, outcome in enumerate(outcomes, 1):
+            bar.update(done, description)
             yield outcome
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def spread(
@@ -163,7 +145,7 @@ def spread(
     work shows a progress bar with the `description`.
     """
     outcomes = _outcomes(function, items)
-    if len(items) > 1 and sys.stderr is not None and sys.stderr.isatty():
+    if len(items) > 1 and is_at_terminal():
         return _with_progress(outcomes, len(items), description)
     return outcomes
 

@@ -49,7 +49,9 @@ def test_a_line_that_covers_200_steps(group, lost_s):
     lines = lines_of(every_kind, first=200, every=200)
     report = report_on(lines, pattern=rf"#(?P<step>\d+) took (?P<{group}>\S+)")
     assert_slow_middle(report, lost_s, (6200, 12_000))
-    assert any("their mean" in each for each in report["warnings"]) == (group == "duration_ms")
+    assert any("the mean of those steps" in each for each in report["warnings"]) == (
+        group == "duration_ms"
+    )
 
 
 def test_ranks_whose_lines_cover_200_steps():
@@ -67,7 +69,7 @@ def test_epochs_are_counted_on():
     lines = [line for times in TIMES.reshape(3, 30) for line in lines_of(every_kind, times)]
     report = report_on(lines, pattern=TIME_GROUPS["duration"])
     assert_slow_middle(report)
-    assert "begin again 2 times" in report["warnings"][1]
+    assert "restart 2 times" in report["warnings"][1]
 
 
 def test_a_running_time_that_begins_again_is_a_launch():
@@ -81,7 +83,7 @@ def test_a_running_time_that_begins_again_is_a_launch():
     [
         ("(", "not a regular"),
         ("(?P<step>1)", "no time"),
-        ("(?P<x>1)", "no column"),
+        ("(?P<x>1)", "not a column"),
         ("(?P<time>z)", "no line"),
         ("(?P<duration>[a-z]+)", "'soon' in line 1; it must be a number"),
     ],

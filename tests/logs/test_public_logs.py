@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -115,7 +116,8 @@ def test_a_users_pattern(name):
     (jitter,) = (each for each in findings if each["kind"] == "jitter")
     # The file has ten runs of 100 steps, and each balances its load at steps 11, 41 and 71.
     assert (jitter["start_step"], round(jitter["period_steps"])) == (11, 100)
-    assert {spike["step"] % 100 for spike in jitter["spikes"][:10]} <= {11, 41, 71}
+    places = Counter(spike["step"] % 100 for spike in jitter["spikes"])
+    assert {step for step, _ in places.most_common(3)} == {11, 41, 71}
 
 
 def test_an_event_file():

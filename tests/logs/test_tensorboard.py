@@ -32,7 +32,7 @@ def test_a_slow_stretch_beside_evaluations():
     event_file((1, 0, times), evaluations=(11, 71, 77))
     report = vapro.analyze("run").to_dict()
     assert_slow_middle(report)
-    assert "when 'loss' was written" in " ".join(report["warnings"])
+    assert "at which 'loss' was written" in " ".join(report["warnings"])
 
 
 def test_a_run_that_resumed_from_a_checkpoint():

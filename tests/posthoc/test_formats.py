@@ -125,9 +125,9 @@ def test_a_dump_runs_no_code():
 
 
 def test_limits():
-    with pytest.raises(vapro.InputError, match="expands past"):
+    with pytest.raises(vapro.InputError, match="unpacks to more than"):
         vapro.load(save(gzip.compress(b'{"traceEvents":[' + b" " * (200 << 20))))
-    with pytest.raises(vapro.InputError, match="nested more deeply"):
+    with pytest.raises(vapro.InputError, match="nested too deeply"):
         vapro.load(save('{"traceEvents":[], "x":' + "[" * 1_000_000))
 
 
@@ -142,7 +142,7 @@ def test_an_absent_extra_is_named(monkeypatch, package, head):
 
 
 def test_progress_shows_at_a_terminal(monkeypatch, capsys):
-    monkeypatch.setattr("vapro.readers.progress.PATIENCE_S", 0)
+    monkeypatch.setattr("vapro.progress.PATIENCE_S", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     vapro.load(save(gpu_profile(0, True)))

@@ -251,7 +251,7 @@ def test_other_files_of_nsight_are_named():
         vapro.load(save_export("empty.sqlite", [], None))
     with closing(sqlite3.connect("other.db")) as database:
         database.execute("CREATE TABLE people (name)")
-    with pytest.raises(vapro.InputError, match="no export of Nsight Systems"):
+    with pytest.raises(vapro.InputError, match="not an export of Nsight Systems"):
         vapro.load("other.db")
 
 
