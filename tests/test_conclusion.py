@@ -87,7 +87,7 @@ def test_the_tightest_cgroup_of_version_2_counts(tmp_path):
     [
         ("ctypes.string_at(0)", "", "Segmentation fault"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "", "it was killed"),
-        ("os._exit(3)", "", "it exited with 3"),
+        ("os._exit(3)", "", "it exited with status 3"),
         ("bytes(1 << 60)", "", "it ran out of memory"),
         ("raise ImportError('advice\\nthe cause')", "", "ImportError: the cause"),
         ("sum(range(1 << 60))", "expendable.STUCK_CPU_S = 0.5", "it was stuck"),

@@ -246,16 +246,16 @@ def read(path: Path) -> Job:
             f"The trace has {definitions.event_count():,} events. Only those of the CPU threads "
             f"are judged, and not those of its {len(contexts):,} GPU contexts."
         )
-    threads: dict[int, list[Thread]] = defaultdict(list)
+    by_rank: dict[int, list[Thread]] = defaultdict(list)
     damaged, hosts = set(), {rank or 0: host for rank, host in threads.values()}
     for location, (rank, _) in threads.items():
-        threads[rank or 0].append(thread := Thread(rank or 0, catalogue))
+        by_rank[rank or 0].append(thread := Thread(rank or 0, catalogue))
         if not read_events(path, location, thread.handlers()):
             damaged.add(thread.rank)
-    use_calls = any(thread.calls for own in threads.values() for thread in own)
-    ranks = (_rank(number, hosts[number], threads[number], use_calls) for number in sorted(threads))
+    use_calls = any(thread.calls for own in by_rank.values() for thread in own)
+    ranks = (_rank(number, hosts[number], by_rank[number], use_calls) for number in sorted(by_rank))
     job.ranks = [rank for rank in ranks if len(rank.events)]
-    if any(thread.open_requests >= MIN_REPEATS for own in threads.values() for thread in own):
+    if any(thread.open_requests >= MIN_REPEATS for own in by_rank.values() for thread in own):
         # With some receives unknown, the others would be paired with the wrong sends.
         for each in job.ranks:
             each.links.peer[each.links.pattern <= Pattern.RECV] = -1
@@ -264,7 +264,7 @@ def read(path: Path) -> Job:
             "not judged."
         )
     job.sites, job.calls = list(catalogue.sites), dict(catalogue.calls)
-    note_missing(job, max(threads, default=-1) + 1)
+    note_missing(job, max(by_rank, default=-1) + 1)
     if damaged := damaged - set(job.missing_ranks):
         job.warnings.append(f"The events of {rank_list(sorted(damaged))} are cut short or damaged.")
     return job
