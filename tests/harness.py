@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+import machine
 import vapro
 from vapro.launch.environment import library_path
 
@@ -68,10 +69,18 @@ def recorded(command, env=None, status=0):
     return run([*RECORD, *command], env, status), analysed()
 
 
+def own_findings(report):
+    """The job's findings, without those that the state of this machine accounts for."""
+    limits = machine.limits(report["wall_s"] or 0)
+    return [
+        each
+        for each in report["findings"]
+        if each["cause"] not in limits or each["lost_s"] > limits[each["cause"]]
+    ]
+
+
 def top_finding(report):
-    """The costliest finding that this machine's other tenants cannot have caused."""
-    neighbours = {"cpu_contention", "hypervisor_steal", "cpu_throttling"}
-    findings = [each for each in report["findings"] if each["cause"] not in neighbours]
+    findings = own_findings(report)
     assert findings, report
     return findings[0]
 

@@ -53,11 +53,12 @@ def test_windows_show_the_fault_and_its_cost(pattern):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_a_long_clean_job_is_clean(pattern):
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_clean_job_is_clean(pattern, seed):
     def habits(step):
         return 1 + 2.0 * (step < 30) + 2.0 * (step % 200 == 199)
 
-    simulation = Simulation(pattern, 8, STEPS[pattern], heavy_tails=True, shape=habits)
+    simulation = Simulation(pattern, 8, STEPS[pattern], heavy_tails=True, shape=habits, seed=seed)
     assert in_windows(simulation.table())["verdict"] == "normal"
 
 
@@ -170,12 +171,12 @@ def test_results_come_in_order_with_few_in_flight():
 def test_a_workers_error_reaches_the_caller():
     with pytest.raises(ValueError, match="three"):
         list(workers.spread(int, ["1", "2", "three", "4"], "Parsing"))
-    with pytest.raises(vapro.InputError, match="no executor"), workers.using(4):
+    with pytest.raises(vapro.InputError, match="not an executor"), workers.using(4):
         pass
 
 
 def test_a_terminal_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(workers, "PATIENCE_S", 0)
+    monkeypatch.setattr("vapro.progress.PATIENCE_S", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     assert list(workers.spread(abs, [-1, -2], "Judging")) == [1, 2]

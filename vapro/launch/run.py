@@ -1,4 +1,4 @@
-"""`vapro run` and `vapro exec`."""
+"""Starts a job under the collector, for `vapro run` and `vapro exec`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,19 @@ import shutil
 import sys
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ..errors import InputError, printable
 from ..folders import FILE_MODE, REPORT_JSON, UNRECORDED, make_folder
-from .conclusion import EndedJob, conclude
 from .environment import job_environment, library_path, loadable, original_environment
-from .processes import become, exit_as
+from .processes import become
 from .supervisor import supervise
+
+
+class EndedJob(NamedTuple):
+    folder: Path
+    command: list[str]
+    status: int  # or minus the signal that ended it
 
 
 def _check_command(command: list[str]) -> None:
@@ -41,7 +46,9 @@ def prepare_folder(wanted: Path | None, prefix: str = "vapro") -> Path:
             folder = Path(f"{dated}-{serial}")
         names = os.listdir(folder)
         if any(name.endswith(".vapro") or name in (UNRECORDED, REPORT_JSON) for name in names):
-            raise InputError(f"{folder}: already holds a recording; choose another folder with -o")
+            raise InputError(
+                f"{folder}: this folder already holds a recording; choose another folder with -o"
+            )
         # Permissions alone say nothing about root, read-only mounts or /proc.
         trial = folder / f".trial-{os.getpid()}"
         trial.touch(FILE_MODE)
@@ -69,17 +76,6 @@ def record(command: list[str], wanted: Path | None, watch: list[str] | None = No
     return EndedJob(folder, command, status)
 
 
-def run_job(
-    command: list[str], wanted: Path | None, watch: list[str] | None, *, report: bool
-) -> NoReturn:
-    """Record the job, report on it, and end as it did."""
-    job = record(command, wanted, watch)
-    try:
-        conclude(job, report=report)
-    finally:
-        exit_as(job.status)
-
-
 def execute(command: list[str], folder: Path) -> NoReturn:
     """Become the rank. The collector makes the folder, so no disk can hold the rank up here."""
     _check_command(command)
@@ -88,9 +84,13 @@ def execute(command: list[str], folder: Path) -> NoReturn:
             folder.absolute(), loadable(library_path(), folder.absolute())
         )
     except InputError as error:
-        print(printable(f"vapro: running unrecorded: {error}"), file=sys.stderr)
+        print(
+            printable(f"vapro: the program runs without being recorded: {error}"), file=sys.stderr
+        )
         environment = original_environment()
     try:
         become(command, environment)
     except OSError as error:
-        raise InputError(f"{command[0]}: {error.strerror}; check that it runs alone") from None
+        raise InputError(
+            f"{command[0]}: {error.strerror}; check that it runs without vapro"
+        ) from None

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from vapro_analysis.model.columns import Array, label, occurrence, run_starts
 from vapro_analysis.model.job import Events, Job, Kind, Pattern, Rank
 from vapro_analysis.model.window import Log, Readings, Window
 
-from ..catalog import Catalog
 from ..recording.calls import take
 from . import sizes
 from .balance import Balance, Turns
@@ -112,8 +109,8 @@ def _split_log(log: Log, cuts: Array, *, has_totals: bool = False) -> list[Log]:
 def _add_rank(rank: Rank, cuts: Array, builders: list[WindowBuilder]) -> None:
     events, links, opens = rank.events, rank.links, run_starts(rank.events.thread)
     # A thread's events stay in order, even where rounding has swapped their ends.
-    lane = np.cumsum(opens) * len(builders)
-    window = np.maximum.accumulate(lane + np.searchsorted(cuts, events.end)) - lane
+    thread_base = np.cumsum(opens) * len(builders)
+    window = np.maximum.accumulate(thread_base + np.searchsorted(cuts, events.end)) - thread_base
     is_cut = np.append(run_starts(window)[1:] & ~opens[1:], False)
     samples, gauges = _split_log(rank.samples, cuts), _split_log(rank.gauges, cuts, has_totals=True)
     logs = {name: _split_log(log, cuts) for name, log in rank.logs.items()}
@@ -159,6 +156,8 @@ def cut_job(job: Job) -> Job:
     balance, turns = Balance(), Turns()
     for builder, begin, end in zip(builders, edges, edges[1:], strict=False):
         window = builder.window()
+        if not len(window.events):  # many events ended at the moment of a cut
+            continue
         own_balance, own_turns = Balance.of(window.links, window.events), Turns.of(window.links)
         window = balance.settle(turns.settle(window))
         job.windows.append(HeldWindow((begin, end), window))
@@ -166,13 +165,3 @@ def cut_job(job: Job) -> Job:
     count = max(min(LAST_EVENTS, sizes.WINDOW_EVENTS // len(job.ranks) // 4), 1)
     job.ranks = [_last_events(rank, count) for rank in job.ranks]
     return job
-
-
-def _read_and_cut(read: Callable[[], Job]) -> Job:
-    return cut_job(read())
-
-
-def in_windows(catalog: Catalog) -> Catalog:
-    """Each of its large jobs is cut as it is read."""
-    catalog.entries = [replace(e, read=partial(_read_and_cut, e.read)) for e in catalog.entries]
-    return catalog
