@@ -151,7 +151,7 @@ static void add_collection(uint64_t end, uint64_t ticks, uint64_t generation) {
     queue_lock();
     /* The rows before it go first, so that it falls into the right gap. */
     drain(t, false);
-    absences_add_collection(&t->summary->absences, ticks, generation == OLDEST_GENERATION);
+    off_cpu_add_collection(&t->summary->off_cpu, ticks, generation == OLDEST_GENERATION);
     queue_unlock();
 }
 
@@ -162,7 +162,7 @@ static uint64_t join(const uint64_t *a) {
                 : acquire(recording) || process_start_plain();
 }
 
-static uint64_t resign(const uint64_t *a) { return (void)a, process_finish(), 0; }
+static uint64_t finish(const uint64_t *a) { return (void)a, process_finish(), 0; }
 
 /* name, how many arguments are bytes (they come first), and whether it works before recording */
 #define FUNCTIONS(X)                                                                               \
@@ -177,7 +177,7 @@ static uint64_t resign(const uint64_t *a) { return (void)a, process_finish(), 0;
     X(rows, 2, false)                                                                              \
     X(ticks, 0, false)                                                                             \
     X(join, 0, true)                                                                               \
-    X(resign, 0, true)
+    X(finish, 0, true)
 
 INLINE void *call(uint64_t (*target)(const uint64_t *), ssize_t texts, bool always, void **given,
                   ssize_t count) {
@@ -263,7 +263,7 @@ static void start_collector(void) {
         result = api.run(bootstrap, FILE_INPUT, api.names_of(module), api.names_of(module), NULL);
     api.drop(result);
     api.clear_error();
-    if (!result) warn("torch runs unrecorded: this Python cannot load the collector in %s", folder);
+    if (!result) warn("torch is not recorded: this Python cannot load the collector in %s", folder);
 }
 
 static bool started;

@@ -15,7 +15,7 @@
 
 static const double shares[ACCOUNTS] = {
     [ACCOUNT_NOTES] = 0.05,    [ACCOUNT_SUMMARIES] = 0.45, [ACCOUNT_TIMELINE] = 0.35,
-    [ACCOUNT_CONTROLS] = 0.05, [ACCOUNT_TROUBLE] = 0.05,   [ACCOUNT_EVIDENCE] = 0.05,
+    [ACCOUNT_CONTROLS] = 0.05, [ACCOUNT_SLOWDOWNS] = 0.05, [ACCOUNT_EVIDENCE] = 0.05,
 };
 
 /* Of a share, a quarter comes in the first hour, a half evenly over the first day, and the rest

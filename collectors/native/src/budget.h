@@ -10,8 +10,8 @@ enum account {
     ACCOUNT_NOTES,     /* and the job's last calls */
     ACCOUNT_SUMMARIES, /* of the whole run */
     ACCOUNT_TIMELINE,  /* every call, from the start of the run */
-    ACCOUNT_CONTROLS,  /* every call, now and then */
-    ACCOUNT_TROUBLE,   /* every call, when the job slows down */
+    ACCOUNT_CONTROLS,  /* every call in a few normal steps, for comparison */
+    ACCOUNT_SLOWDOWNS, /* every call, when the job slows down */
     ACCOUNT_EVIDENCE,  /* stacks and competitors */
     ACCOUNTS
 };

@@ -8,7 +8,8 @@
 #define STEPS_A_STRETCH 3
 /* One stretch takes at most this fraction of its account's share. */
 #define MOST_FRACTION 16
-/* A pace is measured over this many steps, and is trouble if it is this much slower than usual. */
+/* A pace is measured over this many steps, and is a slowdown if it is this much slower than usual.
+ */
 #define STEPS_A_PACE 16
 #define SLOWER 1.15
 #define PACE_MEMORY 8
@@ -65,7 +66,7 @@ static bool has_slowed(struct pace *pace, uint64_t calls, uint64_t ticks) {
 
 void detail_watch(struct pace *pace, uint64_t calls, uint64_t ticks, bool has_outlier) {
     if (has_slowed(pace, calls, ticks) || has_outlier)
-        begin_stretch(ACCOUNT_TROUBLE, clock_realtime_at(now()) + stretch_ns());
+        begin_stretch(ACCOUNT_SLOWDOWNS, clock_realtime_at(now()) + stretch_ns());
 }
 
 void detail_advance(uint64_t realtime_ns) {

@@ -13,7 +13,7 @@ struct pace {
     double usual;
 };
 
-/* Who pays for detail that is written now. */
+/* The budget account for the calls that are written now. */
 enum account detail_account(void);
 /* Whether every call should be timed now, however dense. */
 bool detail_wants_times(void);

@@ -12,7 +12,7 @@ static void count_as_lost(struct thread *t, uint64_t rows) {
     budget_count_dropped_rows((int64_t)rows);
 }
 
-/* A call that went on after it was given up overlaps the calls that were recorded meanwhile. */
+/* A call that returned after it was abandoned overlaps the calls that were recorded meanwhile. */
 static void put_in_order(struct row *rows, uint32_t count, uint64_t free_from) {
     for (struct row *row = rows; row < rows + count; row++) {
         /* A fold is always timed, so one without times was being cleared when the jump came. */
@@ -44,7 +44,7 @@ static void govern(struct thread *t, uint64_t calls) {
     uint64_t time = now();
     bool is_on = governor_add_calls(&t->governor, calls, time) && !detail_wants_times();
     if (is_on && time - t->summary->rated_at > ticks_of_us(RATE_EVERY_US)) {
-        summary_rate_sites(t->summary);
+        states_rate_sites(t->summary);
         t->summary->rated_at = time;
     }
     poke(t->governor.is_on, is_on);
@@ -89,7 +89,7 @@ void drain_at_end(struct thread *t) {
     if (!t->ring) return;
     drain(t, true);
     intervals_end(t);
-    /* A program may start any number of threads, and only the first one's end is worth the room. */
+    /* A program may start any number of threads, so only the first one's last calls are written. */
     uint32_t count = RECENT_ROWS;
     const struct row *rows = recent_rows(&stores_of(t)->recent, &count);
     if (t->number || !count) return;

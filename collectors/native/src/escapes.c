@@ -6,13 +6,12 @@
 #include <unistd.h>
 #include <unwind.h>
 
-#include "hooks.h"
 #include "lock.h"
-#include "recorder.h"
+#include "ring.h"
 
 /* If the call ends at this moment, it gets the row of one that failed: it took time, and moved
  * nothing. Otherwise it is only counted. */
-static void give_up_call(bool ends_now) {
+static void abandon_call(bool ends_now) {
     struct thread *t = local.thread;
     lock_break();
     if (!local.call || local.call == NEVER_RECORDED) return;
@@ -31,7 +30,7 @@ static void give_up_call(bool ends_now) {
 /* The personality routine that WATCH_UNWINDING names. */
 __attribute__((used)) _Unwind_Reason_Code on_unwinding(int version, _Unwind_Action actions) {
     (void)version;
-    if (actions & _UA_CLEANUP_PHASE) give_up_call(true);
+    if (actions & _UA_CLEANUP_PHASE) abandon_call(true);
     return _URC_CONTINUE_UNWIND;
 }
 
@@ -44,7 +43,7 @@ bool call_was_left(word stack) {
     syscall(SYS_sigaltstack, NULL, &alternate);
     errno = saved;
     if (alternate.ss_flags & SS_ONSTACK) return false;
-    give_up_call(false);
+    abandon_call(false);
     return true;
 }
 
@@ -58,7 +57,7 @@ enum {
 
 #define X(symbol)                                                                                  \
     static word wrap_##symbol(word target, word value) {                                           \
-        give_up_call(true);                                                                        \
+        abandon_call(true);                                                                        \
         return ((word (*)(word, word))peek(jump_hooks[HOOK_##symbol].next))(target, value);        \
     }
 JUMPS(X)

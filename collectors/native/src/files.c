@@ -11,7 +11,6 @@
 
 #include "lock.h"
 #include "notes.h"
-#include "recorder.h"
 #include "text.h"
 
 #define PATH_BITS 13

@@ -5,7 +5,7 @@
  * runs of dense calls are timed as a sample, and so is every other call and the one after it. */
 #pragma once
 
-#include "sites.h"
+#include "row.h"
 
 struct governor {
     uint32_t skips; /* dense calls that may yet go untimed. The writer sets it to 0 in a stall */

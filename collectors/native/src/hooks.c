@@ -3,11 +3,13 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "bridge.h"
+#include "escapes.h"
+#include "io.h"
 #include "loader.h"
 #include "modules.h"
 #include "mpi_abi.h"
 #include "python.h"
+#include "sensor_hooks.h"
 #include "sensors.h"
 #include "text.h"
 #include "trampolines.h"
@@ -27,6 +29,8 @@ struct patched {
 };
 
 static bool enabled;
+/* Set once, before `enabled`. */
+static struct starting_hooks starting;
 
 /* All of this is used only inside loader_run. */
 static struct patched patched[1 << PATCHED_BITS];
@@ -77,13 +81,6 @@ static word expected_target(const char *name) {
     word target = certain_target(name);
     return !target && mpi_library && is_mpi_name(name) ? object_symbol(mpi_library, name) : target;
 }
-
-bool is_fortran_binding(const struct object *object) {
-    return object_symbol(object, "mpi_init_") || object_symbol(object, "mpi_init_f08_");
-}
-
-/* Only mpi4py. Other extensions that call MPI are the user's code, with sites of their own. */
-bool is_python_binding(const struct object *object) { return object_symbol(object, "PyInit_MPI"); }
 
 /* The MPI's own calls are not the program's. Open MPI keeps part of itself in plugins. */
 static bool is_inside_mpi(const struct object *object) {
@@ -204,13 +201,13 @@ static void find_mpi(void) {
     word base = mpi_library ? mpi_library->low : 0;
     if (base != known_base) {
         if (known_base)
-            for (struct hook *hook = mpi_hooks; hook->name; hook++) poke(hook->next, NULL);
+            for (struct hook *hook = starting.mpi; hook->name; hook++) poke(hook->next, NULL);
         abi_select(mpi_library);
         forget_patched();
         known_base = base;
     }
     if ((any || mpi_library) && !mpi_added) {
-        add_hooks(mpi_hooks);
+        add_hooks(starting.mpi);
         add_hooks(python_hooks);
         mpi_added = true;
     }
@@ -249,7 +246,7 @@ static void prepare_lookup(void *data) {
     /* A library may lack that start-up code, and a program built with -pg has its own entry. */
     if (loader_digest() != list_seen) refresh(NULL);
     if (!lookup->name) return;
-    lookup->starts_torch = bridge_prepare(lookup->name);
+    lookup->starts_torch = starting.is_torch_lookup(lookup->name);
     bool is_replaced =
         is_mpi_name(lookup->name) ? abi.name != NULL : !strcmp(lookup->name, "dlsym");
     lookup->hook = is_replaced ? *index_slot(lookup->name) : NULL;
@@ -263,14 +260,15 @@ static void prepare_lookup(void *data) {
 function before_dlsym(void *handle, const char *name) {
     struct lookup lookup = {name, NULL, false};
     if (acquire(enabled)) loader_run(prepare_lookup, &lookup);
-    if (lookup.starts_torch) bridge_start();
+    if (lookup.starts_torch) starting.start_torch();
     if (!lookup.hook || handle == RTLD_NEXT) return NULL;
     /* Julia and ctypes reach MPI through dlsym alone. */
     function found = ((function (*)(void *, const char *))real_dlsym)(handle, name);
     return found && found == peek(lookup.hook->next) ? lookup.hook->wrapper : NULL;
 }
 
-void hooks_start(void) {
+void hooks_start(struct starting_hooks hooks) {
+    starting = hooks;
     loader_run(refresh, NULL);
     release(enabled, true);
 }

@@ -3,21 +3,20 @@
  * slot pointed at before, another profiler included, is still called. */
 #pragma once
 
-#include "objects.h"
+#include "hook_table.h"
 
-struct hook {
-    const char *name;
-    function wrapper, next;
+/* The hooks that can start the recording. Starting it adds hooks in turn, so these come from a
+ * higher layer, and are passed in. */
+struct starting_hooks {
+    struct hook *mpi;
+    /* Runs inside the loader for each name that the program gives to dlsym. */
+    bool (*is_torch_lookup)(const char *symbol);
+    /* Runs afterwards, outside the loader, if the answer was yes. */
+    void (*start_torch)(void);
 };
 
-/* Each list ends with a null name. */
-extern struct hook mpi_hooks[], io_hooks[], jump_hooks[], python_hooks[];
-
-void hooks_start(void);
-/* For a forked child. One whose parent records is hooked no further. */
+void hooks_start(struct starting_hooks hooks);
+/* For a forked child. With `stop`, libraries that it loads later are not hooked. */
 void hooks_after_fork(bool stop);
 /* Adds the hooks that only a process that records needs. It waits for the loader, as dlsym does. */
 void hooks_add_io(void);
-
-bool is_fortran_binding(const struct object *object);
-bool is_python_binding(const struct object *object);

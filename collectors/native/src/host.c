@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "clock.h"
-#include "recorder.h"
 #include "share.h"
 #include "system.h"
 #include "text.h"
+#include "upkeep.h"
 
 /* Only the writer comes here. Large enough for /proc/stat on a thousand cores. */
 static char text[128 << 10];

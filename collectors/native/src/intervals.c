@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "budget.h"
-#include "summary.h"
+#include "states.h"
 #include "tables.h"
 
 #define LEAST_WIDTH_NS (1ul << 25)
-/* A summary that the budget cannot pay for still comes this often in the run so far. */
+/* Even when the budget is too small, the run so far is divided into this many intervals. */
 #define FEWEST_INTERVALS 8
 /* A state with less of the interval than this fraction is not listed. */
 #define LISTED_FRACTION 1024
@@ -38,7 +38,7 @@
 #define ONE(name) +1
 enum {
     INTERVAL_WIDTH = INTERVAL_COLUMNS(ONE),
-    ABSENCE_WIDTH = ABSENCE_COLUMNS(ONE),
+    OFF_CPU_WIDTH = OFF_CPU_COLUMNS(ONE),
     STATE_WIDTH = STATE_COLUMNS(ONE),
     EARLIER_WIDTH = EARLIER_COLUMNS(ONE),
     OUTLIER_WIDTH = OUTLIER_COLUMNS(ONE),
@@ -71,7 +71,7 @@ static void note_step(const struct summary *s, uint64_t length) {
 }
 
 static bool is_listed(const struct summary *s, const struct state *state, uint64_t length) {
-    return state != s->states && summary_ticks_of(state) > length / LISTED_FRACTION;
+    return state != s->states && state_ticks(state) > length / LISTED_FRACTION;
 }
 
 static bool write_states(const struct thread *t, uint64_t length, uint64_t *unlisted) {
@@ -102,12 +102,12 @@ static bool write_interval(const struct thread *t) {
     uint64_t length = s->time - interval->from, unlisted = 0;
     if (!write_states(t, length, &unlisted)) return false;
 
-    uint64_t row[INTERVAL_WIDTH + ABSENCE_WIDTH + SAMPLE_WIDTH] = {
+    uint64_t row[INTERVAL_WIDTH + OFF_CPU_WIDTH + SAMPLE_WIDTH] = {
         s->time,  length,         interval->width_ns, interval->untimed,
         unlisted, interval->late, usage->collections, usage->full_collections};
-    memcpy(row + INTERVAL_WIDTH, usage->absent, sizeof usage->absent);
-    memcpy(row + INTERVAL_WIDTH + ABSENCE_WIDTH, usage->sums, sizeof usage->sums);
-    int width = INTERVAL_WIDTH + ABSENCE_WIDTH + SAMPLE_COUNTERS + cheap_counter_count;
+    memcpy(row + INTERVAL_WIDTH, usage->off_cpu_ticks, sizeof usage->off_cpu_ticks);
+    memcpy(row + INTERVAL_WIDTH + OFF_CPU_WIDTH, usage->sums, sizeof usage->sums);
+    int width = INTERVAL_WIDTH + OFF_CPU_WIDTH + SAMPLE_COUNTERS + cheap_counter_count;
     struct rows sums = {TABLE_INTERVALS, t->number, row, (uint16_t)width, 1, 0};
     if (!table_add(&sums, ACCOUNT_SUMMARIES)) return false;
     const uint64_t *values = (const uint64_t *)interval->outliers;
@@ -151,7 +151,7 @@ static void close_interval(struct thread *t) {
     if (!length || !write_interval(t)) return;
     choose_width(s, budget_spent(ACCOUNT_SUMMARIES) - before);
     if (!t->number) note_step(s, length);
-    if (peek(t->governor.is_on)) summary_rate_sites(s);
+    if (peek(t->governor.is_on)) states_rate_sites(s);
     note_unlisted(s, length);
     clear_states(s);
     memset(&s->interval, 0, sizeof s->interval);
@@ -175,7 +175,7 @@ void intervals_end(struct thread *t) {
 
 void intervals_describe(struct note *note) {
     note_format(note, ",{\"name\":\"intervals\",\"columns\":[%s",
-                &(INTERVAL_COLUMNS(X) ABSENCE_COLUMNS(X) USAGE_COLUMNS(X))[1]);
+                &(INTERVAL_COLUMNS(X) OFF_CPU_COLUMNS(X) USAGE_COLUMNS(X))[1]);
     for (int i = 0; i < cheap_counter_count; i++) note_format(note, ",\"%s\"", counter_names[i]);
     note_format(note, "]},{\"name\":\"states\",\"columns\":[%s]}",
                 &(STATE_COLUMNS(X) EARLIER_COLUMNS(X))[1]);

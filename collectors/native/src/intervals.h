@@ -5,7 +5,7 @@
 #pragma once
 
 #include "notes.h"
-#include "recorder.h"
+#include "thread_state.h"
 
 /* Writes the thread's interval if it has begun, and begins the one that `time` is in. */
 void interval_turn(struct thread *t, uint64_t time);

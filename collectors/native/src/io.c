@@ -1,4 +1,5 @@
-/* Wrappers for POSIX and stdio calls. Like the MPI ones they pass machine words on unread. */
+#include "io.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <stdarg.h>
@@ -7,7 +8,6 @@
 
 #include "descriptors.h"
 #include "files.h"
-#include "hooks.h"
 #include "recorder.h"
 
 /* A run of small transfers is one row. It is cut by what was moved, not by how long that took, so

@@ -7,7 +7,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "tables.h"
+#include "clock.h"
+#include "schema.h"
+#include "system.h"
 #include "text.h"
 
 /* Whole names only: a prefix such as OMPI_MCA_ or SLURM_ would also take keys and tokens. */
@@ -186,7 +188,7 @@ void metadata_describe_process(void) {
                 access("/proc/self/schedstat", R_OK) ? "false" : "true");
     add_variables(&note, "environment", variables, LENGTH(variables));
     add_variables(&note, "launch", launch_variables, LENGTH(launch_variables));
-    tables_describe(&note);
+    schema_describe(&note);
     note_format(&note, ",\"operations\":[");
     for (size_t i = 0; i < LENGTH(operations); i++)
         note_format(&note, "%s[\"%s\",\"%s\",\"%s\"]", i ? "," : "", operations[i].name,

@@ -9,7 +9,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "hooks.h"
 #include "loader.h"
 #include "lock.h"
 #include "text.h"
@@ -18,6 +17,13 @@
 static struct module modules[MAX_OBJECTS];
 static size_t module_count;
 static uint32_t changes;
+
+bool is_fortran_binding(const struct object *object) {
+    return object_symbol(object, "mpi_init_") || object_symbol(object, "mpi_init_f08_");
+}
+
+/* Only mpi4py. Other extensions that call MPI are the user's code, with sites of their own. */
+bool is_python_binding(const struct object *object) { return object_symbol(object, "PyInit_MPI"); }
 
 static void add(struct module *entry, const struct object *object) {
     static char resolved[PATH_MAX];

@@ -2,7 +2,7 @@
  * loader. */
 #pragma once
 
-#include "common.h"
+#include "objects.h"
 
 struct module {
     word base, low, high;
@@ -11,6 +11,10 @@ struct module {
     enum { NO_BINDING, FORTRAN_BINDING, PYTHON_BINDING } binding;
     char build_id[65], path[900];
 };
+
+/* Whether a library is MPI's binding for that language. */
+bool is_fortran_binding(const struct object *object);
+bool is_python_binding(const struct object *object);
 
 /* For work inside the loader: brings the copy up to date with `loaded`. */
 void modules_update(void);

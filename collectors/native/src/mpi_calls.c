@@ -1,9 +1,10 @@
 /* The MPI wrappers, and the steps that generate.py builds them from. The collector asks MPI about
  * an argument only after the call accepted it, so it never raises an error of its own. */
+#include "mpi_calls.h"
+
 #include <string.h>
 
 #include "groups.h"
-#include "hooks.h"
 #include "mpi_abi.h"
 #include "polls.h"
 #include "process.h"

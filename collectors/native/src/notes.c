@@ -47,3 +47,8 @@ void note_submit_on(struct note *note, enum account account) {
     }
     queue_unlock();
 }
+
+uint32_t new_object_number(void) {
+    static uint32_t count;
+    return __atomic_add_fetch(&count, 1, __ATOMIC_RELAXED);
+}

@@ -18,6 +18,8 @@ void note_format(struct note *note, const char *format, ...) __attribute__((form
 void note_string(struct note *note, const char *text, size_t length);
 /* Adds ,"name":"value". */
 void note_field(struct note *note, const char *name, const char *value);
-/* Closes the object and queues it. */
+/* Closes the JSON object and queues it. */
 void note_submit(struct note *note);
 void note_submit_on(struct note *note, enum account account);
+/* A number for something that a note is about to define, such as a file or a communicator. */
+uint32_t new_object_number(void);

@@ -19,7 +19,6 @@
 #include "output.h"
 #include "queue.h"
 #include "recorder.h"
-#include "sensors.h"
 #include "serial.h"
 #include "share.h"
 #include "text.h"
@@ -63,7 +62,7 @@ void process_decline(const char *reason) {
     struct owned_file file;
     launcher_rank(&rank, &size);
     if (exchange(allowed, false) && !rank) {
-        warn("%s runs unrecorded: %s", program_invocation_short_name, reason);
+        warn("%s is not recorded: %s", program_invocation_short_name, reason);
         text_format(path, sizeof path, "%s/unrecorded.txt", directory);
         if (owned_open(&file, path, O_WRONLY | O_CREAT | O_EXCL)) {
             syscall(SYS_write, file.fd, reason, strlen(reason));
@@ -89,7 +88,7 @@ static bool prepare(int size) {
 
 bool process_start(int rank, int size, const char *abi_name, const char *mpi_version) {
     int saved = errno;
-    if (acquire(recording)) serial_give_way();
+    if (acquire(recording)) serial_disable();
     lock_take();
     bool first = acquire(allowed) && !owner;
     if (first) release(recording, prepare(size));
@@ -103,7 +102,7 @@ bool process_start(int rank, int size, const char *abi_name, const char *mpi_ver
         hooks_add_io();
     } else if (first) {
         release(recording, false);
-        process_decline("it has no memory or thread to spare");
+        process_decline("vapro could not allocate memory or start a thread");
     }
     errno = saved;
     return acquire(recording);
@@ -115,19 +114,12 @@ bool process_start_plain(void) {
     return process_start(rank, size, NULL, NULL);
 }
 
-__attribute__((constructor)) static void on_load(void) {
-    int saved = errno;
-    const char *setting = getenv("VAPRO_DIR");
-    if (!setting || !*setting || strlen(setting) >= sizeof directory) return;
-    strcpy(directory, setting);
+bool process_allow(const char *folder) {
+    if (!folder || !*folder || strlen(folder) >= sizeof directory) return false;
+    strcpy(directory, folder);
     allowed = loader_start() && threads_start();
-    if (allowed) {
-        pthread_atfork(NULL, NULL, in_forked_child);
-        sensors_start();
-        hooks_start();
-        serial_begin();
-    }
-    errno = saved;
+    if (allowed) pthread_atfork(NULL, NULL, in_forked_child);
+    return allowed;
 }
 
 __attribute__((destructor)) void process_finish(void) {

@@ -2,11 +2,10 @@
  * read the frame through Python's public API, on any version, without ever waiting for the lock. */
 #include "python.h"
 
-#include "hooks.h"
 #include "loader.h"
 #include "lock.h"
 #include "python_threads.h"
-#include "recorder.h"
+#include "thread_state.h"
 
 #define PLACE_BITS 12
 

@@ -1,13 +1,16 @@
 /* The job's Python interpreter, and the line behind a call that mpi4py makes. */
 #pragma once
 
-#include "common.h"
+#include "hook_table.h"
 
 struct python_place {
     void *code;
     int position, line;
     const char *file, *function;
 };
+
+/* For the call with which mpi4py releases the interpreter lock. */
+extern struct hook python_hooks[];
 
 /* For work inside the loader: finds the interpreter's functions. */
 void python_bind(void);

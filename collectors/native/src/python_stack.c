@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "clock.h"
 #include "notes.h"
 #include "python.h"
 #include "python_layouts.h"
-#include "recorder.h"
 #include "safe_read.h"
 
 #define PLACE_BITS 11

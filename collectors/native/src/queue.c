@@ -4,7 +4,6 @@
 
 #include "lock.h"
 #include "system.h"
-#include "writer.h"
 
 #define HALF_BYTES (3u << 20)
 /* Rows are useless without the notes that define their sites, so notes get room of their own.
@@ -14,11 +13,23 @@
 
 static uint8_t *filling, *writing;
 static size_t used;
+static uint32_t wakes;
 
 bool queue_start(void) {
     filling = allocate(2 * HALF_BYTES);
     if (filling) writing = filling + HALF_BYTES;
     return filling;
+}
+
+void queue_wake_writer(void) {
+    __atomic_add_fetch(&wakes, 1, __ATOMIC_RELEASE);
+    wake_waiters(&wakes);
+}
+
+uint32_t queue_wake_count(void) { return acquire(wakes); }
+
+void queue_await_wake(uint32_t wake_count, uint64_t timeout_ns) {
+    wait_for_change(&wakes, wake_count, timeout_ns);
 }
 
 void queue_lock(void) { lock_take(); }
@@ -27,7 +38,7 @@ void queue_unlock(void) {
     static bool was_due;
     bool due = used >= WAKE_BYTES, wake = due && !was_due;
     was_due = due;
-    lock_drop_then(wake ? writer_wake : NULL);
+    lock_drop_then(wake ? queue_wake_writer : NULL);
 }
 
 size_t chunk_seal(struct chunk_header *header, size_t length, enum chunk_kind kind) {

@@ -23,5 +23,11 @@ void queue_shed(uint64_t room, bool (*discard)(const uint8_t *payload));
 /* Everything queued so far. It stays valid until the next call. */
 const uint8_t *queue_take(size_t *size);
 
+void queue_wake_writer(void);
+/* The writer reads this count before it works. If the count has changed by the time that the writer
+ * waits, the wait ends at once, so no wake-up is lost. */
+uint32_t queue_wake_count(void);
+void queue_await_wake(uint32_t wake_count, uint64_t timeout_ns);
+
 /* Pads the payload that follows a header and fills the header in. Returns the whole size. */
 size_t chunk_seal(struct chunk_header *header, size_t length, enum chunk_kind kind);

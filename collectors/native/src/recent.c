@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "sites.h"
+
 static bool is_failed_poll(const struct row *row) {
     return row->count && site_kinds[row->site % SITE_NUMBERS] != SITE_FILE;
 }

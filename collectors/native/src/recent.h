@@ -2,7 +2,7 @@
  * explained whatever became of the timeline. All calls need the queue's lock. */
 #pragma once
 
-#include "recorder.h"
+#include "row.h"
 
 #define RECENT_ROWS 256
 

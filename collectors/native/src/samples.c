@@ -110,11 +110,11 @@ void sampler_check(struct sampler *sampler, uint64_t time) {
     if (unlikely(!sampler->opened)) open_sources(sampler);
     uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     uint64_t wall_ns = ns_of_ticks(time - sampler->checked_at);
-    uint64_t absent_ns = elapsed(cpu_ns - sampler->checked_cpu_ns, wall_ns);
+    uint64_t off_cpu_ns = elapsed(cpu_ns - sampler->checked_cpu_ns, wall_ns);
     bool first = !sampler->checked_at, due = sampler_is_due(sampler, time);
-    bool left_core = absent_ns > OFF_CPU_NS;
-    uint64_t before = sampler->recently_absent_ns * elapsed(wall_ns, RECENT_NS) / RECENT_NS;
-    sampler->recently_absent_ns = least(before + absent_ns * (left_core && !first), RECENT_NS);
+    bool left_core = off_cpu_ns > OFF_CPU_NS;
+    uint64_t before = sampler->recent_off_cpu_ns * elapsed(wall_ns, RECENT_NS) / RECENT_NS;
+    sampler->recent_off_cpu_ns = least(before + off_cpu_ns * (left_core && !first), RECENT_NS);
     sampler->checked_at = time;
     sampler->checked_cpu_ns = cpu_ns;
     left_core |= sampler->held_up_ns > 0;

@@ -31,8 +31,8 @@ struct sampler {
     uint32_t head, tail;
     int cpu;
     uint64_t checked_at, checked_cpu_ns, sampled_at, probed_at, left_core_at, lost_rows;
-    uint64_t recently_absent_ns; /* off its core, in about the last RECENT_NS */
-    uint64_t held_up_ns;         /* by threads that waited for their cores, since its last sample */
+    uint64_t recent_off_cpu_ns; /* off its core, in about the last RECENT_NS */
+    uint64_t held_up_ns;        /* by threads that waited for their cores, since its last sample */
     struct owned_file schedstat;
     bool opened, deep;
     struct counters counters[LEVELS];

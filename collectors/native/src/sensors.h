@@ -11,12 +11,6 @@
 #define SENSOR_CODE __attribute__((section("vapro_sensors")))
 bool is_sensor_code(word address);
 
-/* Reads the setting, as the library loads. */
-void sensors_start(void);
-/* For work inside the loader: what to put in an import slot that leads to `target`, or 0. */
-bool is_sensor_name(const char *name);
-word sensor_wrapper(const char *name, word target);
-
 /* Where on the stack the open sensor is. An exception may leave it, so a flag would not do. */
 extern __thread word sensor_open_at;
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "mpi_abi.h"
-#include "process.h"
 #include "recorder.h"
 
 #define LEAST_CPU_NS 250000000
@@ -37,20 +36,22 @@ static void record_edge(enum operation op) {
     call_end(t, &row);
 }
 
-void serial_begin(void) {
+bool serial_enable(void) {
     const char *setting = getenv("VAPRO_SERIAL");
-    if (!setting || strcmp(setting, "1") || is_starter()) return;
+    if (!setting || strcmp(setting, "1") || is_starter()) return false;
     /* A program that is linked with MPI is recorded from MPI_Init, when its rank is known. */
-    if (abi.name) return;
+    if (abi.name) return false;
     release(is_serial, true);
-    if (process_start_plain()) record_edge(OP_program_start);
+    return true;
 }
+
+void serial_begin(void) { record_edge(OP_program_start); }
 
 void serial_end(void) {
     if (acquire(is_serial) && local.thread && !local.thread->number) record_edge(OP_program_end);
 }
 
-void serial_give_way(void) { release(is_serial, false); }
+void serial_disable(void) { release(is_serial, false); }
 
 bool serial_is_idle(void) {
     return acquire(is_serial) && clock_ns(CLOCK_PROCESS_CPUTIME_ID) < LEAST_CPU_NS;

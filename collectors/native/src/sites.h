@@ -1,12 +1,9 @@
 /* Call sites: an operation at a place in the user's code, numbered as it is first seen. */
 #pragma once
 
-#include "common.h"
+#include "row.h"
 
-#define SITE_BITS 15
 #define MAX_SITES 20000
-/* Above any site's number. */
-#define SITE_NUMBERS (1 << SITE_BITS)
 
 /* Sites in a language binding stand for whichever line of the user's code called the binding. */
 #define SITE_FORTRAN UINT32_MAX

@@ -1,6 +1,7 @@
 #include "summary.h"
 
 #include "intervals.h"
+#include "sites.h"
 
 /* Below a page, a transfer's size does not matter. Above it, each doubling is a class. */
 #define SMALL_SIZE_BITS 12
@@ -14,7 +15,7 @@
 /* The first repeats find cold caches, so each replaces the usual time. */
 #define COLD_REPEATS 4
 #define USUAL_MEMORY_BITS 6
-/* Rows shorter than this make nobody late, and do not move the usual times. */
+/* Rows shorter than this do not count as late, and do not change the usual times. */
 #define TINY_US 1
 /* An outlier takes twice the usual time, and this much more. */
 #define OUTLIER_US 10000
@@ -111,7 +112,7 @@ static void take_samples(struct thread *t, uint32_t head, uint64_t until, uint64
     for (; s->next_sample != head; s->next_sample++) {
         const uint64_t *sample = t->sampler.ring[s->next_sample % SAMPLE_ROWS];
         if (sample[SAMPLE_time] > until) break;
-        absences_add_sample(&s->absences, sample, s->time, call_from);
+        off_cpu_add_sample(&s->off_cpu, sample, s->time, call_from);
     }
 }
 
@@ -126,7 +127,7 @@ static struct split split_row(struct summary *s, const struct row *row, uint64_t
     uint64_t start = least(most(row->start, s->time), end);
     struct split split = {
         row->start && s->time_is_exact, row->start && row->end, false, start, 0, 0};
-    /* The piece that a thread stood still in took nearly all the time since its last timed one. */
+    /* The piece in which a thread stalled took nearly all the time since its last timed one. */
     if (unlikely(s->is_stalled) && !split.gap_is_known) {
         split.is_stalled = (row->start ? start : end) - s->time > ticks_of_us(STALL_US);
         *(row->start ? &split.gap_is_known : &split.call_is_known) = split.is_stalled;
@@ -140,12 +141,12 @@ struct lost {
     uint64_t in_gap, in_call, asleep;
 };
 
-static struct lost place_absences(struct summary *s, const struct split *split) {
-    const uint64_t *gap = absences_place(&s->absences, IN_GAP, split->gap);
-    const uint64_t *call = absences_place(&s->absences, IN_CALL, split->call);
+static struct lost place_off_cpu(struct summary *s, const struct split *split) {
+    const uint64_t *gap = off_cpu_place(&s->off_cpu, IN_GAP, split->gap);
+    const uint64_t *call = off_cpu_place(&s->off_cpu, IN_CALL, split->call);
     struct lost lost = {gap[QUEUED] + gap[STOLEN] + gap[COLLECTING], call[QUEUED] + call[STOLEN],
                         gap[ASLEEP]};
-    absences_release(&s->absences, &s->interval.usage);
+    off_cpu_release(&s->off_cpu, &s->interval.usage);
     return lost;
 }
 
@@ -163,7 +164,7 @@ static bool add_timed_row(struct thread *t, const struct row *row, uint32_t samp
 
     struct lost lost = {0};
     if (unlikely(s->next_sample != samples)) take_samples(t, samples, end, split.call_from);
-    if (unlikely(s->absences.holds_any)) lost = place_absences(s, &split);
+    if (unlikely(s->off_cpu.holds_any)) lost = place_off_cpu(s, &split);
     uint64_t own_gap = elapsed(lost.in_gap, split.gap),
              own_call = elapsed(lost.in_call, split.call);
     interval->untimed += end - s->time - split.gap - split.call;
@@ -201,7 +202,7 @@ static bool add_timed_row(struct thread *t, const struct row *row, uint32_t samp
 /* The time before which a timed row needs no more than adding up. 0 if the next one needs more. */
 static uint64_t plain_until(const struct thread *t, uint32_t samples) {
     const struct summary *s = t->summary;
-    if (s->polls || s->is_stalled || s->absences.holds_any) return 0;
+    if (s->polls || s->is_stalled || s->off_cpu.holds_any) return 0;
     if (s->next_sample == samples) return s->interval.closes_at;
     return least(s->interval.closes_at, t->sampler.ring[s->next_sample % SAMPLE_ROWS][SAMPLE_time]);
 }
@@ -277,33 +278,4 @@ struct batch summary_add_rows(struct thread *t, const struct row *rows, uint32_t
 void summary_add_samples(struct thread *t, uint32_t samples) {
     uint64_t open_since = peek(t->open_call.start);
     take_samples(t, samples, UINT64_MAX, open_since >= t->summary->time ? open_since : UINT64_MAX);
-}
-
-static uint64_t estimate(const struct pieces *pieces, uint32_t count) {
-    if (pieces->timed >= count) return pieces->ticks;
-    uint64_t each = pieces->timed ? pieces->ticks / pieces->timed : pieces->usual;
-    return pieces->ticks + each * (count - pieces->timed);
-}
-
-uint64_t summary_ticks_of(const struct state *state) {
-    return estimate(&state->gaps, state->count) + estimate(&state->calls, state->count);
-}
-
-void summary_rate_sites(struct summary *s) {
-    static struct {
-        uint64_t calls, ticks;
-    } sites[SITE_NUMBERS];
-    const struct state *first = s->states + 1, *stop = first + s->state_count;
-    for (const struct state *state = first; state < stop; state++) {
-        sites[state->site].calls += state->count;
-        sites[state->site].ticks += estimate(&state->calls, state->count);
-        sites[state->site_before].ticks += estimate(&state->gaps, state->count);
-    }
-    for (const struct state *state = first; state < stop; state++)
-        if (state->count)
-            governor_rate_site(state->site, sites[state->site].calls, sites[state->site].ticks);
-    for (const struct state *state = first; state < stop; state++) {
-        sites[state->site].calls = sites[state->site].ticks = 0;
-        sites[state->site_before].ticks = 0;
-    }
 }

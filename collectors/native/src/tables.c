@@ -2,17 +2,9 @@
 
 #include <string.h>
 
-#include "competitors.h"
-#include "host.h"
-#include "intervals.h"
-#include "profile.h"
 #include "queue.h"
 #include "recent.h"
-#include "threads.h"
-#include "workers.h"
 
-#define CALL_COLUMNS(X)                                                                            \
-    X(site) X(gap) X(duration) X(bytes) X(object) X(peer) X(tag) X(request) X(count)
 #define REQUEST_BITS 15
 
 enum {
@@ -20,12 +12,6 @@ enum {
     CALL_COLUMNS(X)
 #undef X
         CALL_WIDTH
-};
-
-struct table_header {
-    uint16_t table, columns;
-    uint32_t thread, rows, lost_rows;
-    uint64_t origin;
 };
 
 struct column_header {
@@ -235,32 +221,8 @@ void table_add_python_rows(const char *name, const uint64_t *values, size_t coun
     }
 }
 
-bool table_discard(const uint8_t *payload) {
-    struct table_header header;
-    memcpy(&header, payload, sizeof header);
-    if (header.table == TABLE_CLOCK) return false;
-    struct thread *t = threads_find(header.thread);
-    uint64_t lost = (uint64_t)header.rows + header.lost_rows;
-    if (header.table == TABLE_CALLS) budget_count_dropped_rows(header.rows);
-    if (header.table == TABLE_CALLS && t) t->lost_rows += lost;
-    if (header.table == TABLE_SAMPLES && t) t->sampler.lost_rows += lost;
-    return true;
-}
-
-void tables_describe(struct note *note) {
-    note_format(note, ",\"tables\":[{\"name\":\"calls\",\"columns\":[%s]}", &(CALL_COLUMNS(X))[1]);
-    note_format(note, ",{\"name\":\"samples\",\"columns\":[%s", &(SAMPLE_COLUMNS(X))[1]);
-    for (int i = 0; i < counter_count; i++) note_format(note, ",\"%s\"", counter_names[i]);
-    note_format(note,
-                "]},{\"name\":\"clock\",\"columns\":[\"time\",\"monotonic_ns\",\"realtime_ns\"]}");
-    note_format(note, ",{\"name\":\"host\",\"columns\":[%s]}", &(HOST_COLUMNS(X))[1]);
-    intervals_describe(note);
-    note_format(note, ",{\"name\":\"frames\",\"columns\":[%s]}", &(FRAME_COLUMNS(X))[1]);
-    note_format(note, ",{\"name\":\"profile\",\"columns\":[%s]}", &(PROFILE_COLUMNS(X))[1]);
-    note_format(note, ",{\"name\":\"competitors\",\"columns\":[%s]}", &(COMPETITOR_COLUMNS(X))[1]);
-    note_format(note, ",{\"name\":\"threads\",\"columns\":[%s]}", &(WORKER_COLUMNS(X))[1]);
+void tables_describe_python(struct note *note) {
     for (size_t i = 0; i < LENGTH(python_tables); i++)
         note_format(note, ",{\"name\":\"%s\",\"columns\":[%s]}", python_tables[i].name,
                     python_tables[i].columns);
-    note_format(note, "],\"deep_counters\":%d", counter_count - cheap_counter_count);
 }

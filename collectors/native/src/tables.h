@@ -3,7 +3,7 @@
 
 #include "budget.h"
 #include "notes.h"
-#include "recorder.h"
+#include "thread_state.h"
 
 enum table {
     TABLE_CALLS,
@@ -18,6 +18,16 @@ enum table {
     TABLE_COMPETITORS,
     TABLE_THREADS,
     FIRST_PYTHON_TABLE
+};
+
+#define CALL_COLUMNS(X)                                                                            \
+    X(site) X(gap) X(duration) X(bytes) X(object) X(peer) X(tag) X(request) X(count)
+
+/* The start of a table chunk's payload. */
+struct table_header {
+    uint16_t table, columns;
+    uint32_t thread, rows, lost_rows;
+    uint64_t origin;
 };
 
 /* Up to RING_ROWS rows. Without an `origin`, their first column is a time that never decreases. */
@@ -43,7 +53,5 @@ void table_add_samples(struct thread *t, uint32_t head, enum account account);
 /* `values` holds whole rows, whose times never decrease. */
 void table_add_python_rows(const char *name, const uint64_t *values, size_t count,
                            enum account account);
-/* Counts a queued table's rows as lost, unless it is one that must stay. */
-bool table_discard(const uint8_t *payload);
-/* Adds the tables' names and columns to the recording's first note. */
-void tables_describe(struct note *note);
+/* Adds the names and columns of the Python collector's tables to a list. */
+void tables_describe_python(struct note *note);

@@ -10,11 +10,11 @@
 
 /* A shorter absence is an interrupt, or a thread waking up. */
 #define LEAST_ABSENCE_US 500
-#define INNOCENT_MEMORY 16
+#define USUAL_MEMORY 16
 
 static __thread uint64_t known_queued_ns;
-/* How long it has lately been absent without waiting for its core, as when it sleeps. */
-static __thread uint64_t innocent;
+/* How long it has lately been off_cpu_ticks without waiting for its core, as when it sleeps. */
+static __thread uint64_t usual_ticks;
 
 /* Since it last asked. The file is opened each time, which is seldom and saves a descriptor. */
 static uint64_t newly_queued(void) {
@@ -37,14 +37,15 @@ struct share team_enter(const struct team *team) {
 
 /* Of the time since the fork. */
 static uint64_t queued_by(const struct team *team, struct share share, uint64_t time) {
-    uint64_t absent = elapsed(team->forked_at, time);
-    if (absent >= ticks_of_us(LEAST_ABSENCE_US) && share.cpu_ns)
-        absent = elapsed(ticks_of_ns(clock_ns(CLOCK_THREAD_CPUTIME_ID) - share.cpu_ns), absent);
-    if (absent < ticks_of_us(LEAST_ABSENCE_US)) return 0;
-    innocent -= innocent / INNOCENT_MEMORY;
-    if (absent < innocent) return 0;
-    uint64_t queued = least(absent, newly_queued());
-    if (queued < absent / INNOCENT_MEMORY) innocent = absent + absent / 2;
+    uint64_t off_cpu_ticks = elapsed(team->forked_at, time);
+    if (off_cpu_ticks >= ticks_of_us(LEAST_ABSENCE_US) && share.cpu_ns)
+        off_cpu_ticks =
+            elapsed(ticks_of_ns(clock_ns(CLOCK_THREAD_CPUTIME_ID) - share.cpu_ns), off_cpu_ticks);
+    if (off_cpu_ticks < ticks_of_us(LEAST_ABSENCE_US)) return 0;
+    usual_ticks -= usual_ticks / USUAL_MEMORY;
+    if (off_cpu_ticks < usual_ticks) return 0;
+    uint64_t queued = least(off_cpu_ticks, newly_queued());
+    if (queued < off_cpu_ticks / USUAL_MEMORY) usual_ticks = off_cpu_ticks + off_cpu_ticks / 2;
     return queued;
 }
 

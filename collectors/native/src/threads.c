@@ -1,6 +1,7 @@
 #include "threads.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,8 +9,9 @@
 #include "loader.h"
 #include "lock.h"
 #include "queue.h"
-#include "recorder.h"
+#include "ring.h"
 #include "system.h"
+#include "tables.h"
 
 /* With the queue, these keep a rank's memory under 20 MB. */
 #define MAX_RINGS 64
@@ -18,20 +20,12 @@
 #define DRIVER_FACTOR 50
 #define DRIVER_TURNS 32
 
-__thread struct local local;
-bool recording;
-
 /* Guarded by the queue's lock. */
 static struct thread *threads, ended;
 static uint32_t thread_count, ring_count, untimed_threads;
 static size_t scratch_bytes;
 
 static pthread_key_t exit_key;
-
-uint32_t new_object_number(void) {
-    static uint32_t count;
-    return __atomic_add_fetch(&count, 1, __ATOMIC_RELAXED);
-}
 
 static void add_totals(struct thread *sum, const struct thread *t) {
     for (int op = 0; op < OPERATIONS; op++) sum->counts[op] += peek(t->counts[op]);
@@ -70,7 +64,7 @@ static void thread_end(void *data) {
 
 bool threads_start(void) { return !thread_calls.create_key(&exit_key, thread_end); }
 
-struct thread *threads_find(uint32_t number) {
+static struct thread *threads_find(uint32_t number) {
     struct thread *t = threads;
     while (t && t->number != number) t = t->next;
     return t;
@@ -147,7 +141,7 @@ bool thread_resize_scratch(struct thread *t, size_t size) {
     size_t total = scratch_bytes + size - t->scratch_size;
     void *scratch = size && total <= MAX_SCRATCH ? allocate(size) : NULL;
     if (scratch || !size) {
-        /* MPI may still write statuses there, for a call that was given up too early. */
+        /* MPI may still write statuses there, for a call that was abandoned too early. */
         if (!size || !t->was_interrupted) deallocate(t->scratch, t->scratch_size);
         t->scratch = scratch;
         t->scratch_size = size;
@@ -168,6 +162,18 @@ void threads_drain(enum draining how) {
             drain_from_outside(t, time, how == DRAIN_ALL);
     }
     queue_unlock();
+}
+
+bool threads_discard_table(const uint8_t *payload) {
+    struct table_header header;
+    memcpy(&header, payload, sizeof header);
+    if (header.table == TABLE_CLOCK) return false;
+    struct thread *t = threads_find(header.thread);
+    uint64_t lost = (uint64_t)header.rows + header.lost_rows;
+    if (header.table == TABLE_CALLS) budget_count_dropped_rows(header.rows);
+    if (header.table == TABLE_CALLS && t) t->lost_rows += lost;
+    if (header.table == TABLE_SAMPLES && t) t->sampler.lost_rows += lost;
+    return true;
 }
 
 size_t threads_pack_recent(uint8_t *chunks, size_t room) {

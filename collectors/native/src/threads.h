@@ -1,12 +1,16 @@
-/* The threads that have made a recorded call, as the writer sees them. */
+/* The threads that have made a recorded call: their start, their end, and what the writer asks
+ * about them. */
 #pragma once
 
 #include "notes.h"
+#include "thread_state.h"
 
 /* Called as the library loads. Setting one of a process's first 32 thread keys never allocates. */
 bool threads_start(void);
-/* With the lock held: the living thread that has this number, or NULL. */
-struct thread *threads_find(uint32_t number);
+/* Creates the calling thread's state. Returns NULL if there is no memory. */
+struct thread *thread_start(void);
+/* Returns false if the memory is not available. Size 0 frees it. */
+bool thread_resize_scratch(struct thread *t, size_t size);
 /* The thread that runs the main loop, as it is now. Its `id` is 0 if there is none. */
 struct driver {
     int id, core;
@@ -23,6 +27,8 @@ struct driver threads_driver(void);
 enum draining { DRAIN_DUE, DRAIN_ALL, DRAIN_LAST };
 /* Moves what every thread holds into the queue. */
 void threads_drain(enum draining how);
+/* For queue_shed: counts a queued table's rows as lost. Returns false if the table must stay. */
+bool threads_discard_table(const uint8_t *payload);
 /* Packs the threads' last calls that were not written, as many as fit. Returns their size. */
 size_t threads_pack_recent(uint8_t *chunks, size_t room);
 /* Adds the exact counts, the calls in progress and the collector's own cost to a heartbeat. */

@@ -1,5 +1,5 @@
-/* What a thread does between its calls now and then: it empties its ring, and checks whether it has
- * been off its core. The time that this takes is measured, for the overhead that reports state. */
+#include "upkeep.h"
+
 #include <errno.h>
 
 #include "drain.h"
@@ -10,12 +10,12 @@
 #define CHECK_US 2500
 #define DISTURBED_CHECK_US 800
 #define DISTURBED_US 20000
-/* A thread that has lately lost less of its time than this fraction is calm. It leaves a check out
- * after a piece that took no longer than before, give or take these. */
+/* A thread is calm if it has lately been off its core for less than one part in this many. */
 #define CALM_FRACTION 100
+/* A calm thread skips a check unless a piece took longer than usual by both of these together. */
 #define LONGER_FRACTION 4
 #define LONGER_US 300
-#define INNOCENT_MEMORY 16
+#define USUAL_MEMORY 16
 /* Upkeep that took longer than this was preempted, and how much of it was ours is not known. */
 #define PREEMPTED_US 100
 
@@ -37,7 +37,7 @@ void thread_drain(struct thread *t) {
 }
 
 static bool is_calm(const struct sampler *sampler) {
-    return sampler->recently_absent_ns < RECENT_NS / CALM_FRACTION;
+    return sampler->recent_off_cpu_ns < RECENT_NS / CALM_FRACTION;
 }
 
 uint64_t check_up(struct thread *t, uint64_t time) {
@@ -62,20 +62,21 @@ uint64_t check_up(struct thread *t, uint64_t time) {
     return time;
 }
 
-/* `piece` tells it from others, and it ended at `time`. */
+/* A piece is a gap or a call. `piece` identifies it, and it ended at `time`. */
 static uint64_t check_piece(struct thread *t, uint64_t piece, uint64_t began, uint64_t time) {
-    uint32_t *innocent = &t->innocent[spread(piece, INNOCENT_BITS)];
+    uint32_t *usual_ticks = &t->usual_ticks[spread(piece, PIECE_BITS)];
     /* A piece whose start was not timed lasted at least since the check fell due. */
     uint64_t length = elapsed(began ? began : t->next_check, time);
-    bool is_usual = length <= *innocent + *innocent / LONGER_FRACTION + ticks_of_us(LONGER_US);
+    bool is_usual =
+        length <= *usual_ticks + *usual_ticks / LONGER_FRACTION + ticks_of_us(LONGER_US);
     if (is_usual && t->next_check && is_calm(&t->sampler) && !sampler_is_due(&t->sampler, time)) {
-        *innocent -= *innocent / INNOCENT_MEMORY * (length < *innocent);
+        *usual_ticks -= *usual_ticks / USUAL_MEMORY * (length < *usual_ticks);
         t->next_check = time + ticks_of_us(CHECK_US);
         return time;
     }
     uint64_t after = check_up(t, time);
     if (t->sampler.left_core_at < time)
-        *innocent = (uint32_t)least(most(*innocent, length), UINT32_MAX);
+        *usual_ticks = (uint32_t)least(most(*usual_ticks, length), UINT32_MAX);
     return after;
 }
 

@@ -29,7 +29,7 @@
 #define SLOT_BYTES 8192
 #define TICK_NS 500000000u
 #define HOST_EVERY_NS 1000000000u
-#define PATIENCE_NS 2000000000u
+#define FLUSH_TIMEOUT_NS 2000000000u
 /* After a silence this long, the whole process had been stopped. */
 #define FROZEN_NS 2500000000u
 
@@ -50,7 +50,7 @@ static char folder[PATH_MAX - 128];
 static int own_rank;
 static uint64_t length, frozen_from, frozen_until;
 static int failure;
-static uint32_t wakes, flushes_wanted, flushes_done;
+static uint32_t flushes_wanted, flushes_done;
 static bool finishing, unanswered, counts_only;
 static pid_t writer_process;
 static pthread_t writer;
@@ -64,7 +64,7 @@ static void append(const void *data, size_t size) {
 
 static void fit_budget(uint64_t share) {
     queue_lock();
-    queue_shed(budget_fit(share, length ? length : sizeof head), table_discard);
+    queue_shed(budget_fit(share, length ? length : sizeof head), threads_discard_table);
     queue_unlock();
 }
 
@@ -81,7 +81,9 @@ static void create_file(void) {
     counts_only = share <= COUNTS_ONLY_BYTES;
     fit_budget(share);
     append(&head, sizeof head);
-    if (failure) warn("rank %d runs unrecorded: %s: %s", own_rank, folder, error_text(failure));
+    if (failure)
+        warn("rank %d is not recorded: cannot write to %s: %s", own_rank, folder,
+             error_text(failure));
 }
 
 /* The two slots are overwritten in turn. So one is always whole, and a full disk takes them. */
@@ -130,7 +132,8 @@ static void add_moment(struct moment moment, enum account account) {
     table_add(&(struct rows){TABLE_CLOCK, 0, values, LENGTH(values), 1, 0}, account);
 }
 
-/* Beside summaries alone, the time and the host's state are noted once for each interval. */
+/* When only summaries are written, the time and the host's state are noted once for each interval.
+ */
 static void add_readings(struct moment moment, bool is_asked) {
     static uint64_t last_slot;
     queue_lock();
@@ -148,26 +151,26 @@ static void add_readings(struct moment moment, bool is_asked) {
     queue_unlock();
 }
 
-/* Returns false if the process ends before it is worth a file. */
+/* Waits until a serial process has done enough to get a file. Returns false if it ends first. */
 static bool await_work(void) {
-    for (uint32_t woken = acquire(wakes); serial_is_idle(); woken = acquire(wakes)) {
+    for (uint32_t woken = queue_wake_count(); serial_is_idle(); woken = queue_wake_count()) {
         uint32_t wanted = acquire(flushes_wanted);
         bool is_over = acquire(finishing) || host_process_is_over();
         if (is_over) release(unanswered, true);
         release(flushes_done, wanted);
         wake_waiters(&flushes_done);
         if (is_over) return false;
-        wait_for_change(&wakes, woken, TICK_NS / 2);
+        queue_await_wake(woken, TICK_NS / 2);
     }
     return true;
 }
 
 /* Returns at the next tick, or when there is something to write. */
-static void look_until_woken(uint32_t woken) {
+static void sample_until_woken(uint32_t woken) {
     uint64_t time = clock_ns(CLOCK_REALTIME), tick = time / TICK_NS;
-    while (time / TICK_NS == tick && acquire(wakes) == woken) {
+    while (time / TICK_NS == tick && queue_wake_count() == woken) {
         uint64_t until = least(evidence_look(time), (tick + 1) * TICK_NS);
-        wait_for_change(&wakes, woken, least(elapsed(clock_ns(CLOCK_REALTIME), until), TICK_NS));
+        queue_await_wake(woken, least(elapsed(clock_ns(CLOCK_REALTIME), until), TICK_NS));
         time = clock_ns(CLOCK_REALTIME);
     }
 }
@@ -185,7 +188,7 @@ static void *run(void *unused) {
     if (is_private && !SANITIZED) syscall(SYS_close, STDERR_FILENO);
     if (is_private) evidence_start();
     for (bool last = false; !last;) {
-        uint32_t woken = acquire(wakes), wanted = acquire(flushes_wanted);
+        uint32_t woken = queue_wake_count(), wanted = acquire(flushes_wanted);
         struct moment moment = clock_moment();
         /* Ticks follow the wall clock, so that all ranks are interrupted at the same moment. */
         uint64_t tick = moment.realtime_ns / TICK_NS, second = moment.realtime_ns / HOST_EVERY_NS;
@@ -213,7 +216,7 @@ static void *run(void *unused) {
         if (last) output_stop();
         release(flushes_done, wanted);
         if (asked) wake_waiters(&flushes_done);
-        if (!last) look_until_woken(woken);
+        if (!last) sample_until_woken(woken);
     }
     release(unanswered, true);
     return unused;
@@ -259,17 +262,12 @@ bool writer_start(const char *directory, int rank) {
 
 size_t writer_header_bytes(void) { return sizeof head; }
 
-void writer_wake(void) {
-    __atomic_add_fetch(&wakes, 1, __ATOMIC_RELEASE);
-    wake_waiters(&wakes);
-}
-
 void writer_flush(void) {
     if (getpid() != writer_process) return;
     int saved = errno;
     uint32_t wanted = __atomic_add_fetch(&flushes_wanted, 1, __ATOMIC_ACQ_REL), done;
-    uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
-    writer_wake();
+    uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + FLUSH_TIMEOUT_NS;
+    queue_wake_writer();
     while (!acquire(unanswered) && (int32_t)((done = acquire(flushes_done)) - wanted) < 0) {
         uint64_t time = clock_ns(CLOCK_MONOTONIC);
         if (time >= deadline)

@@ -7,8 +7,7 @@
 void writer_prepare(void);
 bool writer_start(const char *directory, int rank);
 size_t writer_header_bytes(void);
-void writer_wake(void);
-/* Has everything so far written, but gives up soon on a disk that does not answer. */
+/* Waits until all that was recorded is written, or for 2 s if the disk does not answer. */
 void writer_flush(void);
 /* The same, and marks the recording as complete. */
 void writer_finish(void);

@@ -8,29 +8,30 @@
 enum reason { QUEUED, STOLEN, ASLEEP, COLLECTING, REASON_COUNT };
 
 /* `ELSEWHERE` is in code that was not timed, or that was summed up already. */
-#define ABSENCE_COLUMNS(X) REASONS(X, gap) REASONS(X, call) REASONS(X, elsewhere)
+#define OFF_CPU_COLUMNS(X) REASONS(X, gap) REASONS(X, call) REASONS(X, elsewhere)
 enum place { IN_GAP, IN_CALL, ELSEWHERE, PLACES };
 
 /* Sums of the samples' columns. `time` holds the ticks that they cover, `cpu` the last core, and
  * `deep` the number of test loops. */
 struct usage {
     uint64_t sums[SAMPLE_WIDTH];
-    uint64_t absent[PLACES][REASON_COUNT];
+    uint64_t off_cpu_ticks[PLACES][REASON_COUNT];
     uint64_t collections, full_collections;
 };
 
-struct absences {
+struct off_cpu {
     struct usage held;
     bool holds_any;
     uint64_t sampled_at, usual_probe_ns, early_queued;
 };
 
 /* The thread computed from `gap_from`, and was in a call from `call_from` on. */
-void absences_add_sample(struct absences *absences, const uint64_t *sample, uint64_t gap_from,
-                         uint64_t call_from);
+void off_cpu_add_sample(struct off_cpu *off_cpu, const uint64_t *sample, uint64_t gap_from,
+                        uint64_t call_from);
 /* For a garbage collection in the gap that the thread is in. */
-void absences_add_collection(struct absences *absences, uint64_t ticks, bool is_full);
-/* The absence that is held for a piece, by reason. What exceeds its length was elsewhere. */
-const uint64_t *absences_place(struct absences *absences, enum place place, uint64_t length);
+void off_cpu_add_collection(struct off_cpu *off_cpu, uint64_t ticks, bool is_full);
+/* The off-CPU time that is held for a gap or a call, by reason. Any time beyond `length` is moved
+ * to `ELSEWHERE`. */
+const uint64_t *off_cpu_place(struct off_cpu *off_cpu, enum place place, uint64_t length);
 /* Moves all that is held into `usage`. */
-void absences_release(struct absences *absences, struct usage *usage);
+void off_cpu_release(struct off_cpu *off_cpu, struct usage *usage);

@@ -1,0 +1,4 @@
+#include "thread_state.h"
+
+__thread struct local local;
+bool recording;
