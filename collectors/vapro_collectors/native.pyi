@@ -6,12 +6,12 @@ Times are ticks. Until `join` succeeds, the others do nothing and return 0.
 def join(rank: int, size: int, /) -> int:
     """Start recording, or correct the rank. With size 0, the launcher says."""
 
-def resign() -> int:
-    """End the recording, or rule one out."""
+def finish() -> int:
+    """End the recording, or prevent one from starting."""
 
 def site(operation: bytes, fields: bytes, /) -> int: ...
 def define(fields: bytes, /) -> int:
-    """Number an object."""
+    """Define an object, such as a process group, and return its number."""
 
 def describe(fields: bytes, /) -> int:
     """Add a note about the process."""
@@ -35,9 +35,10 @@ def end(
     instant: int = 0,
     /,
 ) -> int:
-    """Record a call, and return its end. An `instant` one ends at its start, by default now.
+    """Record a call, and return its end. A `start` of 0 means now.
 
-    A larger `instant` than 1 is the end itself, which has passed.
+    With an `instant` of 0 the call ends now, and with 1 it ends at its start.
+    Any larger `instant` is the time at which it ended.
     """
 
 def cancel() -> int:

@@ -1,4 +1,4 @@
-"""Rows for the recording's side tables, handed over in batches."""
+"""Holds rows for the recording's other tables, and passes them to the recorder in batches."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ from .. import native
 
 FLUSH_EVERY_S = 0.25
 
-# Each row is a tuple that begins with its time. docs/format.md gives the columns.
-tables: dict[str, list[tuple[int, ...]]] = {"workers": [], "device": [], "gpu": []}
+_tables: dict[str, list[tuple[int, ...]]] = {"workers": [], "device": [], "gpu": []}
 _due = 0.0
+
+# Each takes a row as a tuple that begins with its time. docs/format.md gives the columns.
+add_workers_row = _tables["workers"].append
+add_device_row = _tables["device"].append
+add_gpu_row = _tables["gpu"].append
 
 
 def is_due() -> bool:
@@ -21,7 +25,7 @@ def is_due() -> bool:
 def flush() -> None:
     global _due
     _due = time.monotonic() + FLUSH_EVERY_S
-    for name, rows in tables.items():
+    for name, rows in _tables.items():
         if rows:
             # Other threads may append meanwhile.
             batch = sorted(rows.pop() for _ in range(len(rows)))

@@ -27,7 +27,7 @@ def patch_safetensors(module: Any) -> None:
 
 
 def patch_process_executor(module: Any) -> None:
-    """A thread of the rank waits for as long as the other process saves."""
+    """Time the thread that waits while a separate process saves the checkpoint."""
     process = module._AsyncCheckpointProcess
     process.save = _checkpoint(process.save)
 

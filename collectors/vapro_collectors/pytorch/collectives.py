@@ -15,16 +15,25 @@ from typing import Any
 import torch
 
 from .. import native
-from . import device, state, waits
+from . import device, phases, state, waits
 from .compiler import passes_through
 from .operations import find_operations
 from .places import NOWHERE, Place, caller
+from .request import ANY_PEER, FIRST_PEER
 from .safety import fields, give_up, guarded
-from .waits import ANYBODY, FIRST_PEER
+
+
+class _Group:
+    """A process group: its number in the recording, and how many collectives it has run."""
+
+    __slots__ = ("collectives", "number")
+
+    def __init__(self, number: int) -> None:
+        self.number, self.collectives = number, 0
+
 
 _libraries: list[Any] = []
-# By name: the object's number, and how many collectives it has seen.
-_groups: dict[object, list[int]] = {}
+_groups: dict[object, _Group] = {}
 
 
 def _define_sites(place: Place, key: object, name: str, phase: Any) -> tuple[int, int]:
@@ -33,12 +42,12 @@ def _define_sites(place: Place, key: object, name: str, phase: Any) -> tuple[int
     return sites
 
 
-def _find_group(group: Any) -> list[int]:
+def _find_group(group: Any) -> _Group:
     key = group.group_name or (group.rank(), group.size())
     return _groups.get(key) or _groups.setdefault(key, _define_group(group))
 
 
-def _define_group(group: Any) -> list[int]:
+def _define_group(group: Any) -> _Group:
     dist = torch.distributed
     members: object = group.size()
     if dist.is_initialized():
@@ -46,11 +55,11 @@ def _define_group(group: Any) -> list[int]:
         if group in dist.distributed_c10d._world.pg_group_ranks:
             members = dist.get_process_group_ranks(group)
     identity = hashlib.sha256(repr((group.group_name, members)).encode()).hexdigest()[:16]
-    return [native.define(fields(group=identity, rank=group.rank(), size=group.size())), 0]
+    return _Group(native.define(fields(group=identity, rank=group.rank(), size=group.size())))
 
 
 def _bytes(value: Any) -> int | None:
-    """None for the tensors without data on which compilers run collectives."""
+    """The size of a tensor or a list of them. None for meta tensors, which compilers use."""
     if type(value) is list:
         sizes = list(map(_bytes, value))
         return None if None in sizes else sum(filter(None, sizes))
@@ -66,7 +75,10 @@ def _is_from_engine() -> bool:
 
 
 def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[..., Any]:
-    """The dispatcher's own trip through Python costs half of what a call may, so this is flat."""
+    """Make the kernel that records an operator's calls and passes them on.
+
+    It runs for every collective, so it is one long function that calls as few others as it can.
+    """
     arguments = operator._schema.arguments
     names = [argument.name for argument in arguments]
     if any(argument.kwarg_only for argument in arguments):
@@ -77,11 +89,13 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
 
     group_at, peer_at = names.index("process_group"), position("root_rank", "dst", "src")
     tag_at, async_at = position("tag"), position("async_op")
-    any_peer, moves_data = ANYBODY * (name == "recv"), name != "barrier"
+    any_peer, moves_data = ANY_PEER * (name == "recv"), name != "barrier"
     may_be_bucket = name == "all_reduce"
     redispatch = getattr(operator._handle, "redispatch_boxed", None) or operator.redispatch
-    unbox, thread, begin = torch.distributed.ProcessGroup.unbox, state.thread, native.begin
-    plain, end, numbers, waiter = torch.Tensor, native.end, waits.numbers, waits.thread
+    # These are looked up once, and not on every call.
+    unbox, plain = torch.distributed.ProcessGroup.unbox, torch.Tensor
+    begin, end, numbers = native.begin, native.end, waits.request_numbers
+    thread, waiter = phases.thread, waits.thread
     routes: dict[object, tuple[Any, bool, bool]] = {}
     identify = getattr(type(below), "raw_repr", repr)
 
@@ -107,13 +121,13 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
                 data = data[0]
             onward, is_dense, is_cuda = routes.get(identify(keys)) or route(keys)
             size = data.nbytes if is_dense and type(data) is plain else _bytes(data)
-            gpu = state.device or (is_cuda and device.adopt())
+            gpu = device.current or (is_cuda and device.adopt())
             if size is not None and state.live and not (gpu and gpu.is_capturing()):
                 process_group = unbox(args[group_at])
                 group = _groups.get(process_group.group_name) or _find_group(process_group)
-                phase = thread.phase or (state.backward and state.current_phase())
-                # Between two layers' gradients all of this runs with cold caches, at ten times
-                # its usual cost, so DDP's buckets take a short way.
+                phase = thread.phase or (phases.backward and phases.current())
+                # DDP reduces its buckets between two layers' gradients. Caches are cold there, and
+                # this code costs ten times as much, so a bucket skips the search for its caller.
                 scope = phase.waits if may_be_bucket and phase and _is_from_engine() else None
                 place = NOWHERE if scope else caller()
                 key = (name, phase.label) if phase else name
@@ -123,11 +137,11 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
                 if tag_at:
                     tag = args[tag_at] + 1
                 else:
-                    tag = group[1] = group[1] + 1
+                    tag = group.collectives = group.collectives + 1
                 peer = args[peer_at] + FIRST_PEER if peer_at else any_peer
                 if gpu and gpu.side.tails:
                     gpu.settle()
-                start = begin(site, group[0], peer, tag)
+                start = begin(site, group.number, peer, tag)
                 if gpu:
                     gpu.mark(start)
             elif gpu and size is not None and state.live:
@@ -142,17 +156,17 @@ def _kernel(operator: Any, name: str, counted: int, below: Any) -> Callable[...,
         if start:
             try:
                 number, size = next(numbers), size if moves_data and size else 0
-                request = [wait_site, group[0], peer, tag, number]
+                request = [wait_site, group.number, peer, tag, number]
                 # The dispatcher leaves out trailing arguments that have their default.
-                prompt = result is None or (0 < async_at < len(args) and not args[async_at])
-                if scope and not prompt and type(data) is plain and is_dense:
-                    end(site, group[0], peer, tag, number, start, size)
+                is_sync = result is None or (0 < async_at < len(args) and not args[async_at])
+                if scope and not is_sync and type(data) is plain and is_dense:
+                    end(site, group.number, peer, tag, number, start, size)
                     scope.add_bucket(request, data)
-                elif prompt and result is not None and not (gpu or waiter.scope):
-                    end(site, group[0], peer, tag, number, start, size)
-                    waiter.prompt = request
+                elif is_sync and result is not None and not (gpu or waiter.scope):
+                    end(site, group.number, peer, tag, number, start, size)
+                    waiter.next_wait = request
                 else:
-                    waits.post(request, site, start, size, result, args[0], prompt)
+                    waits.post(request, site, start, size, result, args[0], is_sync)
             except Exception as error:
                 give_up("collectives", error)
         return result
@@ -187,16 +201,18 @@ def _joined() -> None:
     state.start(torch.distributed.get_rank(), torch.distributed.get_world_size())
 
 
-def _let_go() -> None:
-    """Gloo's threads need the interpreter to free the tensors of the last collectives, and abort
-    the process if it is gone by then."""
+def _wait_for_gloo() -> None:
+    """Give Gloo's threads time to free the tensors of the last collectives.
+
+    They need the interpreter for that, and abort the process if it has already shut down.
+    """
     if _groups:
         time.sleep(0.02)
 
 
 def patch_groups(module: Any) -> None:
-    state.at_finish.append(_let_go)
-    state.at_start.append(_hook_dispatcher)
+    state.on_finish(_wait_for_gloo)
+    state.on_start(_hook_dispatcher)
     function = module.init_process_group
 
     @functools.wraps(function)

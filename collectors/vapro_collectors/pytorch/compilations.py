@@ -28,7 +28,7 @@ _reasons: set[str] = set()
 
 @guarded("reasons for compiling")
 def _note_reason(reasons: Any) -> None:
-    """torch gives one for each version that it has compiled, the last used first."""
+    """Keep the first reason. torch gives one for each compiled version, the last used first."""
     if reasons:
         text = str(reasons[0]).splitlines()[0].split("  #")[0].strip()
         number, _, rest = text.partition(": ")
@@ -46,8 +46,8 @@ def _label() -> str:
 def _begin() -> None:
     if not state.live:
         return
-    outer = state.current_phase()
-    # All of the time in these two is theirs.
+    outer = phases.current()
+    # Compiling inside these phases counts as input or checkpoint time.
     if not (outer and outer.kind in ("input", "checkpoint")):
         thread.phase = Phase("compilation", _label(), caller(), outer)
         thread.phase.mark("phase_begin")

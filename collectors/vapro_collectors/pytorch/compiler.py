@@ -45,11 +45,11 @@ def _within(value: object, package: str) -> Iterator[CodeType]:
 
 
 def hide_hooks(eval_frame: Any) -> None:
-    """After a graph break, the compiler takes on every function that it sees being called."""
+    """Make the compiler skip our functions. After a graph break it compiles all that is called."""
     global _eval_frame, is_tracing
     public = getattr(torch, "compiler", None)  # it has the function from torch 2.3 on
     question = getattr(public, "is_dynamo_compiling", None) or torch._utils.is_compiling
-    question()  # wrappers ask it unguarded
+    question()  # wrappers call it unguarded, so it must fail here if it fails at all
     is_tracing = question
     _eval_frame, package = eval_frame, __name__.rpartition(".")[0]
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(package)]

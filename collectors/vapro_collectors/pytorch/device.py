@@ -1,7 +1,9 @@
-"""Finds when a GPU reached each mark, which the host passes long before.
+"""Measures when the GPU reaches the start and end of each call and phase.
 
-Events come from a pool and are read once they report that they are done, so nothing here waits
-for the device.
+The host runs ahead of the GPU, so each of these moments is marked with a CUDA event. Events come
+from a pool and are read only after they have completed, so nothing here waits for the GPU.
+
+Other modules read `current`. Only this module changes it.
 """
 
 from __future__ import annotations
@@ -16,22 +18,23 @@ from typing import Any
 import torch
 
 from .. import native
-from . import buffers, sensors, state
-from .buffers import tables
+from . import buffers, sensors
 from .compiler import passes_through
 from .request import NUMBER, Request
 from .safety import fields, give_up, guarded
 from .side_streams import SideStreams
 
 MAX_UNREAD = 8192
-# A host that has made no mark for this long is asked where its device is.
+# After this long without a new mark, a thread checks how far the GPU has come.
 QUIET_S = 1.0
-MAX_STANDSTILLS = 1000
+MAX_STALLS = 1000
 # How fast the device's clock may run ahead of the host's. Crystals differ by less.
 DRIFT = 50e-6
 
+# The GPU that is timed, or None if the program has not used one.
+current: Device | None = None
 _broken = _has_captured_collectives = False
-# An event that any thread records or asks about can spoil a graph that another is capturing.
+# The CUDA graphs being captured. Recording or querying an event on any thread can break a capture.
 _capturing: set[int] = set()
 _lock = threading.RLock()
 
@@ -41,8 +44,9 @@ class Device:
         self.index = index
         self.main = torch.cuda.current_stream(index)
         self.side = SideStreams()
-        self.last_mark = 0, 0  # its ticks, and when it was launched
+        self.last_mark_ticks = self.last_launch_ns = 0
         self._pool: list[Any] = []
+        # Each holds an event, the ticks of its mark, and when it was launched.
         self._unread: deque[tuple[Any, int, int]] = deque()
         self._previous: Any = None
         self._reached = 0.0  # when the device reached the previous event, on the host's clock
@@ -67,12 +71,12 @@ class Device:
                 launched = perf_counter_ns()
                 event.record(self.main)
                 self._unread.append((event, ticks, launched))
-                self.last_mark = ticks, launched
+                self.last_mark_ticks, self.last_launch_ns = ticks, launched
         if buffers.is_due():  # also in a program without phases
-            state.hand_over()
+            flush_rows()
 
     def defer(self, requests: list[Request], stream: Any = None) -> bool:
-        """Whether it is a side stream that waits for the requests, so that the rank does not."""
+        """If a side stream is the one that waits, keep the requests open and return True."""
         waiter = self.identify(stream)
         if waiter == self.main.stream_id:
             return False
@@ -84,9 +88,9 @@ class Device:
         return True
 
     def settle(self) -> None:
-        """Record the waits for side streams that the program has made unseen since the last mark.
+        """Record the waits for side streams that no wrapper saw since the last mark.
 
-        If such a stream was still busy after that mark, and is done now, it held the rank up.
+        If such a stream was still busy after that mark, and is done now, the rank waited for it.
         """
         with _lock:
             if _capturing:
@@ -98,15 +102,15 @@ class Device:
                     self._wait_until(tail, self.side.open_on(stream))
 
     def _wait_until(self, tail: Any, requests: list[Request]) -> None:
-        ticks, launched = self.last_mark
+        ticks, launched = self.last_mark_ticks, self.last_launch_ns
         length = self._previous.elapsed_time(tail) * 1e6
         if requests and length > 0:
-            # On the host's clock it takes one tick, which the device's row stretches.
+            # The wait takes one tick on the host's clock. The device's row gives its real length.
             site, group, peer, tag, number = requests[-1]
             end = native.end(site, group, peer, tag, number, ticks, 0, ticks + 1)
             for request in requests[:-1]:
                 native.also(end, request[NUMBER])
-            tables["device"].append((end, int(self._reached + length - launched)))
+            buffers.add_device_row((end, int(self._reached + length - launched)))
         for request in requests:
             request[NUMBER] = 0
 
@@ -117,11 +121,11 @@ class Device:
             return self._unread[0][1] if self._unread and not _capturing else 0
 
     def follow_the_program(self) -> None:
-        """A script may touch the first GPU before it chooses its own."""
-        current = torch.cuda.current_device()
-        if current == self.index or _capturing:
+        """Switch to the GPU that the program uses now. It may have touched the first one before."""
+        selected = torch.cuda.current_device()
+        if selected == self.index or _capturing:
             return
-        if torch.cuda.memory_reserved(current) > torch.cuda.memory_reserved(self.index):
+        if torch.cuda.memory_reserved(selected) > torch.cuda.memory_reserved(self.index):
             adopt()
 
     def read(self) -> None:
@@ -142,7 +146,7 @@ class Device:
                 # The device reaches an event after its launch, and at once if it is idle. So the
                 # two clocks meet whenever the program waits for the device.
                 self._previous, self._reached = event, max(self._reached, launched)
-                tables["device"].append((ticks, int(self._reached - launched)))
+                buffers.add_device_row((ticks, int(self._reached - launched)))
         except Exception as error:
             _broken = True
             self._unread.clear()
@@ -155,9 +159,9 @@ def _watch(device: Device) -> None:
     before, noted = None, {0}
     if torch.cuda.current_device() != device.index:  # a new thread begins on the first GPU
         torch.cuda.set_device(device.index)
-    while state.device is device and len(noted) < MAX_STANDSTILLS:
+    while current is device and len(noted) < MAX_STALLS:
         sleep(QUIET_S)
-        if perf_counter_ns() - device.last_mark[1] < QUIET_S * 1e9:
+        if perf_counter_ns() - device.last_launch_ns < QUIET_S * 1e9:
             continue
         unreached = device.first_unreached()
         buffers.flush()
@@ -167,8 +171,23 @@ def _watch(device: Device) -> None:
         before = unreached
 
 
+def forget() -> None:
+    """Stop timing the GPU, as a forked child must."""
+    global current
+    current = None
+
+
+def flush_rows() -> None:
+    """Add the GPU's latest readings to the buffered rows, and pass all rows to the recorder."""
+    if current:
+        current.read()
+        current.follow_the_program()
+        sensors.sample()
+    buffers.flush()
+
+
 def note_captured_collective() -> None:
-    """It will run at each replay of its graph, unseen."""
+    """Note that a collective is part of a CUDA graph, whose replays no wrapper sees."""
     global _has_captured_collectives
     if not _has_captured_collectives:
         _has_captured_collectives = True
@@ -202,7 +221,7 @@ def patch_captures(graph: Any) -> None:
 
 def adopt() -> Device | None:
     """Start timing the GPU that holds most of the program's memory. Opens no context."""
-    global _broken
+    global _broken, current
     if _broken or not torch.cuda.is_initialized():
         return None
     try:
@@ -216,9 +235,9 @@ def adopt() -> Device | None:
         number = visible[index] if visible[index:] and visible[index].isdigit() else str(index)
         number = sensors.watch(index, uuid) or number
         native.describe(fields(gpu=f"GPU {number} ({properties.name})", gpu_uuid=uuid)[1:])
-        state.device = Device(index)
-        threading.Thread(target=_watch, args=(state.device,), name="vapro-gpu", daemon=True).start()
-        return state.device
+        current = Device(index)
+        threading.Thread(target=_watch, args=(current,), name="vapro-gpu", daemon=True).start()
+        return current
     except Exception as error:
         _broken = True
         give_up("GPU times", error)

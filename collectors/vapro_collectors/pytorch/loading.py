@@ -11,8 +11,7 @@ import time
 from typing import Any
 
 from .. import native
-from . import compiler, phases, state
-from .buffers import tables
+from . import buffers, compiler, phases, state
 from .compiler import passes_through
 from .phases import Phase
 from .safety import guarded
@@ -21,7 +20,8 @@ from .shapes import measure
 # Batches, time fetching, CPU time, read calls, bytes read, and time waiting for a core.
 SUMMARY = struct.Struct("6Q")
 
-_mailbox: socket.socket | None = None
+# In a rank: the socket to which its workers send their summaries.
+_receiver: socket.socket | None = None
 # In a worker: its rank's address, and what has not been sent there yet.
 _rank_address = ""
 _unsent = [0] * 6
@@ -38,26 +38,26 @@ def _new_socket() -> socket.socket:
 @guarded("loader workers")
 def _collect() -> None:
     with contextlib.suppress(OSError, struct.error):
-        for _ in range(256 if _mailbox else 0):
-            summary = SUMMARY.unpack(_mailbox.recv(SUMMARY.size))  # type: ignore[union-attr]
-            tables["workers"].append((native.ticks(), *summary))
+        for _ in range(256 if _receiver else 0):
+            summary = SUMMARY.unpack(_receiver.recv(SUMMARY.size))  # type: ignore[union-attr]
+            buffers.add_workers_row((native.ticks(), *summary))
 
 
-def _close_mailbox() -> None:
+def _close_receiver() -> None:
     _collect()
-    if _mailbox:
-        _mailbox.close()
+    if _receiver:
+        _receiver.close()
 
 
 def _new_epoch(phase: Phase, args: tuple[Any, ...], _: Any) -> None:
-    global _mailbox
+    global _receiver
     phase.label = "input, new epoch"
-    if _mailbox is None and args[0].num_workers:
-        # Workers come and go with the epochs, and a file for each would soon be thousands.
+    if _receiver is None and args[0].num_workers:
+        # Each epoch may start new workers. They report to the rank, to avoid thousands of files.
         with contextlib.suppress(OSError):
-            _mailbox = _new_socket()
-            state.at_finish.append(_close_mailbox)
-            _mailbox.bind(_address(os.getpid()))
+            _receiver = _new_socket()
+            state.on_finish(_close_receiver)
+            _receiver.bind(_address(os.getpid()))
 
 
 def _batch(phase: Phase, iterator: Any) -> None:
@@ -79,7 +79,7 @@ def patch_loaders(module: Any) -> None:
     @functools.wraps(function)
     @passes_through
     def next_batch(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if compiler.is_tracing() or state.thread.phase is not None:
+        if compiler.is_tracing() or phases.thread.phase is not None:
             return function(self, *args, **kwargs)
         phase = phases.begin("input", _batch, self)
         try:
@@ -102,8 +102,8 @@ def patch_loaders(module: Any) -> None:
 @guarded("loader workers")
 def _become_worker() -> None:
     global _rank_address
-    state.excuse()
-    native.resign()
+    state.disable()
+    native.finish()
     with contextlib.suppress(AttributeError, OSError):
         _rank_address = _address(__import__("multiprocessing").parent_process().pid)
 
@@ -146,7 +146,7 @@ def _totals(after_own_read: bool) -> tuple[int, ...]:
 def _report(before: tuple[int, ...]) -> None:
     for field, total in enumerate(_totals(False) or ()):
         _unsent[field] += max(total - before[field], 0)
-    # While the rank's mailbox is full, summaries add up here.
+    # While the rank's socket is full, summaries add up here.
     with contextlib.suppress(OSError), _new_socket() as sender:
         sender.sendto(SUMMARY.pack(*_unsent), _rank_address)
         _unsent[:] = [0] * len(_unsent)

@@ -1,9 +1,13 @@
-"""Marks the phases of a step: forward, backward and optimizer, and those that others open."""
+"""Marks the phases of a step: forward, backward, optimizer, and those of other modules.
+
+Other modules read `thread.phase` and `backward`. Only this module changes them.
+"""
 
 from __future__ import annotations
 
 import functools
 import struct
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -15,18 +19,34 @@ from .. import native
 from . import buffers, compiler, device, state, waits
 from .compiler import passes_through
 from .places import Place, caller
-from .safety import give_up, guarded
-from .shapes import build_of, measure
-from .state import thread
+from .safety import fields, give_up, guarded
+from .shapes import digest_of, measure
 
-# A script may try its model once or twice, and then fork the real ranks.
+# A script may try its model and then fork the real ranks, so this many phases start no recording.
 TRIAL_PHASES = 4
 _FLOAT, _BITS = struct.Struct("f").pack, struct.Struct("I").unpack
 
 _trials = 0
-# Forward passes that await their backward pass: autograd's counter, elements, shape.
-_unwound: deque[tuple[int, int, int]] = deque(maxlen=256)
-_optimizers: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+# Forward passes whose backward pass is still to come: autograd's sequence number, work and shape.
+_pending_forwards: deque[tuple[int, int, int]] = deque(maxlen=256)
+_optimizers: weakref.WeakKeyDictionary[Any, _Optimizer] = weakref.WeakKeyDictionary()
+
+
+class _Site:
+    """The site of a phase's start or end, and how often the program has passed it."""
+
+    __slots__ = ("number", "passes")
+
+    def __init__(self, number: int) -> None:
+        self.number, self.passes = number, 0
+
+
+class _Optimizer:
+    """One of the program's optimizers, numbered from 1, and the phase of its step in progress."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.phase: Phase | None = None
 
 
 class Phase:
@@ -37,16 +57,39 @@ class Phase:
 
     def mark(self, operation: str) -> None:
         key = operation, self.label
-        entry = self.place.sites.get(key)
-        if entry is None:
-            entry = self.place.sites[key] = [self.place.site(operation, self.label, self.kind), 0]
-        entry[1] += 1
-        if state.device and state.device.side.tails:
-            state.device.settle()
+        site = self.place.sites.get(key)
+        if site is None:
+            site = self.place.sites[key] = _Site(self.place.site(operation, self.label, self.kind))
+        site.passes += 1
+        if device.current and device.current.side.tails:
+            device.current.settle()
         work = _BITS(_FLOAT(self.work))[0] if self.work else 0
-        ticks = native.end(entry[0], 0, self.shape, entry[1], 0, 0, work, 1)
-        if state.device:
-            state.device.mark(ticks, self.kind in ("forward", "backward"))
+        # A phase's row holds its shape as the peer, its count as the tag, and its work as the size.
+        ticks = native.end(site.number, 0, self.shape, site.passes, 0, 0, work, 1)
+        if device.current:
+            device.current.mark(ticks, self.kind in ("forward", "backward"))
+
+
+class Thread(threading.local):
+    phase: Phase | None = None
+    # The number of the thread whose backward passes this one runs.
+    serves: int | None = None
+
+
+thread = Thread()
+# The backward pass in progress. On a GPU, another thread runs it.
+backward: Phase | None = None
+
+
+def current() -> Phase | None:
+    """This thread's phase, or the backward pass that it runs for another thread."""
+    phase, running = thread.phase, backward
+    if phase is not None or running is None or torch._C._current_graph_task_id() < 0:
+        return phase
+    if thread.serves != running.thread:
+        thread.serves = running.thread
+        native.describe(fields(thread=native.thread(), serves=running.thread)[1:])
+    return running
 
 
 def _may_record(kind: str) -> bool:
@@ -58,9 +101,9 @@ def _may_record(kind: str) -> bool:
     is_compiling = getattr(getattr(torch, "compiler", None), "_is_compiling_flag", False)
     if is_compiling or torch._C._get_tracing_state():
         return False
-    if state.device is None and kind in ("forward", "backward"):
+    if device.current is None and kind in ("forward", "backward"):
         device.adopt()
-    return not (state.device and state.device.is_capturing())
+    return not (device.current and device.current.is_capturing())
 
 
 def begin(kind: str, prepare: Callable[..., None] | None = None, *details: Any) -> Phase | None:
@@ -90,10 +133,10 @@ def end(phase: Phase | None) -> None:
         phase.work = phase.shape = 0
     try:
         phase.mark("phase_end")
-        if state.device and phase.kind == "optimizer":
-            state.device.side.end_step()
+        if device.current and phase.kind == "optimizer":
+            device.current.side.end_step()
         if buffers.is_due():
-            state.hand_over()
+            device.flush_rows()
     except Exception as error:
         give_up("phases", error)
 
@@ -104,7 +147,7 @@ def timed(kind: str, function: Any, prepare: Callable[..., None] | None = None) 
     @functools.wraps(function)
     @passes_through
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if compiler.is_tracing() or thread.phase is not None or _is_serving():
+        if compiler.is_tracing() or thread.phase is not None or _is_in_backward():
             return function(*args, **kwargs)
         phase = begin(kind, prepare, args, kwargs)
         try:
@@ -128,9 +171,10 @@ def after(function: Any, action: Callable[[], None]) -> Any:
     return wrapper
 
 
-def _is_serving() -> bool:
+def _is_in_backward() -> bool:
+    """Whether this thread runs a backward pass, which another thread may have begun."""
     try:
-        return state.backward is not None and state.current_phase() is not None
+        return backward is not None and current() is not None
     except Exception as error:
         give_up("phases", error)
         return True
@@ -142,12 +186,12 @@ def _forward(phase: Phase, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Non
     for name in ("_orig_mod", "module", "_orig_mod", "_fsdp_wrapped_module"):
         if name in module._modules and len(module._modules) == 1:
             module = module._modules[name]
-    learns = torch.is_grad_enabled()
-    phase.label = f"forward {type(module).__name__}{'' if learns else ' without gradients'}"
+    has_gradients = torch.is_grad_enabled()
+    phase.label = f"forward {type(module).__name__}{'' if has_gradients else ' without gradients'}"
     phase.work, phase.shape = measure((*args[1:], *kwargs.values()))
-    phase.shape = (phase.shape ^ build_of(module)) & 0xFFFFFFFF
-    if learns:
-        _unwound.append((torch._C._autograd._get_sequence_nr(), phase.work, phase.shape))
+    phase.shape = (phase.shape ^ digest_of(module)) & 0xFFFFFFFF
+    if has_gradients:
+        _pending_forwards.append((torch._C._autograd._get_sequence_nr(), phase.work, phase.shape))
 
 
 def patch_modules(module: Any) -> None:
@@ -164,49 +208,54 @@ def patch_graphs(module: Any) -> None:
 
 
 def _backward(phase: Phase, roots: Any) -> None:
-    """Its work is that of the forward passes up to its roots: a pipeline has begun later ones."""
+    """Give a backward pass the work of the forward passes that led to its roots.
+
+    In a pipeline, later forward passes have already begun, and those do not count.
+    """
     phase.thread, phase.waits = native.thread(), waits.Scope()
     nodes = [getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in roots]
     newest = max((node._sequence_nr() for node in nodes if node is not None), default=1 << 63)
-    while _unwound and (_unwound[0][0] <= newest or newest > 1 << 62):
-        _, work, shape = _unwound.popleft()
+    while _pending_forwards and (_pending_forwards[0][0] <= newest or newest > 1 << 62):
+        _, work, shape = _pending_forwards.popleft()
         phase.work, phase.shape = phase.work + work, (phase.shape * 31 + shape) & 0xFFFFFFFF
 
 
 def patch_backward(module: Any) -> None:
-    """At the engine itself, since Megatron and others call it directly."""
+    """Wrap autograd's engine itself, since Megatron and others call it directly."""
     engine = type(module.Variable._execution_engine)
     function = engine.run_backward
 
     @functools.wraps(function)
     @passes_through
     def run_backward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if compiler.is_tracing() or thread.phase is not None or state.backward:
+        global backward
+        if compiler.is_tracing() or thread.phase is not None or backward:
             return function(self, *args, **kwargs)
         roots = args[0] if args else kwargs.get("tensors", ())
-        state.backward = phase = begin("backward", _backward, roots)
+        backward = phase = begin("backward", _backward, roots)
+        scope = phase.waits if phase else None
         try:
+            waits.begin_backward(scope)
             return function(self, *args, **kwargs)
         finally:
-            state.backward = None
-            if phase and phase.waits:
-                phase.waits.close()
+            backward = None
+            waits.end_backward(scope)
             end(phase)
 
     subclass = type(engine.__name__, (engine,), {"run_backward": run_backward, "__slots__": ()})
     module.Variable._execution_engine = subclass()
 
 
-def _optimizer(phase: Phase, optimizer: Any, number: int) -> None:
+def _name_step(phase: Phase, optimizer: Any, number: int) -> None:
     phase.label = f"optimizer {type(optimizer).__name__}" + f" {number}" * (number > 1)
     phase.shape = sum(len(group["params"]) for group in optimizer.param_groups)
 
 
 @guarded("optimizer steps")
 def _before_step(optimizer: Any, *_: Any) -> None:
-    if thread.phase is None and not _is_serving():
-        entry = _optimizers.setdefault(optimizer, [len(_optimizers) + 1, None])
-        entry[1] = begin("optimizer", _optimizer, optimizer, entry[0])
+    if thread.phase is None and not _is_in_backward():
+        entry = _optimizers.setdefault(optimizer, _Optimizer(len(_optimizers) + 1))
+        entry.phase = begin("optimizer", _name_step, optimizer, entry.number)
         # A closure runs whole forward and backward passes inside the step.
         thread.phase = None
 
@@ -215,7 +264,7 @@ def _before_step(optimizer: Any, *_: Any) -> None:
 def _after_step(optimizer: Any, *_: Any) -> None:
     entry = _optimizers.get(optimizer)
     if entry:
-        phase, entry[1] = entry[1], None
+        phase, entry.phase = entry.phase, None
         end(phase)
 
 

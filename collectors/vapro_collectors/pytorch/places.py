@@ -62,7 +62,7 @@ def _define(user: FrameType, inner: FrameType) -> Place:
 
 
 def caller() -> Place:
-    """The innermost line of the user's own, and of a library such as a trainer below it."""
+    """The innermost line of the user's code, and of any library, like a trainer, that it called."""
     frame: FrameType | None = sys._getframe(1).f_back
     inner = None
     while frame is not None:

@@ -28,7 +28,7 @@ def fields(**values: object) -> bytes:
     return b"," + json.dumps(values, separators=(",", ":")).encode()[1:-1]
 
 
-def _tell(first: bool) -> None:
+def _report(first: bool) -> None:
     native.describe(fields(unrecorded=_lost)[1:])
     if first and os.environ.get("RANK", "0") == "0":
         part, reason = next(iter(_lost.items()))
@@ -36,16 +36,16 @@ def _tell(first: bool) -> None:
 
 
 def give_up(part: str, error: BaseException) -> None:
-    """Warn once. Other failures only add to the report."""
+    """Note that `part` is not fully recorded. Only the first failure prints a warning."""
     if part not in _lost:
         with contextlib.suppress(Exception):
             _lost[part] = ascii(error)[:100]
             if _recording:
-                _tell(len(_lost) == 1)
+                _report(len(_lost) == 1)
 
 
 def guarded(part: str) -> Callable[[Callable[..., T]], Callable[..., T | None]]:
-    """Makes a function give `part` up and return None, where it would raise."""
+    """Make a function call `give_up` and return None instead of raising an exception."""
 
     def decorate(action: Callable[..., T]) -> Callable[..., T | None]:
         @functools.wraps(action)
@@ -61,10 +61,10 @@ def guarded(part: str) -> Callable[[Callable[..., T]], Callable[..., T | None]]:
     return decorate
 
 
-def start_telling() -> None:
-    """Only ranks warn: launchers and workers import torch too."""
+def start_reporting() -> None:
+    """Report failures from now on. Only ranks call this: launchers and workers import torch too."""
     global _recording
     _recording = True
     if _lost:
         with contextlib.suppress(OSError):
-            _tell(True)
+            _report(True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import native
-from .buffers import tables
+from . import buffers
 from .safety import guarded
 
 EVERY_S = 0.5
@@ -28,7 +28,7 @@ def _read(function: Any, kind: Any, *arguments: Any) -> int:
 
 @guarded("GPU sensors")
 def _poll(nvml: Any, handle: Any) -> None:
-    """On a thread of its own, because the driver may take milliseconds to answer."""
+    """Runs on its own thread, because the driver may take milliseconds to answer."""
     global _latest
     while handle is _handle:
         _latest = (
@@ -61,4 +61,4 @@ def watch(index: int, uuid: str) -> str | None:
 def sample() -> None:
     if _index is not None:
         retries = torch.cuda.memory_stats_as_nested_dict(_index).get("num_alloc_retries", 0)
-        tables["gpu"].append((native.ticks(), *_latest, retries))
+        buffers.add_gpu_row((native.ticks(), *_latest, retries))

@@ -15,14 +15,14 @@ MAX_VISITS = 48
 _builds: dict[tuple[int, type], int] = {}
 
 
-def build_of(model: Any) -> int:
+def digest_of(model: Any) -> int:
     """A digest of a model's size, which tells unequal pipeline stages apart."""
     key = id(model), type(model)
     if key not in _builds:
         if len(_builds) > 1000:
             _builds.clear()
         modules, weights = [model], 0
-        with torch._C.DisableTorchFunction():  # a lazy module's weights refuse to be counted
+        with torch._C.DisableTorchFunction():  # a lazy module's weights would raise
             for module in islice(modules, 20_000):
                 modules += [each for _, each in module._modules.items() if each is not None]
                 weights += sum(p.numel() for _, p in module._parameters.items() if p is not None)
@@ -33,7 +33,7 @@ def build_of(model: Any) -> int:
 
 def measure(value: Any) -> tuple[int, int]:
     """The number of elements, and a 32-bit digest of the shapes."""
-    # Or a tensor subclass would run its own code for each question.
+    # Otherwise a tensor subclass would run its own code on each access.
     with torch._C.DisableTorchFunction():
         return _measure(value)
 

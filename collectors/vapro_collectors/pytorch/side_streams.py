@@ -1,4 +1,4 @@
-"""Keeps the requests that a side stream has waited for, and the rank itself has not."""
+"""Keeps the requests that a side CUDA stream has waited for, but the main stream has not."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class SideStreams:
         return request[SITE] in self._unseen_sites
 
     def end_step(self) -> None:
-        """A request that outlives a whole step was used, so something waited for it."""
+        """Close the requests that stayed open for a whole step. Their waits were not visible."""
         for request in still_open(self._of_last_step):
             self._unseen_sites.add(request[SITE])
             request[NUMBER] = 0

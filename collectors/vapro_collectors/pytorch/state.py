@@ -1,4 +1,7 @@
-"""Whether this process records, and what each of its threads is in the middle of."""
+"""Starts and ends the recording in this process.
+
+Other modules read `live` and `excused`. Only this module changes them.
+"""
 
 from __future__ import annotations
 
@@ -6,99 +9,80 @@ import atexit
 import gc
 import os
 import sys
-import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 
 from .. import native
-from . import buffers, safety, sensors
+from . import device, safety
 from .safety import fields, guarded
 
-if TYPE_CHECKING:
-    from .device import Device
-    from .phases import Phase
-
-
-class Thread(threading.local):
-    phase: Phase | None = None
-    serves: int | None = None
-
-
-thread = Thread()
+# Whether the process records now.
 live = False
-# Set in a loader's worker, in a forked child, and where the native library declines.
+# Whether it never will: it is a loader's worker or a forked child, or the native library refused.
 excused = False
-# The backward pass in progress. On a GPU, another thread runs it.
-backward: Phase | None = None
-device: Device | None = None
-at_start: list[Callable[[], None]] = []
-at_finish: list[Callable[[], None]] = []
+_start_actions: list[Callable[[], None]] = []
+_finish_actions: list[Callable[[], None]] = []
 
 
-def excuse() -> None:
-    global live, excused, device
-    live, excused, device = False, True, None
+def on_start(action: Callable[[], None]) -> None:
+    """Run the action when the recording starts."""
+    _start_actions.append(action)
 
 
-def hand_over() -> None:
-    if device:
-        device.read()
-        device.follow_the_program()
-        sensors.sample()
-    buffers.flush()
+def on_finish(action: Callable[[], None]) -> None:
+    """Run the action when the process exits, if it records then."""
+    _finish_actions.append(action)
+
+
+def disable() -> None:
+    """Stop recording in this process, and never start again."""
+    global live, excused
+    live, excused = False, True
+    device.forget()
 
 
 @guarded("the last steps")
 def _finish() -> None:
-    for action in at_finish if live else ():
+    for action in _finish_actions if live else ():
         action()
-    hand_over()
+    device.flush_rows()
 
 
 @guarded("the last steps")
 def _finish_child() -> None:
     _finish()
-    native.resign()
+    native.finish()
 
 
 def _launched_as() -> tuple[int, int]:
-    """The rank and size from torch's launcher, which outrank those of an MPI that mpi4py began."""
+    """The rank and size from torch's launcher. They replace those that MPI gave under mpi4py."""
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     is_known = "LOCAL_RANK" in os.environ and rank.isdecimal() and size.isdecimal()
     return (int(rank), int(size)) if is_known else (0, 0)
 
 
 def start(rank: int = 0, size: int = 0) -> bool:
-    """Begin to record, now that the process has proved to be a rank. Also corrects its rank."""
+    """Start recording, now that the process is known to be a rank. A later call corrects the rank.
+
+    Returns whether the process records.
+    """
     global live
     if not size:
         rank, size = _launched_as()
     if excused or not native.join(rank, size):
-        excuse()
+        disable()
     elif not live:
         live = True
         native.describe(fields(torch=str(torch.__version__))[1:])
-        safety.start_telling()
-        os.register_at_fork(after_in_child=excuse)
+        safety.start_reporting()
+        os.register_at_fork(after_in_child=disable)
         atexit.register(_finish)
         processes = sys.modules.get("multiprocessing")
         if processes and processes.parent_process():
             # Such a process may end without running exit handlers.
             __import__("multiprocessing.util").util.Finalize(None, _finish_child, exitpriority=-99)
         gc.callbacks.append(native.collecting)
-        for action in at_start:
+        for action in _start_actions:
             action()
     return live
-
-
-def current_phase() -> Phase | None:
-    """This thread's phase, or the backward pass that it runs for another thread."""
-    phase, running = thread.phase, backward
-    if phase is not None or running is None or torch._C._current_graph_task_id() < 0:
-        return phase
-    if thread.serves != running.thread:
-        thread.serves = running.thread
-        native.describe(fields(thread=native.thread(), serves=running.thread)[1:])
-    return running

@@ -1,6 +1,6 @@
 """Follows collectives on side streams, as FSDP issues them, until the rank waits for them.
 
-It waits when its main stream waits for an event, or when its host waits for the device.
+The rank waits when its main stream waits for an event, or when its host waits for the device.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import compiler, state, waits
+from . import compiler, device, waits
 from .compiler import passes_through
 from .request import Request, still_open
 from .safety import guarded
@@ -21,16 +21,16 @@ PART = "waits for CUDA streams"
 
 @guarded(PART)
 def _recorded(event: Any, stream: Any = None, *_: Any, **__: Any) -> None:
-    """Any event may be the one that is waited for, so each carries all that its stream has open."""
-    device = state.device
-    if device and device.side.has_requests:
-        event._vapro_requests = device.side.open_on(device.identify(stream))
+    """Store the stream's open requests on the event, since the rank may later wait for it."""
+    gpu = device.current
+    if gpu and gpu.side.has_requests:
+        event._vapro_requests = gpu.side.open_on(gpu.identify(stream))
 
 
 @guarded(PART)
 def _of_event(event: Any, stream: Any = None, *_: Any, **__: Any) -> list[Request]:
-    device, requests = state.device, still_open(event.__dict__.get("_vapro_requests", ()))
-    if not device or not requests or device.is_capturing() or device.defer(requests, stream):
+    gpu, requests = device.current, still_open(event.__dict__.get("_vapro_requests", ()))
+    if not gpu or not requests or gpu.is_capturing() or gpu.defer(requests, stream):
         return []
     return requests
 
@@ -42,25 +42,25 @@ def _of_finished_event(event: Any, *_: Any, **__: Any) -> list[Request]:
 
 @guarded(PART)
 def _of_stream(stream: Any, *_: Any, **__: Any) -> list[Request]:
-    device = state.device
-    return device.side.open_on(device.identify(stream)) if device else []
+    gpu = device.current
+    return gpu.side.open_on(gpu.identify(stream)) if gpu else []
 
 
 @guarded(PART)
 def _of_device(*_: Any, **__: Any) -> list[Request]:
-    return state.device.side.all_open() if state.device else []
+    return device.current.side.all_open() if device.current else []
 
 
 _begin_wait = guarded(PART)(waits.begin_wait)
 
 
 def _waiting(function: Any, find: Callable[..., list[Request] | None]) -> Any:
-    """Wrap a function after which the requests that `find` gives no longer hold the rank up."""
+    """Wrap a function that waits for the requests that `find` gives for its arguments."""
 
     @functools.wraps(function)
     @passes_through
     def wait(*args: Any, **kwargs: Any) -> Any:
-        if compiler.is_tracing() or not state.device:
+        if compiler.is_tracing() or not device.current:
             return function(*args, **kwargs)
         requests = find(*args, **kwargs)
         start = _begin_wait(requests[-1]) if requests else 0

@@ -1,6 +1,6 @@
 """Records where a thread waits for the collectives and messages that it started.
 
-Only that wait holds the rank up: the rest of a transfer overlaps with its computation. No work
+Only that wait delays the rank: the rest of a transfer overlaps with its computation. No work
 object or tensor is kept here, since that would keep the job's memory in use.
 """
 
@@ -18,30 +18,38 @@ from typing import Any
 import torch
 
 from .. import native
-from . import compiler, state
+from . import compiler, device, state
 from .compiler import passes_through
-from .request import NUMBER, PEER, Request
+from .request import ANY_PEER, FIRST_PEER, NUMBER, PEER, Request
 from .safety import give_up, guarded
 from .side_streams import BACKEND
 
 MAX_PENDING = 4096
-ANYBODY, FIRST_PEER = 1, 2
 
 # The collector's wrapper around autograd's engine.
 ENGINE_FUNCTION = "run_backward"
 
-numbers = itertools.cycle(range(1, 4 * MAX_PENDING))
-# By the address of the C++ work object, and of the output's data.
+request_numbers = itertools.cycle(range(1, 4 * MAX_PENDING))
+# Open requests, by the address of the C++ work object and by that of the output's data.
 _by_work: dict[int, Request] = {}
 _by_output: dict[int, Request] = {}
+# The scope of the backward pass in progress. On a GPU, another thread runs that pass.
+_backward: Scope | None = None
 _pointer_at = ctypes.c_size_t.from_address
 
 
 class Thread(threading.local):
-    prompt: Request | None = None  # its caller is about to wait for it
+    """The requests that a thread has started and not yet waited for."""
+
+    # The request of a synchronous call, whose wait comes next. This is the only field that another
+    # module sets: the kernel in `collectives` does so directly, to save a call on every collective.
+    next_wait: Request | None = None
+    # The scope of the C++ function that the thread is in.
     scope: Scope | None = None
-    promised: Sequence[Request] = ()  # their futures were asked for
-    batched: Sequence[Request] = ()  # NCCL gives one work object for all of these, later
+    # Requests whose futures the program has asked for.
+    promised: Sequence[Request] = ()
+    # Requests for which NCCL will later give a single work object.
+    batched: Sequence[Request] = ()
 
 
 thread = Thread()
@@ -54,23 +62,23 @@ def cancel() -> None:
 
 def begin_wait(request: Request) -> int:
     start = native.begin(*request)
-    if state.device:
-        state.device.mark(start)
+    if device.current:
+        device.current.mark(start)
     return start
 
 
 def end_wait(requests: Sequence[Request], start: int, main_stream: bool = False) -> None:
     try:
-        device = state.device
-        if device and not main_stream and device.defer([each[:] for each in requests]):
+        gpu = device.current
+        if gpu and not main_stream and gpu.defer([each[:] for each in requests]):
             native.cancel()
         else:
             site, group, peer, tag, number = requests[-1]
             end = native.end(site, group, peer, tag, number, start)
             for request in requests[:-1]:
                 native.also(end, request[NUMBER])
-            if device:
-                device.mark(end)
+            if gpu:
+                gpu.mark(end)
         for request in requests:
             request[NUMBER] = 0
     except Exception as error:
@@ -78,7 +86,10 @@ def end_wait(requests: Sequence[Request], start: int, main_stream: bool = False)
 
 
 class Scope:
-    """C++ code that waits, unseen, for what it started before it returns."""
+    """A call into C++ that starts requests and waits for them itself, where no wrapper sees it.
+
+    The wait is taken to last from `begin` to `close`.
+    """
 
     def __init__(self) -> None:
         self.requests: list[Request] = []
@@ -91,12 +102,13 @@ class Scope:
         if task not in (None, self.task):
             return
         self.start = begin_wait(self.requests[-1])
-        if threading.get_ident() != self.owner:  # which cannot close another thread's call
+        # The owner will end the wait, and it cannot close a call that this thread has open.
+        if threading.get_ident() != self.owner:
             native.cancel()
 
     def add_in_backward(self, request: Request) -> None:
         self.requests.append(request)
-        # Recomputed layers have backward passes of their own. That of the last request counts.
+        # Recomputed layers run nested backward passes. The wait follows the last request's pass.
         if (task := torch._C._current_graph_task_id()) != self.task:
             self.task = task
             # Callbacks run in order once the gradients are done, and DDP queues its wait later.
@@ -116,7 +128,7 @@ class Scope:
 
 
 def _address(work: Any) -> int:
-    # Each look at a work object makes a new wrapper, whose first field points to the C++ object.
+    # torch makes a new Python object on each access. Its first field points to the C++ object.
     return _pointer_at(id(work) + object.__basicsize__).value
 
 
@@ -126,20 +138,35 @@ def _remember(table: dict[int, Request], key: int, request: Request) -> None:
     table[key] = request
 
 
+def begin_backward(scope: Scope | None) -> None:
+    """Add the requests that autograd's engine starts from now on to this scope."""
+    global _backward
+    _backward = scope
+
+
+def end_backward(scope: Scope | None) -> None:
+    """Record the wait with which a backward pass has ended."""
+    global _backward
+    _backward = None
+    if scope:
+        scope.close()
+
+
 def _backward_scope() -> Scope | None:
-    running = state.backward
-    return running.waits if running and torch._C._current_graph_task_id() >= 0 else None
+    """The scope of the backward pass, if this thread is running that pass."""
+    scope = _backward
+    return scope if scope and torch._C._current_graph_task_id() >= 0 else None
 
 
 def post(
-    request: Request, site: int, start: int, size: int, result: Any, outputs: Any, prompt: bool
+    request: Request, site: int, start: int, size: int, result: Any, outputs: Any, is_sync: bool
 ) -> None:
     """Record the call that has just started a request, from the dispatcher's kernel."""
     _, group, peer, tag, number = request
     boxed = result[-1] if type(result) is tuple else result
     work = None if boxed is None else torch.distributed.Work.unbox(boxed)
-    # With no work object, the call was its own wait, on the host or on the current stream.
-    waited = work is None and prompt
+    # A synchronous call without a work object has already waited, on the host or on its stream.
+    waited = work is None and is_sync
     native.end(site, group, peer, tag, number, start, size, waited)
     if waited:
         end_wait([request], start)
@@ -149,13 +176,13 @@ def post(
         thread.scope.requests.append(request)
         thread.scope.begin()
     else:
-        thread.prompt = None
+        thread.next_wait = None
         _remember(_by_work, _address(work), request)
         for output in outputs if type(outputs) is list else (outputs,):
             if type(output) is torch.Tensor and not output.is_sparse:
                 _remember(_by_output, output.data_ptr(), request)
-                if state.device and output.is_cuda:
-                    state.device.side.add(BACKEND, [request])
+                if device.current and output.is_cuda:
+                    device.current.side.add(BACKEND, [request])
         if scope := _backward_scope():
             issuer = sys._getframe(1).f_back
             if issuer is None or issuer.f_code.co_name == ENGINE_FUNCTION:
@@ -165,7 +192,8 @@ def post(
 def _waiting(function: Any, find: Callable[..., Sequence[Request]]) -> Any:
     """Wrap a function that waits for the requests that `find` gives for its arguments.
 
-    A subclass's call ends in C++ only if it comes from a method of the same name, with its `self`.
+    The wrapper must be named `wait` and take `self`. Otherwise the C++ method of a Python subclass
+    would call the subclass's override again.
     """
 
     @passes_through
@@ -182,8 +210,8 @@ def _waiting(function: Any, find: Callable[..., Sequence[Request]]) -> Any:
             return function(self, *args, **kwargs)
         finally:
             if start:
-                if requests[-1][PEER] == ANYBODY:
-                    with contextlib.suppress(Exception):  # it failed, and the job has that error
+                if requests[-1][PEER] == ANY_PEER:
+                    with contextlib.suppress(Exception):  # raises if the receive failed
                         requests[-1][PEER] = self._source_rank() + FIRST_PEER
                 end_wait(requests, start)
 
@@ -199,15 +227,15 @@ def _of_work(work: Any, *_: Any) -> Sequence[Request]:
 
 
 def _work_wait(function: Any) -> Any:
-    """Most waits follow their call at once, and take the short way."""
+    """Wrap `Work.wait`, with a fast path for the wait that directly follows its call."""
     general, begin, end = _waiting(function, _of_work), native.begin, native.end
 
     @functools.wraps(function)
     @passes_through
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if compiler.is_tracing() or (request := thread.prompt) is None:
+        if compiler.is_tracing() or (request := thread.next_wait) is None:
             return general(self, *args, **kwargs)
-        thread.prompt = None
+        thread.next_wait = None
         site, group, peer, tag, number = request
         try:
             start = begin(site, group, peer, tag)
