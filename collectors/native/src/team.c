@@ -8,15 +8,16 @@
 #include "system.h"
 #include "text.h"
 
-/* A shorter absence is an interrupt, or a thread waking up. */
-#define LEAST_ABSENCE_US 500
+/* Less time off the core is an interrupt, or a thread waking up. */
+#define LEAST_OFF_CPU_US 500
 #define USUAL_MEMORY 16
 
 static __thread uint64_t known_queued_ns;
-/* How long it has lately been off_cpu_ticks without waiting for its core, as when it sleeps. */
+/* How long the thread has lately been off its core without waiting for it, as when it sleeps. */
 static __thread uint64_t usual_ticks;
 
-/* Since it last asked. The file is opened each time, which is seldom and saves a descriptor. */
+/* The thread's wait for its core since the last call. Calls are rare, so the file is opened each
+ * time, which saves a descriptor. */
 static uint64_t newly_queued(void) {
     char text[96] = "";
     int saved = errno;
@@ -31,17 +32,17 @@ static uint64_t newly_queued(void) {
 }
 
 struct share team_enter(const struct team *team) {
-    bool is_long = team->last_length >= ticks_of_us(LEAST_ABSENCE_US);
+    bool is_long = team->last_length >= ticks_of_us(LEAST_OFF_CPU_US);
     return (struct share){is_long ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0};
 }
 
-/* Of the time since the fork. */
+/* How long the thread has waited for its core since the region began. */
 static uint64_t queued_by(const struct team *team, struct share share, uint64_t time) {
     uint64_t off_cpu_ticks = elapsed(team->forked_at, time);
-    if (off_cpu_ticks >= ticks_of_us(LEAST_ABSENCE_US) && share.cpu_ns)
+    if (off_cpu_ticks >= ticks_of_us(LEAST_OFF_CPU_US) && share.cpu_ns)
         off_cpu_ticks =
             elapsed(ticks_of_ns(clock_ns(CLOCK_THREAD_CPUTIME_ID) - share.cpu_ns), off_cpu_ticks);
-    if (off_cpu_ticks < ticks_of_us(LEAST_ABSENCE_US)) return 0;
+    if (off_cpu_ticks < ticks_of_us(LEAST_OFF_CPU_US)) return 0;
     usual_ticks -= usual_ticks / USUAL_MEMORY;
     if (off_cpu_ticks < usual_ticks) return 0;
     uint64_t queued = least(off_cpu_ticks, newly_queued());
@@ -52,7 +53,7 @@ static uint64_t queued_by(const struct team *team, struct share share, uint64_t 
 void team_leave(struct team *team, struct share share, bool is_first_thread) {
     uint64_t ended = now(), queued = queued_by(team, share, ended), time = now();
     /* The scheduler often takes the core during those very system calls. */
-    if (time - ended >= ticks_of_us(LEAST_ABSENCE_US)) queued += time - ended;
+    if (time - ended >= ticks_of_us(LEAST_OFF_CPU_US)) queued += time - ended;
     if (!queued) return;
     if (is_first_thread) {
         team->first_thread_queued = queued;

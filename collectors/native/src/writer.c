@@ -132,8 +132,7 @@ static void add_moment(struct moment moment, enum account account) {
     table_add(&(struct rows){TABLE_CLOCK, 0, values, LENGTH(values), 1, 0}, account);
 }
 
-/* When only summaries are written, the time and the host's state are noted once for each interval.
- */
+/* When only summaries are written, the time and the host's state are noted once an interval. */
 static void add_readings(struct moment moment, bool is_asked) {
     static uint64_t last_slot;
     queue_lock();
