@@ -272,13 +272,22 @@ def test_one_long_stall_is_a_fault_under_a_heavy_tail(seed):
     assert finding["confidence"] != "low" and finding["end_step"] - finding["start_step"] < 5
 
 
-def test_a_measured_fault_comes_before_unexplained_time_on_the_cpu():
-    faults = Fault(ranks=(1,), window=(0.2, 0.4)), Fault(ranks=(2,), window=(0.6, 0.9))
-    table = Simulation(faults=faults).table()
-    queued = (table.name == "solve") & (table["rank"] == 1) & table.step.between(40, 79)
+def test_a_measured_fault_comes_before_doubtful_time_on_the_cpu():
+    slight = Fault(ranks=(2,), window=(0.3, 1), factor=1.08)
+    table = Simulation(noise=0.002, faults=(Fault(window=(0.1, 0.13)), slight)).table()
+    queued = (table.name == "solve") & (table["rank"] == 1) & table.step.between(20, 25)
     length = table.end - table.start
     table = table.assign(runqueue_s=queued * length / 2, cpu_s=length * (1 - queued / 2))
-    table["probe_s"] = 1e-4
     first, second = vapro.analyze(table).to_dict()["findings"]
-    assert (first["cause"], second["cause"]) == ("cpu_contention", "unknown")
+    assert (first["cause"], second["confidence"]) == ("cpu_contention", "low")
     assert first["lost_s"] < second["lost_s"]
+
+
+def test_the_terminal_map_shades_only_findings():
+    def warm_up(step):
+        return np.where(step < 12, 2.0, 1.0)
+
+    report = vapro.analyze(Simulation(ranks=2, shape=warm_up, faults=(Fault(),)).table())
+    healthy, culprit = (line for line in str(report).splitlines() if line.startswith("  rank"))
+    assert "~" in healthy and not set("░▒▓█") & set(healthy)
+    assert "~" in culprit and "▓" in culprit

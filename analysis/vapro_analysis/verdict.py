@@ -15,11 +15,10 @@ from .model.columns import Array
 from .model.fault import Cells, Fault
 from .model.finding import Finding
 from .model.job import CATEGORIES
-from .model.ledger import Ledger
 from .model.result import Repeats
 from .triage import MAX_NOISE, Triage
 from .views.details import WindowDetails
-from .views.findings import Priced, describe
+from .views.findings import Priced, confidence_of, describe
 from .views.spike_runs import SpikeRuns
 
 ONLY_TOGETHER = (
@@ -47,15 +46,15 @@ def _in_window(fault: Fault, place: Place, windows_a_bin: int) -> Fault:
     return replace(fault, cells=cells, side_effects=effects)
 
 
-def _weight(priced: Priced, ledger: Ledger) -> float:
+def _weight(priced: Priced, triage: Triage) -> float:
     """Findings are sorted by cost, but each of two reasons halves what a cost counts for."""
     fault, weight = priced.fault, priced.lost_s
     # Scattered delays and steady waste are in every run, so they do not say why this one differs.
     if fault.is_noise or fault.is_scatter or fault.kind == "waste":
         weight /= 2
     # Extra CPU time that the samples hardly explain may be the program's own varying work.
-    is_on_cpu = fault.channel is Channel.RUNNING and "cpu_s" in ledger.evidence
-    if is_on_cpu and priced.diagnosis.confidence == "low":
+    is_on_cpu = fault.channel is Channel.RUNNING and "cpu_s" in triage.ledger.evidence
+    if is_on_cpu and confidence_of(priced, triage.job) == "low":
         weight /= 2
     return weight
 
@@ -178,7 +177,7 @@ class _Pricing:
 
         losses = Losses(noise=noise)
         pairs = zip(found, shares, strict=True)
-        for each, share in sorted(pairs, key=lambda pair: -_weight(pair[0], self.ledger)):
+        for each, share in sorted(pairs, key=lambda pair: -_weight(pair[0], self.triage)):
             each.caller = known_caller(self.triage.evidence(each.fault), each.details.site)
             finding = replace(describe(each, self.ledger, self.triage.job), share_s=float(share))
             losses.findings.append(finding)

@@ -23,6 +23,8 @@ from .layout import Rows
 WARM_UP, NO_FINDING, NOT_JUDGED = 105, 110, 255
 # From this percentage on, a speed is drawn as normal.
 NORMAL = 93
+# A finding must explain this share of the slowness in its ranks and time to be drawn there.
+LEAST_EXPLAINED = 0.25
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,14 @@ def _cells_of(finding: Finding, rows: Rows, edges: Array) -> Array:
     return np.asarray(is_culprit[:, None] & during)
 
 
+def _explains(finding: Finding, speed: Array) -> bool:
+    """A slight, long finding must not take the blame for the program's own slow phases."""
+    lost = 1 - speed[~np.isnan(speed)].clip(0, 1)
+    if not finding.slowdown or not len(lost):
+        return True
+    return bool(1 - 1 / finding.slowdown >= LEAST_EXPLAINED * lost.mean())
+
+
 def _spike_cells(finding: Finding, rows: Rows, edges: Array, is_slow: Array) -> Array:
     """The runs of slow cells that touch a spike. The map spreads a spike over its whole bin."""
     begins = is_slow & ~np.pad(is_slow, ((0, 0), (1, 0)))[:, :-1]
@@ -95,8 +105,8 @@ def map_cells(views: Views, findings: list[Finding], category: str, rows: Rows) 
             continue
         if 0 < len(finding.spikes) < MAX_SPIKES:
             is_owned |= _spike_cells(finding, rows, edges, is_slow)
-        else:
-            is_owned |= _cells_of(finding, rows, edges)
+        elif _explains(finding, speed[own := _cells_of(finding, rows, edges)]):
+            is_owned |= own
     cells: Array = np.where(is_owned & is_slow, percent, NO_FINDING + percent).astype(np.uint8)
     is_early = edges[:-1] < views.tables["warm_up"].end_s[category]
     # The ranks share their warm-up, so it is drawn on all of them or on none.

@@ -19,6 +19,8 @@ from vapro_analysis.model.result import Result
 from ..errors import printable
 from ..words import counted, duration, headline, place, sentence, step_summary
 from .comparison import Comparison, sentences
+from .heat import NORMAL, map_cells
+from .layout import Rows
 
 SCREEN_LINES = 24
 MAP_ROWS = 4
@@ -26,6 +28,7 @@ MAP_COLUMNS = 48
 # The least performance that each shade stands for.
 LEVELS = (0.9, 0.75, 0.6, 0.4, 0.0)
 SHADES = {True: "·░▒▓█", False: ".-+*#"}
+NO_FINDING = "~"
 
 # A line must not end between a number and its unit, or inside a command to paste.
 UNBREAKABLE_SPACE = re.compile(r"(?<=\d) (?=(?:[mn]?s|min|h|MiB)\b)|(?<=sbatch) ")
@@ -107,12 +110,15 @@ def _finding(job: Job, number: int, finding: Finding, width: int, detailed: bool
     return lines
 
 
-def _cells(performance: Array, shades: str) -> str:
+def _cells(performance: Array, in_finding: Array, shades: str) -> str:
     slices = performance.reshape(MAP_COLUMNS, -1)
     seen = np.isfinite(slices)
     mean = ratio(np.where(seen, slices, 0).sum(axis=1), seen.sum(axis=1), np.nan)
     shade = (np.nan_to_num(mean)[:, None] < np.array(LEVELS[:-1])).sum(axis=1)
-    return "".join(" " if np.isnan(m) else shades[s] for m, s in zip(mean, shade, strict=True))
+    marks = np.array(list(shades))[shade]
+    marks[(shade > 0) & ~in_finding.reshape(MAP_COLUMNS, -1).any(axis=1)] = NO_FINDING
+    marks[np.isnan(mean)] = " "
+    return "".join(marks)
 
 
 def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
@@ -127,11 +133,15 @@ def _heat_map(job: Job, result: Result, shades: str) -> Iterator[Line]:
     end = duration(result.wall_s)
     yield "", ""
     yield f"{'step time' if job.is_whole_job else category:<14}0{end:>{MAP_COLUMNS - 1}}", "dim"
-    for index in sorted(order[:MAP_ROWS]):
+    rows = Rows.of(job, frozenset(job.ranks[index].number for index in order[:MAP_ROWS]))
+    in_finding = map_cells(result.views, result.findings, category, rows) < NORMAL
+    for row in np.argsort(rows.index):
+        index = rows.index[row]
         label = "the job" if job.is_whole_job else f"rank {job.ranks[index].number}"
-        yield f"  {label:<12}{_cells(performance[index], shades)}", ""
+        yield f"  {label:<12}{_cells(performance[index], in_finding[row], shades)}", ""
     others = f"; {MAP_ROWS} of {len(order):,} ranks shown" if order[MAP_ROWS:] else ""
-    yield f"{'':<14}{shades[0]} full speed  {shades[1:]} slower{others}", "dim"
+    legend = f"{shades[0]} full speed  {shades[1:]} slower  {NO_FINDING} slower, in no finding"
+    yield f"  {legend}{others}", "dim"
 
 
 def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) -> list[Line]:

@@ -51,7 +51,7 @@ class Views:
     wall_s: float  # of the events, without a hang after them
     origin: float  # the job's first event, on the first rank's clock
     window_ends: list[float]
-    tables: dict[str, pd.DataFrame]  # with COLUMNS
+    tables: dict[str, pd.DataFrame]  # those of COLUMNS, `time` and `warm_up`
     maps: dict[str, Array]  # by category: speed, by rank and time
     spent: pd.DataFrame  # each rank's `count` of each `workload`, and its own `seconds` in them
     heaviest: Repeats | None

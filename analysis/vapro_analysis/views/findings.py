@@ -140,7 +140,7 @@ def _spread(
     return lines
 
 
-def _confidence(priced: Priced, job: Job) -> str:
+def confidence_of(priced: Priced, job: Job) -> str:
     """Only a measurement or a cause's own evidence makes a slight or unexplained loss certain."""
     fault, diagnosis = priced.fault, priced.diagnosis
     is_slight = fault.channel is Channel.RUNNING and priced.details.slowdown < 1 + WOBBLE
@@ -217,7 +217,7 @@ def describe(priced: Priced, ledger: Ledger, job: Job) -> Finding:
         kind=diagnosis.kind or _kind(fault, spikes),
         category=CATEGORIES[fault.channel.category],
         cause=diagnosis.cause,
-        confidence=_confidence(priced, job),
+        confidence=confidence_of(priced, job),
         ranks=[rank.number for rank in ranks],
         hosts=hosts,
         devices=devices,
