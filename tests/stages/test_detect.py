@@ -173,3 +173,11 @@ def test_transfers_during_a_fault_are_measured_against_the_rest_of_the_run(rise)
         assert calls is None
     else:
         assert (calls.window, calls.per_rank) == ((30, 60), pytest.approx(30 * rise))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_steep_drift_does_not_pass_for_wandering_noise(seed):
+    wandering = noise(1, 300, seed, sigma=0.5, correlation=0.6)
+    assert not slow_bins(wandering).any()
+    is_slow = slow_bins(wandering + np.log(np.linspace(0.2, 40, 300)))[0]
+    assert is_slow[150:].mean() > 0.9 and not is_slow[:10].any()

@@ -32,6 +32,8 @@ THREADS = (
     "cores per rank, minus one for each DataLoader worker."
 )
 MAX_NAMED = 2
+# The name of the collector's writer thread.
+WRITER = "vapro"
 
 
 def _cores_in(affinity: object) -> int:
@@ -91,7 +93,9 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     found.competitors = [each.as_field() for each in takers]
     ranks = int(_neighbours(evidence, 1).sum())
     cores = _cores_in(evidence.culprits[0].details.get("affinity"))
-    first, own_s = next(iter(takers), None), _own_threads_s(evidence)
+    # The writer's time is the cost of recording. It is listed, but no reason to change the job.
+    others = (each for each in takers if not (each.task.is_thread and each.task.name == WRITER))
+    first, own_s = next(others, None), _own_threads_s(evidence)
     # Binding helps only ranks that share a set of cores with each other.
     is_bound = cores == 1 or ranks == 1
     # What a search saw outweighs what the counts suggest.

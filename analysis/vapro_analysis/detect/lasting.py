@@ -23,6 +23,8 @@ MAX_CORRELATION = 0.95
 LEAST_SIGMA = 0.003
 # Among so few values, a change of so many sigmas is left out when the noise is fitted.
 FEW_VALUES, LIKELY_SIGMAS = 400, 2.0
+# No noise wanders this far: by a factor, and by so many times the scatter between neighbours.
+PLAIN_RISE, PLAIN_SIGMAS = float(np.log(3)), 4.0
 
 
 @dataclass
@@ -138,6 +140,18 @@ def _exact_edges(
     return free[low:high]
 
 
+def _is_plain(values: Array, is_free: Array, first: Array, stop: Array, noise: Noise) -> Array:
+    """For each row. A long, steep drift passes for noise that wanders, and would excuse itself."""
+    column = np.arange(values.shape[1])
+    is_inside = (column >= first[:, None]) & (column < stop[:, None])
+    inside, outside = (
+        ratio(np.where(own, values, 0).sum(axis=1), own.sum(axis=1), np.nan)
+        for own in (is_free & is_inside, is_free & ~is_inside)
+    )
+    scatter = noise.sigma * np.sqrt(2 / (noise.inflation + 1))
+    return np.asarray(inside - outside > np.maximum(PLAIN_RISE, PLAIN_SIGMAS * scatter))
+
+
 def scan(
     series: Array, noise: Noise, least: float, alarm: float, *, from_zero: bool = False
 ) -> tuple[Array, Array]:
@@ -161,8 +175,9 @@ def scan(
         first, stop, sigmas = _best_windows(
             values[rows], is_free[rows], own, least, None if from_zero else least_rest[rows]
         )
+        is_plain = _is_plain(values[rows], is_free[rows], first, stop, own) & (not from_zero)
         found = []
-        for index in np.flatnonzero(sigmas > bar):
+        for index in np.flatnonzero((sigmas > bar) | is_plain):
             row = rows[index]
             bins = _exact_edges(
                 values[row], is_free[row], first[index], stop[index], own.sigma[index], from_zero
