@@ -5,6 +5,8 @@ BENCHMARK ?= overhead
 TORCH_VERSIONS ?= 1.13.1 2.5.0 newest
 # The other versions of Python whose stacks are tested. The collector knows 3.9 to 3.14.
 PYTHON_VERSIONS ?= 3.9 3.14
+# Slow variants of tests that also run in another variant. `make test-all` runs them too.
+LEFT_OUT ?= @tests/slow-variants.txt
 PIP = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 SANITIZED = $(VENV)/bin/pytest tests/collector $(PYTEST_ARGS) \
 	--sanitized=$(CURDIR)/build/sanitized/libvapro.so
@@ -13,7 +15,7 @@ TEST_NEEDS = $(addprefix $(VENV)/,installed test-tools torch) build/mpi/mpich bu
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find vapro analysis collectors -type f -not -name '*.pyc')
 
-.PHONY: demo test-needs test lint sanitized-build sanitize gpu-check torch-versions benchmark clean
+.PHONY: demo test-needs test test-all lint sanitized-build sanitize gpu-check torch-versions benchmark clean
 
 # mpi4py needs an MPI. Where it finds none, the mpich wheel supplies one.
 demo: $(VENV)/installed
@@ -24,8 +26,11 @@ demo: $(VENV)/installed
 test-needs: $(TEST_NEEDS)
 
 test: $(TEST_NEEDS)
-	$(VENV)/bin/pytest -m 'not alone' -n 3 --dist worksteal $(PYTEST_ARGS)
-	$(VENV)/bin/pytest -m alone $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m 'not alone' -n 3 --dist worksteal $(LEFT_OUT) $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -m alone $(LEFT_OUT) $(PYTEST_ARGS)
+
+test-all:
+	$(MAKE) test LEFT_OUT=
 
 lint: $(VENV)/lint-tools
 	$(VENV)/bin/ruff check .

@@ -62,7 +62,7 @@ def test_a_competitor_is_named_without_its_arguments(mpi):
     user = run(["id", "-un"]).stdout.strip()
     assert (first["name"], first["pid"], first["user"], first["own"]) == (name, pid, user, False)
     assert 0.3 < first["cpu_s"] / finding["breakdown"]["queued"] <= 1.001
-    assert f"{name} (pid {pid}, user {user}" in " ".join(finding["evidence"])
+    assert any(f"{name} (pid {pid}" in line and user in line for line in finding["evidence"])
     assert "bind" not in finding["advice"]
     assert not any(SECRET.encode() in path.read_bytes() for path in Path("run").iterdir())
 

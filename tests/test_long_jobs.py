@@ -132,11 +132,11 @@ def test_a_long_run_is_compared_with_a_short_one_whose_timeline_is_whole():
 def test_events_and_exports_say_that_they_lack_the_summaries():
     Day((Fault("slow", 1, 2000, 2600, 0.5),), **BRIEF).record("run")
     done = run([*VAPRO, "export", "run", "--to", "parquet", "-o", "run.parquet"])
-    assert "summaries" in done.stderr
+    assert "the export holds only those parts" in done.stderr
     for source in ("run.parquet", vapro.load("run").events):
         report = vapro.analyze(source).to_dict()
         assert report["verdict"] != "normal"
-        assert "summaries" in " ".join(report["warnings"])
+        assert "analyse the" in " ".join(report["warnings"])
 
 
 class Opened(Output):

@@ -20,7 +20,9 @@ def test_small_writes_from_alternating_sites_fold(mpi, recorder):
     assert (trace.calls["fputs"], trace.calls["fputc"]) == (3_000_000, 3_000_000)
     written = trace.events.query("kind == 'io'").work.sum()
     assert written == Path("lines.txt").stat().st_size == 24_000_000
-    assert only_file(recorder).stat().st_size < 500_000 and not trace.warnings
+    # A sanitizer slows the loop, and so the folds hold fewer calls. Without folding it is 25 MB.
+    most_bytes = 3_000_000 if recorder.sanitized else 500_000
+    assert only_file(recorder).stat().st_size < most_bytes and not trace.warnings
 
 
 @pytest.mark.parametrize("sends, governor", [(4000, "on"), (4000, "off"), (400, "on")])

@@ -144,7 +144,8 @@ def test_jobs_are_recorded_stored_and_told_to_their_owner(site, mpis):
     }
     (summary,) = work.glob("vapro-*")
     assert summary.name == "vapro-1.txt" and summary.stat().st_uid == site.owner.pw_uid
-    assert "blocked" in summary.read_text() and f"{disturbed}/report.html" in summary.read_text()
+    text = " ".join(summary.read_text().split())
+    assert "asleep or stopped" in text and f"{disturbed}/report.html" in text
     assert (work / "slurm-3.out").read_text() == "hello\n"
     assert site.stored_jobs() == 2 and not any((site.state / "inbox").iterdir())
     assert (site.state / "fleet.db").stat().st_uid == site.account.pw_uid

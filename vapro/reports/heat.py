@@ -15,6 +15,7 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import CATEGORIES, Job
 from vapro_analysis.model.result import Result, Views
+from vapro_analysis.settings import MIN_BINS
 from vapro_analysis.views.findings import MAX_SPIKES
 
 from .layout import Rows
@@ -25,6 +26,8 @@ WARM_UP, NO_FINDING, NOT_JUDGED = 105, 110, 255
 NORMAL = 93
 # A finding must explain this share of the slowness in its ranks and time to be drawn there.
 LEAST_EXPLAINED = 0.25
+# As a share of the run.
+LONGEST_BIN = 1 / MIN_BINS
 
 
 @dataclass(frozen=True)
@@ -87,11 +90,15 @@ def _spike_cells(finding: Finding, rows: Rows, edges: Array, is_slow: Array) -> 
     """The runs of slow cells that touch a spike. The map spreads a spike over its whole bin."""
     begins = is_slow & ~np.pad(is_slow, ((0, 0), (1, 0)))[:, :-1]
     run = np.cumsum(begins).reshape(is_slow.shape) * is_slow
-    touched = np.zeros(is_slow.shape, bool)
+    touched, is_near = np.zeros((2, *is_slow.shape), bool)
+    # Where all of a row is slow for another reason, the run does not end with the bin.
+    reach = LONGEST_BIN * edges[-1]
     for spike in finding.spikes:
-        during = (edges[1:] >= spike.start_s) & (edges[:-1] <= spike.start_s + spike.excess_s)
-        touched[rows.numbers == spike.rank] |= during
-    return np.asarray(np.isin(run, run[touched & is_slow]))
+        before, after = spike.start_s - edges[1:], edges[:-1] - spike.start_s - spike.excess_s
+        distance, row = np.maximum(before, after), rows.numbers == spike.rank
+        touched[row] |= distance <= 0
+        is_near[row] |= distance <= reach
+    return np.asarray(np.isin(run, run[touched & is_slow]) & is_near)
 
 
 def map_cells(views: Views, findings: list[Finding], category: str, rows: Rows) -> Array:
