@@ -10,6 +10,8 @@
 
 #define FUNCTION_BITS 12
 #define TRIALS 6
+/* A function that is long enough is tried this often, since a program's start is seldom steady. */
+#define ROUNDS 8
 #define LEAST_US 200
 /* Of the trials, the second longest took at most this many times the second shortest. */
 #define STEADY_FACTOR 1.5
@@ -22,7 +24,7 @@ enum choice { UNDECIDED, CHOSEN, PASSED_OVER };
 static struct candidate {
     word address;
     uint64_t entered_at, lengths[TRIALS];
-    uint32_t depth, trials;
+    uint32_t depth, trials, rounds;
     enum choice choice;
     bool is_marked;
 } candidates[1 << FUNCTION_BITS];
@@ -56,8 +58,12 @@ static void add_trial(struct candidate *candidate, uint64_t length) {
     for (; at && lengths[at - 1] > length; at--) lengths[at] = lengths[at - 1];
     lengths[at] = length;
     if (candidate->trials < TRIALS && length >= ticks_of_us(TINY_US)) return;
-    bool is_sensor = candidate->trials == TRIALS && lengths[1] >= ticks_of_us(LEAST_US) &&
-                     (double)lengths[TRIALS - 2] <= STEADY_FACTOR * (double)lengths[1];
+    bool is_long = candidate->trials == TRIALS && lengths[1] >= ticks_of_us(LEAST_US);
+    bool is_sensor = is_long && (double)lengths[TRIALS - 2] <= STEADY_FACTOR * (double)lengths[1];
+    if (is_long && !is_sensor && ++candidate->rounds < ROUNDS) {
+        candidate->trials = 0;
+        return;
+    }
     candidate->choice = is_sensor ? CHOSEN : PASSED_OVER;
     if (is_sensor)
         poke(CHOICE_OF(candidate->address), CHOSEN);
