@@ -78,9 +78,9 @@ class Triage:
         return is_asked and self.diagnosis(fault).is_program
 
     def _stalls_apart(self, noise: list[Fault]) -> tuple[list[Fault], list[Fault]]:
-        """A spike that alone costs more than all noise may is a fault, however heavy the tail.
+        """Returns the spikes that are too costly to be noise, and the rest of the noise.
 
-        Returns those, and the rest of the noise.
+        One spike above MAX_NOISE of the run is a fault, however heavy the noise's tail is.
         """
         stalls, rest = [], []
         for each in noise:
@@ -127,7 +127,7 @@ class Triage:
         return [calls] if culprits is not None and np.isin(paging.ranks, culprits).any() else []
 
     def _longer_compute_s(self, paging: Fault) -> float:
-        """On a typical culprit. Paging that left the computation no longer was in the calls."""
+        """How much longer a typical culprit computed. The rest of its paging was inside calls."""
         running, cells = self.ledger.excess.get(Channel.RUNNING), paging.cells
         beside = 0.0 if running is None else float(running[cells.rank, cells.bin].sum())
         return paging.per_rank + min(beside, 0) / len(paging.ranks)

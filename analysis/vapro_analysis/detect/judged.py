@@ -117,7 +117,7 @@ def _stretches(
     found, earliest = [], 0
     for first, stop in lasting_episodes(is_slow[known]):
         stretch = Stretch(row, known[first:stop], floor)
-        sigma = float(noise.sigma[row] / np.sqrt((noise.inflation[row] + 1) / 2))
+        sigma = float(noise.between_neighbours[row])
         if drift := find_drift(values[known[earliest:stop]], first - earliest, sigma):
             stretch = Stretch(row, known[earliest + drift[0] : stop], min(drift[1], floor), True)
         found.append(stretch)

@@ -34,6 +34,11 @@ class Noise:
     sigma: Array
     inflation: Array  # of the variance of a long mean, because neighbours are correlated
 
+    @property
+    def between_neighbours(self) -> Array:
+        """The scatter from one bin to the next, without the slow wandering."""
+        return np.asarray(self.sigma / np.sqrt((self.inflation + 1) / 2))
+
     def variance_of_mean(self, count: Array) -> Array:
         count = np.maximum(count, 1)
         return np.asarray(
@@ -141,15 +146,18 @@ def _exact_edges(
 
 
 def _is_plain(values: Array, is_free: Array, first: Array, stop: Array, noise: Noise) -> Array:
-    """For each row. A long, steep drift passes for noise that wanders, and would excuse itself."""
+    """Whether each row's window is too high to be noise, whatever the fitted noise says.
+
+    A long, steep drift inflates the fitted noise so much that it is no longer significant.
+    """
     column = np.arange(values.shape[1])
     is_inside = (column >= first[:, None]) & (column < stop[:, None])
     inside, outside = (
         ratio(np.where(own, values, 0).sum(axis=1), own.sum(axis=1), np.nan)
         for own in (is_free & is_inside, is_free & ~is_inside)
     )
-    scatter = noise.sigma * np.sqrt(2 / (noise.inflation + 1))
-    return np.asarray(inside - outside > np.maximum(PLAIN_RISE, PLAIN_SIGMAS * scatter))
+    least = np.maximum(PLAIN_RISE, PLAIN_SIGMAS * noise.between_neighbours)
+    return np.asarray(inside - outside > least)
 
 
 def scan(
