@@ -79,9 +79,11 @@ def observe(
     lost = {each: track.in_pieces(timeline, begin, until) for each, track in tracks.items()}
 
     nothing, computes = np.zeros(len(time)), timeline.category == COMPUTE
-    paging = (
-        np.minimum(lost.pop(Channel.PAGING), time) * computes if Channel.PAGING in lost else None
-    )
+    paging = nothing
+    if Channel.PAGING in lost:
+        # A collection touches many pages, and those faults are in its time already.
+        paging = np.minimum(lost.pop(Channel.PAGING), time) - lost.get(Channel.GC, 0)
+        paging = paging.clip(min=0) * computes
     asleep = lost[Channel.BLOCKED] * computes if Channel.BLOCKED in lost else nothing
     owner, own_time = timeline.piece_thread, time
     if lost:
@@ -109,5 +111,5 @@ def observe(
         owner,
         own_time,
         asleep,
-        nothing if paging is None else paging,
+        paging,
     )
