@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import vapro
+from forger import ALLREDUCE, WORLD, LongJob
 from simulator import Fault, Simulation
 from vapro.words import signed
 from vapro_analysis.hangs.blame import find_hang
@@ -131,3 +132,21 @@ def test_a_hang_in_many_places_says_how_many_ranks_it_leaves_out():
     places = [replace(c, is_open=False, doing=Doing.WAITING, site=f"f{c.rank}") for c in calls]
     hang = find_hang(Job(size=8, issued=calls + places, groups={"a": list(range(8))}), 0)
     assert hang.ranks == [0] and "leaves out 3 ranks" in hang.evidence[-1]
+
+
+def test_the_terminal_gives_each_findings_severity():
+    report = report_on(Fault(factor=3))
+    assert f"Severity: {report.severity}." in " ".join(str(report).split())
+
+
+def test_a_job_that_hung_early_is_not_told_to_run_for_longer(tmp_path):
+    job = LongJob(Simulation("bsp", 4, 3))
+    for rank, writer in enumerate(job.writers(tmp_path)):
+        site, start, end, tag = (column[:-2] for column in job.calls(rank))
+        waits = [[0, ALLREDUCE, int(end[-1]) + 10**6, WORLD, 0, 3]] * (rank != 1)
+        writer.add(site, start, end, tag, int(end[-1]))
+        for second in range(2, 200, 2):
+            writer.append(b"", int(end[-1]) + second * 10**9, open_calls=waits)
+    report = vapro.analyze(tmp_path).to_dict()
+    assert report["findings"][0]["kind"] == "hang"
+    assert not any("for longer" in text for text in report["warnings"])

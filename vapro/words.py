@@ -90,7 +90,9 @@ def effect(finding: Finding) -> str:
 
 
 def window(finding: Finding) -> str:
-    start, end = duration(finding.start_s), duration(finding.end_s)
+    # "From 1.5 ms to 3.7 s" would claim a precision that the window does not have.
+    is_from_start = finding.start_s < 0.05 and finding.end_s >= 1
+    start, end = duration(0 if is_from_start else finding.start_s), duration(finding.end_s)
     when = f"at {start}" if start == end else f"from {start} to {end}"
     if finding.start_step is not None:
         first, last = finding.start_step, finding.end_step

@@ -107,14 +107,14 @@ def run(
             result.warnings.append(
                 "Too few ranks moved similar amounts of data, so their IO cannot be compared."
             )
-    if result.verdict != "insufficient_data":
-        result.warnings.clear()
-    if summaries and not summaries.is_empty:
-        result.warnings.append(summaries.exactness())
     if job.issued:
         add_hang(result, job, settings.selection)
         for hang in (each for each in result.findings if each.kind == "hang"):
             add_stacks(hang, job)
+    if result.verdict != "insufficient_data":
+        result.warnings.clear()
+    if summaries and not summaries.is_empty:
+        result.warnings.append(summaries.exactness())
     return analysis
 
 

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.text import Text
 
 from vapro_analysis.model.columns import Array, ratio
-from vapro_analysis.model.finding import Finding
 from vapro_analysis.model.job import Job
 from vapro_analysis.model.result import Result
+from vapro_analysis.severity import severity_of
 
 from ..errors import printable
 from ..words import counted, duration, headline, place, sentence, step_summary
@@ -99,8 +99,10 @@ def _verdict(job: Job, result: Result, width: int) -> list[Line]:
     return lines
 
 
-def _finding(job: Job, number: int, finding: Finding, width: int, detailed: bool) -> list[Line]:
-    lines = wrapped(f"{number}. {headline(job, finding)}", width, "bold")
+def _finding(job: Job, result: Result, number: int, width: int, detailed: bool) -> list[Line]:
+    finding = result.findings[number - 1]
+    severity = severity_of(finding.kind, finding.lost_s, result.wall_s, finding.confidence)
+    lines = wrapped(f"{number}. {headline(job, finding)} Severity: {severity}.", width, "bold")
     if detailed:
         has_place = finding.kind == "hang" or not job.is_whole_job
         where = [f"where: {place(finding)}"] if has_place else []
@@ -151,11 +153,11 @@ def summary(job: Job, result: Result, width: int = 80, *, unicode: bool = True) 
     body: list[Line] = [("", "")] * bool(result.findings)
     # One line is kept for the findings that do not fit, and one for the path of the report.
     room = SCREEN_LINES - len(head) - len(tail) - 2
-    for number, finding in enumerate(result.findings, 1):
-        lines = _finding(job, number, finding, width, detailed=True)
+    for number in range(1, len(result.findings) + 1):
+        lines = _finding(job, result, number, width, detailed=True)
         later = min(len(result.findings) - number, 2)
         if number > 1 and len(body) + len(lines) + 2 * later > room:
-            lines = _finding(job, number, finding, width, detailed=False)
+            lines = _finding(job, result, number, width, detailed=False)
             if len(body) + len(lines) > room:
                 rest = counted(len(result.findings) - number + 1, "more finding")
                 body.append((f"The full report has {rest}.", "dim"))
