@@ -291,3 +291,16 @@ def test_the_terminal_map_shades_only_findings():
     healthy, culprit = (line for line in str(report).splitlines() if line.startswith("  rank"))
     assert "~" in healthy and not set("░▒▓█") & set(healthy)
     assert "~" in culprit and "▓" in culprit
+
+
+def test_page_faults_inside_a_collection_are_not_a_second_fault():
+    finding = finding_with(lambda n, x: {"gc_s": x, "system_s": x / 2, "minor_faults": x * 5e5})
+    assert finding["cause"] == "gc"
+
+
+@pytest.mark.parametrize("steps", [(60, 119), (0, 199)])
+def test_a_cgroups_summed_throttling_does_not_make_other_hosts_look_slow(steps):
+    table = Simulation(faults=(Fault(window=(0.3, 0.6)),)).table()
+    in_cgroup = (table.host == "node0") & table.step.between(*steps)
+    findings = vapro.analyze(table.assign(throttled_s=1.0 * in_cgroup)).to_dict()["findings"]
+    assert [(each["ranks"], each["cause"]) for each in findings] == [([1], "cpu_throttling")]

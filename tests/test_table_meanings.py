@@ -270,3 +270,47 @@ def test_damage_gives_a_result_or_a_message(way):
     content = Path(save(WRITTEN[way]())).read_bytes()
     is_binary = content.startswith((b"PK", b"PAR1"))
     assert_survives_damage(content if is_binary else content[:3000], "table", 4, seed=len(way))
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("dropped", [[], ["step"]])
+def test_names_under_another_header_are_found(dropped, large, monkeypatch):
+    if large:
+        monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 200)
+        monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
+    table = CLEAN.rename(columns={"name": "phase"}).drop(columns=dropped).assign(job="a")
+    report = assert_clean(save(table))
+    assert report["findings"][0]["site"] == "solve"
+    assert any("`phase` was read as the name" in text for text in report["warnings"])
+
+
+@pytest.mark.parametrize("dropped", [[], ["step"]])
+def test_a_label_for_the_slow_rows_is_no_name(dropped):
+    table = CLEAN[CLEAN.name == "solve"].drop(columns=["name", "kind", *dropped])
+    report = vapro.analyze(table.assign(status=np.where(table.duration > 2, "slow", "ok")))
+    assert [each["ranks"] for each in report.to_dict()["findings"]] == [[2]]
+    assert not any("`status`" in text for text in report.to_dict()["warnings"])
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_unix_times_give_the_job_a_date(large, monkeypatch):
+    if large:
+        monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 200)
+        monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
+    report = assert_clean(save(CLEAN.assign(start=CLEAN.start + 1.7e9)))
+    assert report["start_unix"] == pytest.approx(1.7e9, abs=0.01)
+    assert assert_clean(save(CLEAN))["start_unix"] is None
+
+
+@pytest.mark.parametrize("name", ["allreduce", "MPI_Allreduce", "grads-all-reduce", "Barrier"])
+def test_without_kinds_the_ranks_that_wait_in_a_collective_are_not_blamed(name):
+    table = CLEAN.drop(columns="kind").replace({"name": {"allreduce": name}})
+    report = assert_clean(save(table))
+    assert any("read as communication" in text for text in report["warnings"])
+
+
+@pytest.mark.parametrize("name", ["gather_fields", "reduce", "mpi_solver", "resend", "commute"])
+def test_computation_with_a_similar_name_stays_computation(name):
+    table = CLEAN[CLEAN.name == "solve"].drop(columns="kind").assign(name=name)
+    (finding,) = vapro.analyze(table).to_dict()["findings"]
+    assert (finding["ranks"], finding["category"]) == ([2], "compute")

@@ -84,6 +84,11 @@ def epoch_unit(times: Array) -> float | None:
     return next((unit for unit in SMALL_UNITS if EPOCH_S[0] < middle * unit < EPOCH_S[1]), None)
 
 
+def zero_as_unix_time(first_s: float) -> float | None:
+    """0 for a clock whose first reading is a Unix time. Any other clock gives no date."""
+    return 0.0 if EPOCH_S[0] < first_s < EPOCH_S[1] else None
+
+
 def unit_that_fits(duration: Array, start: Array, sequences: Sequences) -> float:
     """The unit in which rows last about as long as the time from one to the next."""
     spacing = np.abs(sequences.changes(as_seconds(start)))

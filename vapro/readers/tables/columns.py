@@ -15,6 +15,7 @@ import pandas as pd
 from vapro_analysis.model.columns import Array
 
 from ...errors import InputError
+from .kind_column import kinds_from_names
 from .times import Given, Times
 from .totals import names_of_sums, unlabelled_sum
 
@@ -325,6 +326,17 @@ def _known(frame: pd.DataFrame, cells: Cells) -> dict[str, Given]:
     return found
 
 
+def _add_kinds(columns: dict[str, Any], cells: Cells) -> None:
+    if "kind" in columns or "name" not in columns:
+        return
+    if (kinds := kinds_from_names(columns["name"])) is not None:
+        columns["kind"] = kinds
+        cells.warn(
+            "Rows with names such as allreduce, barrier, send or recv were read as communication. "
+            "To say otherwise, add a column `kind`."
+        )
+
+
 def _without_sums(columns: dict[str, Any], cells: Cells) -> pd.DataFrame:
     if cells.names_of_sums is None:
         cells.names_of_sums = names_of_sums(columns)
@@ -356,6 +368,7 @@ def tidy(frame: pd.DataFrame, cells: Cells) -> pd.DataFrame:
             if columns[name].dtype.kind == "M" and name in SPENT:
                 is_given = given.cells.notna().to_numpy()
                 raise cells.refuse(given.cells, is_given, "it must be a length of time")
+    _add_kinds(columns, cells)
     rank = columns.get("rank", np.zeros(0))
     if (bad := (rank != np.floor(rank)) | (rank < 0) | (rank >= MAX_RANKS)).any():
         raise cells.refuse(found["rank"].cells, bad, "ranks must be whole numbers from 0")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vapro_analysis.model.columns import Array
+from vapro_analysis.model.columns import Array, group_quantile, label
 from vapro_analysis.model.job import Events
 from vapro_analysis.model.window import Readings
 
@@ -12,6 +12,24 @@ from .columns import COUNTS
 
 # These are also gauges, which count up through the run.
 TOTALS = ("throttled", "steal")
+# The repeats of a site up to this quantile are taken to have run without throttling.
+UNTHROTTLED_QUANTILE = 0.1
+# A repeat that takes up to this share longer than those may be ordinary noise.
+SCATTER = 0.15
+
+
+def _own_throttling(events: Events, throttled: Array) -> Array:
+    """The part of the throttled time that each row itself can have lost.
+
+    A cgroup's figure is a sum over its threads, and a row that is shorter than it gives that away.
+    """
+    elapsed = events.end - events.start
+    if not np.any(throttled > elapsed):
+        return throttled
+    site = label(events.site)
+    usual = group_quantile(site, elapsed, UNTHROTTLED_QUANTILE, int(site.max()) + 1)[site]
+    extra = elapsed - usual
+    return np.where(extra > SCATTER * usual, np.minimum(throttled, extra), 0.0)
 
 
 def readings_of(events: Events, given: dict[str, Array]) -> Readings:
@@ -25,7 +43,8 @@ def readings_of(events: Events, given: dict[str, Array]) -> Readings:
     samples = {name: known[name] for name in COUNTS if name in known}
     samples |= {f"{name}_s": known[name] for name in ("system", "steal") if name in known}
     # The kernel counts a throttled thread as waiting for a core.
-    queued = np.maximum(known.get("runqueue", nothing), known.get("throttled", nothing))
+    throttled = _own_throttling(events, known.get("throttled", nothing))
+    queued = np.maximum(known.get("runqueue", nothing), throttled)
     if "runqueue" in known or "throttled" in known:
         samples["runqueue_s"] = queued
     if {"cpu", "runqueue", "throttled", "steal"} & set(known):

@@ -12,6 +12,7 @@ from vapro_analysis.model.job import Events, Job, Links, Rank, Site
 
 from ...errors import InputError
 from ..missing import note_missing
+from .clocks import zero_as_unix_time
 from .events import BLOCKING, STEP_WAIT, LaidOut, in_order, lay_rows, with_step_waits
 from .evidence import readings_of
 from .rows import EVIDENCE, Coded, Rows, check_span, column
@@ -70,6 +71,8 @@ def read_table(
     if "start" in rows and rows["start"].dtype.kind == "i":
         job.epoch = int(rows["start"].min()) / 1e9
         rows["start"] = (rows["start"] - rows["start"].min()) / 1e9
+    elif "start" in rows:
+        job.epoch = zero_as_unix_time(rows["start"].min())
     check_span(rows["duration"].max(), np.ptp(rows["start"]) if "start" in rows else 0, source)
     if np.ptp(rows["rank"]) and not np.any(rows["kind"] == BLOCKING):
         rows, job.gaps_are_waits = with_step_waits(rows, len(sites) - 1), True

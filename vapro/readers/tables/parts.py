@@ -77,6 +77,10 @@ class Part:
 
         return list(pq.read_schema(self.source[0]).names)
 
+    def head(self, headers: list[str], rows: int) -> pd.DataFrame:
+        """The first rows of those columns, as the file has them."""
+        return next(self._frames(headers), pd.DataFrame(columns=headers)).iloc[:rows]
+
     def batches(
         self, columns: Mapping[str, str], only: tuple[str, ...] = ()
     ) -> Iterator[pd.DataFrame]:

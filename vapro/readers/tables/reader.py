@@ -21,6 +21,7 @@ from .exported import is_exported, read_exported, what_is_lacking
 from .files import PARQUET, file_ranks, join_tables, json_prefix, same_days
 from .job import read_table
 from .large.job import read_large_table
+from .name_column import find_name_column
 from .parts import Part, file_parts, leave_out_footer, whole_frame
 from .spreadsheets import is_spreadsheet
 
@@ -94,6 +95,12 @@ def read_tables(
     files: list[list[Part]], paths: list[Path], columns: Mapping[str, str], whole: bool
 ) -> Job:
     """`files` has each path's parts."""
+    if (header := find_name_column(files, columns)) is not None:
+        columns = {**columns, "name": header}
+        files[0][0].cells.warn(
+            f"`{header}` was read as the name of the code that ran. To use another column, give "
+            "--column name=HEADER."
+        )
     job = _read_tables(files, paths, columns, whole)
     job.warnings += dict.fromkeys(text for parts in files for text in parts[0].cells.warnings)
     job.warnings += what_is_lacking(files[0][0].headers)

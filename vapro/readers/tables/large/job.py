@@ -23,6 +23,7 @@ from ...large.balance import Balance, Turns
 from ...large.building import NO_LINKS
 from ...large.scratch import Scratch, Stored
 from ...missing import note_missing
+from ..clocks import zero_as_unix_time
 from ..columns import meaning
 from ..events import BLOCKING, STEP_WAIT
 from ..evidence import TOTALS
@@ -75,8 +76,8 @@ def _rules(pieces: Pieces, scratch: Scratch, source: str, job: Job) -> Rules:
         starts = np.concatenate(pieces.starts)
         epoch_ns = int(starts.min()) if starts.dtype.kind == "i" else None
         span_s = float(np.ptp(starts)) / (1 if epoch_ns is None else 1e9)
+        job.epoch = zero_as_unix_time(starts.min()) if epoch_ns is None else epoch_ns / 1e9
     check_span(pieces.longest_s, span_s, source)
-    job.epoch = None if epoch_ns is None else epoch_ns / 1e9
     job.gaps_are_waits = len(pieces.ranks) > 1 and not pieces.talks
     members = np.bincount(pieces.members >> 32, minlength=len(pieces.values["group"]))
     sites, step_wait_site = pieces.values["site"], None
