@@ -171,6 +171,22 @@ def test_the_stages_of_a_lammps_script_are_judged_apart():
     assert (report["verdict"], report["steps"]["count"]) == ("normal", 100)
 
 
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_so_are_those_in_the_multi_line_style(monkeypatch, in_parts):
+    if in_parts:
+        monkeypatch.setattr("vapro.readers.text.HEAD_BYTES", 2000)
+        monkeypatch.setattr("vapro.readers.logs.lines.BLOCK_CHARACTERS", 2000)
+        monkeypatch.setattr("vapro.readers.logs.launches.BATCH_LINES", 20)
+    # A run of no steps comes first, and steps 41 to 500 are in a style without times.
+    runs = [(0, []), (0, step_times(40)), (500, step_times(60, 2.0)), (560, TIMES)]
+    lines = ["LAMMPS (29 Aug 2024)"]
+    for first, times in runs:
+        lines += lines_of("LAMMPS or SPARTA, multi", [0, *times], first=first)
+    report = report_on(lines)
+    assert_slow_middle(report, steps=(591, 620))
+    assert report["steps"]["count"] == 190
+
+
 @pytest.mark.parametrize("usual", [0.13, 0.7, 1.24, 5.9, 13.1])
 def test_whole_seconds_make_no_fault(usual):
     totals = np.cumsum(step_times(3000, usual))

@@ -62,6 +62,7 @@ class Application:
     counts_on: bool = False  # steps that begin again without a restart are the next epoch or stage
     has_steps: bool = True  # False if a line stands for an unknown number of steps
     has_tables: bool = False  # `line` is the header of a thermo table
+    has_stages: bool = False  # `elapsed` begins again with each stage, as with each thermo table
     starts_at_zero: bool = False  # `elapsed` is 0 just before step 1
     repeats_first_step: bool = False  # it has a line of its own, and is in the next line's mean too
 

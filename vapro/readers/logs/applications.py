@@ -164,6 +164,7 @@ SIMULATIONS = (
         rf"-- Step +(?P<step>\d+) -+ CPU = +(?P<elapsed>{NUMBER})",
         marks={RESTART: r"LAMMPS \(\d", CRASH: r"\bERROR(?::| on proc)"},
         counts_on=True,
+        has_stages=True,
     ),
     Application(
         "LAMMPS or SPARTA",

@@ -24,7 +24,7 @@ from .order import (
     strays,
     usual_gap,
 )
-from .points import in_one_form, sound, with_one_series, with_steps_of_samples
+from .points import in_one_form, sound, with_one_series, with_stages, with_steps_of_samples
 from .scan import Found, joined
 
 BATCH_LINES = 250_000
@@ -84,6 +84,8 @@ class _Assembly:
             marks = pd.concat([self.carried.marks, marks], ignore_index=True)
             points = pd.concat([self.carried.points, points], ignore_index=True)
             points = sound(points) if len(points) else points
+        if self.application.has_stages and len(points) and "elapsed" in points:
+            points = with_stages(points)
         return Found(points, marks)
 
     def _runs(self, points: pd.DataFrame, marks: pd.DataFrame) -> tuple[Array, Array]:

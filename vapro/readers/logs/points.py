@@ -64,6 +64,16 @@ def with_steps_of_samples(points: pd.DataFrame, batches: pd.DataFrame) -> pd.Dat
     return points.assign(step=np.round(points.samples / batches.batch.to_numpy()[latest]))
 
 
+def with_stages(points: pd.DataFrame) -> pd.DataFrame:
+    """Adds `table`, the line at which the running time last began."""
+    elapsed, lines = points.elapsed.to_numpy(), points.line.to_numpy()
+    begins = (elapsed == 0) | (np.diff(elapsed, prepend=np.inf) < 0)
+    table = np.where(begins, lines, 0)
+    if "table" in points:  # the first line is carried over from the batch before
+        table[0] = points.table.fillna(points.line).iloc[0]
+    return points.assign(table=np.maximum.accumulate(table))
+
+
 def _through_epochs(points: pd.DataFrame) -> Array:
     """Steps counted from the start of training."""
     epochs = points.groupby("epoch").step.agg(["min", "max"])
