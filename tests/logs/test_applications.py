@@ -163,6 +163,13 @@ def test_cp2k_steps_with_more_iterations_are_not_slow():
     assert report_on(lines)["verdict"] == "normal"
 
 
+def test_cp2k_may_list_the_iterations_of_only_some_steps():
+    lines = lines_of("CP2K", step_times(6, 30.0))
+    for row in (5, 2):
+        lines[row:row] = ["     1 OT DIIS     0.15E+00    0.5     0.01"] * 12
+    assert report_on(lines)["verdict"] == "normal"
+
+
 def test_the_stages_of_a_lammps_script_are_judged_apart():
     lines = ["LAMMPS (29 Aug 2024)"]
     for times in (step_times(41), step_times(61, 2.0)):

@@ -71,6 +71,14 @@ def _count_first_step_once(seconds: Array, steps: Array, mean: Array, opens: Arr
     seconds[first[is_included] + 1] = rest[is_included]
 
 
+def _units_of_work(marks: pd.DataFrame, lines: Array) -> Array:
+    """A program may list them only for some steps. The others are taken for usual ones."""
+    counts = _counts(marks, (WORK,), lines)
+    listed = counts[counts > 0]
+    usual = np.quantile(listed, 0.5, method="higher") if len(listed) else 1
+    return np.where(counts > 0, counts, usual)
+
+
 def intervals_of(
     points: pd.DataFrame, opens: Array, marks: pd.DataFrame, application: Application
 ) -> pd.DataFrame:
@@ -108,7 +116,7 @@ def intervals_of(
         stage, seconds = points.table.to_numpy(), np.where(opens, np.nan, seconds)
     work = points.work.fillna(1).clip(0, 1e15).to_numpy() if "work" in points else np.ones(count)
     if WORK in application.marks:
-        work = np.maximum(_counts(marks, (WORK,), lines), 1) / steps
+        work = _units_of_work(marks, lines) / steps
     return pd.DataFrame(
         {"line": lines, "steps": steps, "seconds": seconds, "work": work, "marks": bits}
         | {"paused": paused, "tick": tick, "stage": stage}
