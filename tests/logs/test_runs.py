@@ -112,6 +112,20 @@ def test_a_crash_is_named():
     assert "line 91: torch.OutOfMemoryError" in report["warnings"][-1]
 
 
+TRACEBACK = "Traceback (most recent call last):"
+DETECTRON_START = "[05/01 10:00:00 d2.engine.train_loop]: Starting training from iteration 0"
+
+
+@pytest.mark.parametrize("later_lines, is_fatal", [(0, True), (1, True), (2, False)])
+def test_detectron2_prints_one_more_line_after_a_crash(later_lines, is_fatal):
+    lines = [DETECTRON_START, *lines_of("detectron2", step_times(40, 50))]
+    row = len(lines) - later_lines
+    lines.insert(row, TRACEBACK)
+    first, second = (report_on(lines * 2, launch=launch)["warnings"][-1] for launch in (1, 2))
+    assert (f"line {row + 1}: Traceback" in first) == is_fatal
+    assert (f"line {len(lines) + row + 1}: Traceback" in second) == is_fatal
+
+
 def planned(count=1200):
     """Radiation every 10th step, whose cost follows the sun, and output every 100th."""
     step = np.arange(1, count + 1)

@@ -64,6 +64,7 @@ class Application:
     has_tables: bool = False  # `line` is the header of a thermo table
     has_stages: bool = False  # `elapsed` begins again with each stage, as with each thermo table
     starts_at_zero: bool = False  # `elapsed` is 0 just before step 1
+    prints_after_crash: bool = False  # the line of the step that failed follows the error
     repeats_first_step: bool = False  # it has a line of its own, and is in the next line's mean too
 
     @cached_property

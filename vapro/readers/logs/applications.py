@@ -122,6 +122,7 @@ TRAINING = (
         "detectron2",  # its `time` is the mean since the start, which hides every change
         r"(?P<timestamp>\d\d:\d\d:\d\d)\]? d2\.utils\.events\b.*? iter: (?P<step>\d+)",
         marks={RESTART: r"Starting training from iteration", EVALUATION: r"Start inference on"},
+        prints_after_crash=True,
     ),
     Application(
         "mmengine or mmcv",

@@ -48,7 +48,7 @@ def _read(path: Path, log: Log, intervals: pd.DataFrame, lines: range, notes: li
     last_line = int(intervals.line.iloc[-1]) if len(intervals) else lines.start
     endings = log.endings
     if len(endings):
-        endings = endings[(endings.line >= last_line) & (endings.line < lines.stop)]
+        endings = endings[(endings.place >= last_line) & (endings.place < lines.stop)]
     if len(endings) and (endings["name"] == HANG).any():
         ran_s = float((intervals.seconds + intervals.paused).sum()) if len(intervals) else 0.0
         if add_timeouts(job, path, range(last_line, lines.stop), ran_s):

@@ -59,6 +59,21 @@ def _batches(source: Iterable[Found]) -> Iterator[Found]:
         yield Found(joined([f.points for f in held]), joined([f.marks for f in held]))
 
 
+def _endings(batch: Found, application: Application) -> pd.DataFrame:
+    """The marks of crashes and hangs. Their `place` is the line at which the run ends."""
+    marks = batch.marks
+    endings = marks[marks["name"].isin((CRASH, HANG))]
+    place = endings.line.to_numpy()
+    if application.prints_after_crash and len(endings):
+        step_lines = np.append(batch.points.line, np.inf)
+        restarts = np.append(marks.line[marks["name"] == RESTART], np.inf)
+        next_step = step_lines[np.searchsorted(step_lines, place)]
+        next_restart = restarts[np.searchsorted(restarts, place)]
+        is_printed = (next_step < next_restart) & (endings["name"] == CRASH).to_numpy()
+        place = np.where(is_printed, next_step, place)
+    return endings.assign(place=place)
+
+
 class _Assembly:
     def __init__(self, application: Application) -> None:
         self.application, self.log = application, Log(application)
@@ -166,8 +181,7 @@ class _Assembly:
                 break
 
     def add(self, batch: Found) -> None:
-        endings = batch.marks[batch.marks["name"].isin((CRASH, HANG))]
-        if len(endings):
+        if len(endings := _endings(batch, self.application)):
             self.log.endings = pd.concat([self.log.endings, endings])[-MAX_ENDINGS:]
         if "batch" in batch.marks:
             self.batches = pd.concat([self.batches[-1:], batch.marks[batch.marks.batch > 0]])
