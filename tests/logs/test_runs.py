@@ -126,6 +126,18 @@ def test_detectron2_prints_one_more_line_after_a_crash(later_lines, is_fatal):
     assert (f"line {len(lines) + row + 1}: Traceback" in second) == is_fatal
 
 
+@pytest.mark.parametrize("failed_first", [True, False])
+@pytest.mark.parametrize("sample", ["detectron2", "torchtitan"])
+def test_a_run_that_crashes_at_its_first_line_is_not_the_healthy_one(sample, failed_first):
+    start = DETECTRON_START if sample == "detectron2" else "Training starts at step 1"
+    healthy = [start, *lines_of(sample, step_times(40, 50), since=1000)]
+    (line,) = lines_of(sample, [50], since=0 if failed_first else 9000)
+    failed = [start, TRACEBACK, line] if sample == "detectron2" else [start, line, TRACEBACK]
+    lines = failed + healthy if failed_first else healthy + failed
+    (warning,) = (each for each in report_on(lines)["warnings"] if "Traceback" in each)
+    assert warning.startswith("Another run") and f"line {lines.index(TRACEBACK) + 1}:" in warning
+
+
 def planned(count=1200):
     """Radiation every 10th step, whose cost follows the sun, and output every 100th."""
     step = np.arange(1, count + 1)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from vapro_analysis.model.job import Job
@@ -61,6 +63,26 @@ def _read(path: Path, log: Log, intervals: pd.DataFrame, lines: range, notes: li
     return job
 
 
+def _failed_starts(log: Log, timed: Collection[int]) -> tuple[list[int], list[str]]:
+    """The first lines of the launches that crashed before a step was timed, and a note on them."""
+    if log.endings.empty or log.intervals.empty:
+        return [], []
+    launch = np.searchsorted(log.first_lines, log.endings.place, "right") - 1
+    is_untimed = (launch >= 0) & ~np.isin(launch, list(timed))
+    # A hang is judged with the steps before it, and its ranks print errors too.
+    hung = launch[log.endings["name"] == HANG]
+    is_failed = is_untimed & ~np.isin(launch, hung)
+    if not is_failed.any():
+        return [], []
+    firsts = [log.first_lines[number] for number in np.unique(launch[is_failed])]
+    crash = log.endings[is_failed].iloc[0]
+    runs = "Another run ends" if len(firsts) == 1 else f"{len(firsts):,} other runs end"
+    return firsts, [
+        f"{runs} in an error before any step was timed. The first error is at line {crash.line}: "
+        f"{printable(crash.text)}"
+    ]
+
+
 def entries_of(path: Path, log: Log, notes: list[str]) -> list[Entry]:
     """One for each launch that has steps, or else one that says why there are none."""
     own = {0: log.intervals}
@@ -72,9 +94,11 @@ def entries_of(path: Path, log: Log, notes: list[str]) -> list[Entry]:
             f"{MAX_LAUNCHES:,} launches; copy the run that you want into a separate file"
         )
     firsts = [log.first_lines[number] if log.first_lines else 1 for number in own]
+    failed_firsts, failure_notes = _failed_starts(log, own)
     entries = []
     for intervals, first, stop in zip(own.values(), firsts, [*firsts[1:], 1 << 62], strict=True):
         title = f"{path.name} from line {first:,}" if len(own) > 1 else path.name
-        read = partial(_read, path, log, intervals, range(first, stop), notes)
+        end = min((line for line in failed_firsts if first < line < stop), default=stop)
+        read = partial(_read, path, log, intervals, range(first, end), notes + failure_notes)
         entries.append(Entry(title, len(intervals), read))
     return entries
