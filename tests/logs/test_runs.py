@@ -112,6 +112,32 @@ def test_a_crash_is_named():
     assert "line 91: torch.OutOfMemoryError" in report["warnings"][-1]
 
 
+TRACEBACK = "Traceback (most recent call last):"
+DETECTRON_START = "[05/01 10:00:00 d2.engine.train_loop]: Starting training from iteration 0"
+
+
+@pytest.mark.parametrize("later_lines, is_fatal", [(0, True), (1, True), (2, False)])
+def test_detectron2_prints_one_more_line_after_a_crash(later_lines, is_fatal):
+    lines = [DETECTRON_START, *lines_of("detectron2", step_times(40, 50))]
+    row = len(lines) - later_lines
+    lines.insert(row, TRACEBACK)
+    first, second = (report_on(lines * 2, launch=launch)["warnings"][-1] for launch in (1, 2))
+    assert (f"line {row + 1}: Traceback" in first) == is_fatal
+    assert (f"line {len(lines) + row + 1}: Traceback" in second) == is_fatal
+
+
+@pytest.mark.parametrize("failed_first", [True, False])
+@pytest.mark.parametrize("sample", ["detectron2", "torchtitan"])
+def test_a_run_that_crashes_at_its_first_line_is_not_the_healthy_one(sample, failed_first):
+    start = DETECTRON_START if sample == "detectron2" else "Training starts at step 1"
+    healthy = [start, *lines_of(sample, step_times(40, 50), since=1000)]
+    (line,) = lines_of(sample, [50], since=0 if failed_first else 9000)
+    failed = [start, TRACEBACK, line] if sample == "detectron2" else [start, line, TRACEBACK]
+    lines = failed + healthy if failed_first else healthy + failed
+    (warning,) = (each for each in report_on(lines)["warnings"] if "Traceback" in each)
+    assert warning.startswith("Another run") and f"line {lines.index(TRACEBACK) + 1}:" in warning
+
+
 def planned(count=1200):
     """Radiation every 10th step, whose cost follows the sun, and output every 100th."""
     step = np.arange(1, count + 1)
