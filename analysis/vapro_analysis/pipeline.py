@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .coarse import add_hang, add_steps, add_totals, steps_as_a_job
+from .detect.faster import faster_stretch_warning
 from .hangs.stacks import add_stacks
 from .ledger.summing import Account
 from .model.columns import ratio
@@ -28,6 +29,7 @@ class Analysis:
     result: Result
     as_reference: Reference | None = None  # to judge another run by this one
     matched: float = 1.0  # the share of its time for which the given reference has a baseline
+    doubt: str | None = None  # a warning that holds whatever the verdict is
 
 
 def _usual_probe_s(account: Account) -> float:
@@ -83,7 +85,10 @@ def judge(
     own = knowledge.baselines and Reference(
         job.sites, knowledge.rules, knowledge.baselines, _usual_probe_s(account)
     )
-    return Analysis(result, own or None, knowledge.matched)
+    # Another run shows the normal speed. A source with IO totals lacks the rest of the job.
+    may_doubt = reference is None and job.totals is None
+    doubt = faster_stretch_warning(account.ledger) if may_doubt else None
+    return Analysis(result, own or None, knowledge.matched, doubt)
 
 
 def run(
@@ -113,6 +118,8 @@ def run(
             add_stacks(hang, job)
     if result.verdict != "insufficient_data":
         result.warnings.clear()
+    if analysis.doubt:
+        result.warnings.append(analysis.doubt)
     if summaries and not summaries.is_empty:
         result.warnings.append(summaries.exactness())
     return analysis
