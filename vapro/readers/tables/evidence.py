@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from vapro_analysis.model.columns import Array, group_quantile, label
-from vapro_analysis.model.job import Events
+from vapro_analysis.model.job import Events, Kind
 from vapro_analysis.model.window import Readings
 
 from .columns import COUNTS
@@ -28,7 +28,7 @@ def _own_throttling(events: Events, throttled: Array) -> Array:
         return throttled
     site = label(events.site)
     usual = group_quantile(site, elapsed, UNTHROTTLED_QUANTILE, int(site.max()) + 1)[site]
-    extra = elapsed - usual
+    extra = (elapsed - usual) * (events.kind != Kind.BLOCKING)  # the rest may be waiting
     return np.where(extra > SCATTER * usual, np.minimum(throttled, extra), 0.0)
 
 
