@@ -200,6 +200,11 @@ def test_a_script_keeps_its_status_and_only_busy_programs_are_recorded(build):
     assert not list(Path("unasked").glob("*.vapro"))
 
 
+def test_a_brief_serial_program_is_told_why_it_was_not_recorded():
+    message = run([*VAPRO, "run", "--serial", "-o", "run", "--", "true"]).stderr
+    assert "a quarter of a second" in message and "add --serial" not in message
+
+
 @pytest.mark.alone
 def test_a_loop_that_keeps_passing_sensors_is_still_a_hang(mpi):
     need_module("mpi4py")

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import vapro
@@ -150,3 +151,24 @@ def test_a_job_that_hung_early_is_not_told_to_run_for_longer(tmp_path):
     report = vapro.analyze(tmp_path).to_dict()
     assert report["findings"][0]["kind"] == "hang"
     assert not any("for longer" in text for text in report["warnings"])
+
+
+@pytest.mark.parametrize("window", [(0.07, 0.96), (0.08, 1), (0, 0.92)])
+def test_a_job_that_was_slow_nearly_all_the_time_is_not_passed_in_silence(window):
+    table = Simulation(steps=400, faults=(Fault(ranks=None, window=window, factor=4),)).table()
+    (warning,) = vapro.analyze(table).to_dict()["warnings"]
+    assert 3 < float(re.search(r"ran ([\d.]+) times as fast", warning)[1]) < 4
+
+
+@pytest.mark.parametrize("faults", [(), (Fault(ranks=None, window=(0.2, 0.9), factor=4),)])
+def test_a_fast_stretch_that_counts_as_normal_needs_no_warning(faults):
+    assert vapro.analyze(Simulation(steps=400, faults=faults).table()).to_dict()["warnings"] == []
+
+
+def test_the_slowdown_agrees_with_the_cost_where_a_job_has_several_speeds():
+    steps = np.repeat([0.6, 0.3, 1.3, 0.6, 0.3], [500, 200, 3000, 900, 200])
+    steps *= np.random.default_rng(0).normal(1, 0.05, len(steps))
+    steps[200::200] += 30
+    top = vapro.analyze(pd.DataFrame({"duration": steps})).to_dict()["findings"][0]
+    span = top["end_s"] - top["start_s"]
+    assert top["slowdown"] == pytest.approx(span / (span - top["lost_s"]), rel=0.05)

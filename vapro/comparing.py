@@ -25,6 +25,7 @@ from .report import Report
 from .reports.comparison import Change, Comparison, RecurringHost, Run
 from .reports.environment import environment
 from .trace import Source, Trace, load
+from .words import counted
 from .workers import spread, using
 
 # Runs that share less of their time than this are different jobs.
@@ -73,8 +74,8 @@ def _recurring(runs: list[Run]) -> list[RecurringHost]:
 def _check_size(names: tuple[str, str], ranks: int, job: Job) -> None:
     if job.rank_count != ranks:
         raise InputError(
-            f"{names[1]} has {job.rank_count} ranks and {names[0]} has {ranks}, so their ranks did "
-            "different work; compare runs of equal size, or analyse each alone"
+            f"{names[1]} has {counted(job.rank_count, 'rank')} and {names[0]} has {ranks}, "
+            "so their ranks did different work; compare runs of equal size, or analyse each alone"
         )
 
 

@@ -48,6 +48,8 @@ def _explain_silence(folder: Path, command: list[str], status: int) -> None:
             f"{static} is linked statically, so vapro's library cannot be loaded into it; link it "
             "dynamically"
         )
+    elif os.environ.get("VAPRO_SERIAL") == "1":
+        reason = "no process used a quarter of a second of CPU time, which --serial needs"
     elif status:
         reason = "it failed before any process had started MPI or torch.distributed"
     else:

@@ -18,6 +18,7 @@ from .readers.catalog import Catalog
 from .readers.tables.columns import Cells
 from .readers.tables.parts import frame_parts
 from .readers.tables.reader import read_tables
+from .words import counted
 
 PathLike = str | os.PathLike[str]
 EVENT_COLUMNS = ["rank", "host", "thread", "start", "end", "duration", "name", "kind", "work"]
@@ -50,12 +51,11 @@ class Trace:
         self._job = catalog.read(self._launch)
 
     def __repr__(self) -> str:
+        ranks = counted(len(self._job.ranks), "rank")
         if self._job.windows:
-            return (
-                f"<vapro.Trace: {len(self._job.ranks)} ranks, in {len(self._job.windows)} windows>"
-            )
+            return f"<vapro.Trace: {ranks}, in {counted(len(self._job.windows), 'window')}>"
         events = sum(len(rank.events) for rank in self._job.ranks)
-        return f"<vapro.Trace: {len(self._job.ranks)} ranks, {events:,} events>"
+        return f"<vapro.Trace: {ranks}, {counted(events, 'event')}>"
 
     @property
     def calls(self) -> dict[str, int]:

@@ -16,6 +16,7 @@ COMPETITOR = (
     "Another process or thread ran on {cores}. Look there for other jobs, daemons or extra threads"
 )
 NAMED = "Stop that process, move it off {cores}, or ask for whole nodes (srun --exclusive)"
+SEVERAL = "Stop those processes, move them off {cores}, or ask for whole nodes (srun --exclusive)"
 KERNEL = "Find out what that kernel thread does on {hosts}, or keep ranks off its core"
 BIND_TOO = ". Also give each rank its own core (mpirun --bind-to core, srun --cpu-bind=cores)"
 OWN_PROCESS = "The job itself started that process. Give it a core of its own, or make it do less."
@@ -63,8 +64,14 @@ def _own_threads_s(evidence: Evidence) -> float:
     return float(np.fmax(process - main, 0) + evidence.total("workers.cpu_s", where))
 
 
-def _for_a_stranger(taker: Taker | None, is_bound: bool) -> str:
-    advice = COMPETITOR if taker is None else KERNEL if taker.task.is_kernel else NAMED
+def _for_a_stranger(takers: list[Taker], is_bound: bool) -> str:
+    if not takers:
+        advice = COMPETITOR
+    elif takers[0].task.is_kernel:
+        advice = KERNEL
+    else:
+        strangers = [each for each in takers if not (each.is_own or each.task.is_kernel)]
+        advice = SEVERAL if len(strangers) > 1 else NAMED
     return advice + BIND_TOO * (not is_bound) + "."
 
 
@@ -94,14 +101,14 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     ranks = int(_neighbours(evidence, 1).sum())
     cores = _cores_in(evidence.culprits[0].details.get("affinity"))
     # The writer's time is the cost of recording. It is listed, but no reason to change the job.
-    others = (each for each in takers if not (each.task.is_thread and each.task.name == WRITER))
-    first, own_s = next(others, None), _own_threads_s(evidence)
+    others = [each for each in takers if not (each.task.is_thread and each.task.name == WRITER)]
+    first, own_s = next(iter(others), None), _own_threads_s(evidence)
     # Binding helps only ranks that share a set of cores with each other.
     is_bound = cores == 1 or ranks == 1
     # What a search saw outweighs what the counts suggest.
     is_stranger = first is not None and not first.is_own and first.cpu_s > evidence.excess / 2
     if worker and not (first and first.is_own):
-        found.advice, found.core = _for_a_stranger(first, is_bound=True), worker.core
+        found.advice, found.core = _for_a_stranger(others, is_bound=True), worker.core
         found.blames_host = True
     elif not is_stranger and (0 < cores < ranks or (first and first.rank is not None)):
         if 0 < cores < ranks:
@@ -117,6 +124,6 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     elif first and first.is_own:
         found.advice = OWN_PROCESS
     else:
-        found.advice, found.blames_host = _for_a_stranger(first, is_bound), True
+        found.advice, found.blames_host = _for_a_stranger(others, is_bound), True
     found.own_contention = not found.blames_host
     return found

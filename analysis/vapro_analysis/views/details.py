@@ -63,7 +63,9 @@ def _slowdown(pieces: Pieces, fault: Fault, saved: Array, during: Array) -> floa
     affected = (loss * usual.sum() >= 0.25 * loss.sum() * usual)[state] & during
     if fault.is_intermittent:
         affected &= saved >= 0.25 * np.average(saved, weights=saved + 1e-30)
-    return float(1 + ratio(saved @ affected, expected @ affected))
+    # The search may find a normal speed above the baseline's, and the loss is counted from that.
+    under_baseline = min((pieces.excess.get(channel, saved) - saved) @ affected, 0)
+    return float(1 + ratio(saved @ affected, expected @ affected + under_baseline))
 
 
 def _file(pieces: Pieces, saved: Array) -> tuple[str, float] | None:

@@ -15,6 +15,9 @@ from ..model.timeline import site_name
 from ..settings import Selection
 from .maps import warm_up_end
 
+# A rank that only ever waited in its calls has this little normal time in them, and no speed.
+ROUNDING_S = 1e-9
+
 
 def _table(name: str, *columns: object) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(COLUMNS[name], columns, strict=True)))
@@ -66,7 +69,7 @@ def _scores(job: Job, ledger: Ledger, selection: Selection) -> pd.DataFrame:
     table = _table(
         "scores",
         *(_numbers(job), [rank.host for rank in job.ranks]),
-        *ratio(expected, (expected + excess) * (expected > 0), np.nan),
+        *ratio(expected, (expected + excess) * (expected > ROUNDING_S), np.nan),
         excess.sum(axis=0),
         np.sum(ledger.waiting * is_chosen, axis=1, dtype=float).clip(min=0),
     )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...words import counted
 from ..tables.columns import MAX_RANKS
 from .chunks import RankFile
 from .ticks import Clock, clock_name
@@ -117,7 +118,7 @@ class Launch:
         self.processes[process.rank], self.restarts[process.clock] = process, process.restart
 
     def __str__(self) -> str:
-        return f"{self.first.program}, {self.first.size} ranks, {self.seconds:.1f} s"
+        return f"{self.first.program}, {counted(self.first.size, 'rank')}, {self.seconds:.1f} s"
 
 
 def _distance(one: Process, other: Process) -> int:
