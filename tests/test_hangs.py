@@ -86,8 +86,8 @@ def test_a_job_in_windows_stands_still_in_the_same_calls(hung, kind, monkeypatch
     monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
     job = vapro.load(hung / kind)._job
     assert job.windows and job.groups == whole.groups
-    assert [call for call in job.issued if call.is_open or call.doing] == [
-        call for call in whole.issued if call.is_open or call.doing
+    assert [call for call in job.issued if call.is_open or call.state] == [
+        call for call in whole.issued if call.is_open or call.state
     ]
     # A rank that went on to many file calls has lost its last collectives.
     assert job.issued == whole.issued or kind == "busy"

@@ -18,7 +18,7 @@ STEPS = {"bsp": 4000, "stencil": 2000, "pipeline": 1600, "workers": 3000}
 SLOW = Fault("compute", (5,), (0.4, 0.65), 1.5)
 SMALL = {
     "vapro.readers.large.sizes.WINDOW_EVENTS": 20_000,
-    "vapro.readers.large.tasks.TASK_FILES": 3,
+    "vapro.readers.recording.large.tasks.TASK_FILES": 3,
     "vapro.readers.tables.parts.PART_ROWS": 50_000,
 }
 

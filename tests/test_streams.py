@@ -33,7 +33,7 @@ def watch(simulation, every_s, join_s=0):
     for now in LongJob(simulation).stream("run", every_s / 4):
         if now >= join_s and now % every_s == 0:
             watcher.catch_up()
-            watcher.look()
+            watcher.analyze()
             files = {rank: each.path for rank, each in watcher.follower.launch.processes.items()}
             watcher.asker.renew(watcher.tracker.cases, files)
             asked |= {int(path.name[5:10]) for path in Path("run").glob("*.ask")}
@@ -78,13 +78,13 @@ def test_code_that_is_first_reached_after_a_window_was_entered_is_judged():
     assert running.analyze(*job_and_window(late), 0.01).verdict == "normal"
 
 
-def test_a_glance_finds_what_was_measured_and_nothing_else():
+def test_a_quick_check_finds_what_was_measured_and_nothing_else():
     faults = Fault(ranks=(0,), window=(0.2, 0.4)), Fault(ranks=(1,), window=(0.6, 0.8), factor=2)
     table = Simulation(ranks=4, faults=faults).table()
     is_hit = (table["rank"] == 1) & (table.name == "solve") & table.step.between(120, 159)
     job, window = job_and_window(table.assign(runqueue_s=(table.end - table.start) / 2 * is_hit))
     running = RunningJob(Settings())
-    found = running.glance(job, window, 0.01)
+    found = running.quick_check(job, window, 0.01)
     assert [(each.cause, each.ranks) for each in found] == [("cpu_contention", [1])]
     assert len(running.analyze(job, window, 0.01).findings) == 2
 

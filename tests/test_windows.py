@@ -28,8 +28,8 @@ LANE = ["rank", "thread"]
 def small_windows(monkeypatch):
     monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", WINDOW)
     monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
-    monkeypatch.setattr("vapro.readers.large.bulk.SLICE_BYTES", 30_000)
-    monkeypatch.setattr("vapro.readers.large.recorded.BATCH_BYTES", 12_000)
+    monkeypatch.setattr("vapro.readers.recording.bulk.SLICE_BYTES", 30_000)
+    monkeypatch.setattr("vapro.readers.recording.large.recorded.BATCH_BYTES", 12_000)
     monkeypatch.setattr("vapro.readers.tables.parts.PART_ROWS", 2500)
     monkeypatch.setattr("vapro.readers.tables.parts.BATCH_ROWS", 1013)
 

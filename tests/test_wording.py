@@ -12,7 +12,7 @@ from forger import ALLREDUCE, WORLD, LongJob
 from simulator import Fault, Simulation
 from vapro.words import signed
 from vapro_analysis.hangs.blame import find_hang
-from vapro_analysis.model.job import Doing, Issued, Job
+from vapro_analysis.model.job import Issued, Job, RankState
 from vapro_analysis.model.wording import duration, factor, listed
 
 # Columns of evidence, from each row's normal and lost time.
@@ -130,7 +130,7 @@ def test_only_the_ranks_that_missed_a_call_are_said_to_have_missed_it():
 
 def test_a_hang_in_many_places_says_how_many_ranks_it_leaves_out():
     calls = [collective(rank, "a", 1.0) for rank in range(1, 8)]
-    places = [replace(c, is_open=False, doing=Doing.WAITING, site=f"f{c.rank}") for c in calls]
+    places = [replace(c, is_open=False, state=RankState.WAITING, site=f"f{c.rank}") for c in calls]
     hang = find_hang(Job(size=8, issued=calls + places, groups={"a": list(range(8))}), 0)
     assert hang.ranks == [0] and "leaves out 3 ranks" in hang.evidence[-1]
 

@@ -180,8 +180,8 @@ def export(
     """Write a job's timeline for other tools."""
     from .exports.perfetto import write_perfetto
     from .exports.table import left_out, write_csv, write_parquet
+    from .files import write_whole
     from .preparing.jobs import open_jobs
-    from .reports.files import write_whole
 
     _refuse_input(file, paths)
     pairs = _pairs("--column", columns, "duration_ms=Latency")
@@ -232,7 +232,7 @@ def _deliver(
     fail_on: str | None,
     **source: Any,
 ) -> Report:
-    from .reports.files import write_json
+    from .files import write_json
 
     if json and json == html:
         raise InputError(

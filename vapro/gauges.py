@@ -9,7 +9,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from .errors import printable
-from .reports.files import write_text
+from .files import write_text
 
 Sample = tuple[Mapping[str, object], float | None]  # its labels, and its value if that is known
 

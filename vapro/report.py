@@ -19,12 +19,12 @@ from vapro_analysis.severity import worst
 from vapro_analysis.views.steps import step_table
 
 from .errors import InputError
+from .files import write_json, write_text
 from .folders import FILE_MODE, REPORT_HTML, REPORT_JSON
 from .judging import Judgement, judge_launches, severities
 from .options import checked_options, described
 from .reports.comparison import Comparison
 from .reports.environment import job_facts
-from .reports.files import write_json, write_text
 from .reports.text import plain_summary, print_summary
 from .trace import PathLike, Source, load
 from .words import step_summary

@@ -208,7 +208,9 @@ class RunningJob:
         result.findings = with_recent(result.findings, of_late, (float(start), float(end)))
         return result
 
-    def glance(self, job: Job, open_window: WindowSource | None, min_cost: float) -> list[Finding]:
+    def quick_check(
+        self, job: Job, open_window: WindowSource | None, min_cost: float
+    ) -> list[Finding]:
         """Only the measured losses of the newest windows, at a small part of an analysis' cost."""
         recent, _, kept, totals = self._so_far(job, open_window)
         if not recent.ledger:

@@ -46,7 +46,7 @@ class RunningSummaries:
         passes = self._passes and self._passes.of_later_part(recent, settings)
         return judge(recent, passes, settings).result if passes else Result()
 
-    def glance(self, recent: Job, min_cost: float) -> list[Finding]:
+    def quick_check(self, recent: Job, min_cost: float) -> list[Finding]:
         """Only the measured losses of the recent intervals."""
         settings = replace(self._settings, min_cost=min_cost, measured_only=True)
         return self._of_late(recent, settings).findings

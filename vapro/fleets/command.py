@@ -36,7 +36,7 @@ def rank(
     html: Path | None,
     prometheus: Path | None,
 ) -> None:
-    from ..reports.files import write_json
+    from ..files import write_json
     from .metrics import write_metrics
     from .report import make_fleet
     from .text import print_summary

@@ -17,7 +17,7 @@ from vapro_analysis.fleet.history import History
 from vapro_analysis.fleet.ranking import Host, rank_hosts
 
 from ..errors import InputError
-from ..reports.files import write_text
+from ..files import write_text
 from ..workers import using
 from . import text
 from .children import Skipped, find_children

@@ -20,7 +20,7 @@ HELD = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 SI_QUEUE = -1
 # A scheduler signals a job's processes one after another.
-SIGNAL_SPREAD_S, LOOK_EVERY_S = 0.05, 0.005
+SIGNAL_SPREAD_S, LIST_EVERY_S = 0.05, 0.005
 
 
 def _arrives_soon(number: int) -> bool:
@@ -28,7 +28,7 @@ def _arrives_soon(number: int) -> bool:
     while not signal.sigtimedwait([number], 0):
         if time.monotonic() > deadline:
             return False
-        time.sleep(LOOK_EVERY_S)
+        time.sleep(LIST_EVERY_S)
     return True
 
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from ..errors import InputError
-from ..reports.files import write_text
+from ..files import write_text
 from .tracker import ON_THE_CPU, Case
 
 # A collector grants 5 s for each new number. A few renewals give enough samples.

@@ -32,7 +32,7 @@ from .tail import Tail
 
 # The other ranks' events wait this long for those of a rank that has fallen silent.
 SILENT_S = 10.0
-# So many of the last intervals are held, and judged at every look.
+# So many of the last intervals are held, and judged in every analysis.
 RECENT_INTERVALS = 256
 # Competitors and stacks are read again after this long, or this share of the job's age.
 SIGHTINGS_S, SIGHTINGS_SHARE = 0.5, 0.002
@@ -181,14 +181,14 @@ class Feeder:
             engine.judge_whole(job, self.follower.now)
         return recent, seconds
 
-    def glance(self, min_cost: float) -> tuple[Job, list[Finding]]:
+    def quick_check(self, min_cost: float) -> tuple[Job, list[Finding]]:
         job, tails = self._read()
         if not tails:
             return job, []
         if (engine := self._by_summaries) and job.summaries:
-            return job, engine.glance(self._renewed(job, tails, engine)[0], min_cost)
+            return job, engine.quick_check(self._renewed(job, tails, engine)[0], min_cost)
         window = self._open_window(job, tails)
-        return job, self.engine.glance(job, window, min_cost)
+        return job, self.engine.quick_check(job, window, min_cost)
 
     def analyze(self, min_cost: float) -> tuple[Job, Result]:
         """The job, whose ranks hold only their last events, and the result so far."""

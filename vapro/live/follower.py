@@ -16,7 +16,7 @@ from ..readers.recording.chunks import reading
 from ..readers.recording.launches import Launch, find_launches
 from .tail import Tail
 
-LOOK_EVERY_S = 3.0
+LIST_EVERY_S = 3.0
 # A file on another host may stall for this long, and one whose process is seen to be gone for this.
 PATIENCE_S, LOCAL_PATIENCE_S = 120.0, 2.0
 # One poll reads about this many bytes, within these limits for each file.
@@ -47,7 +47,7 @@ class Follower:
         self.tails: dict[Path, Tail] = {}
         self._starts: dict[Path, float] = {}
         self._done_with: set[Path] = set()
-        self._next_look = 0.0
+        self._next_listing = 0.0
 
     @property
     def ranks(self) -> list[Tail]:
@@ -132,11 +132,11 @@ class Follower:
             self._choose_launch()
         return is_news
 
-    def poll(self, *, look: bool = False) -> bool:
+    def poll(self, *, list_folder: bool = False) -> bool:
         """Read what is new, or the next slice of it. Returns whether there was any."""
         is_short = not self.launch or len(self._starts) < self.launch.first.size
-        if look or is_short or time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + LOOK_EVERY_S
+        if list_folder or is_short or time.monotonic() >= self._next_listing:
+            self._next_listing = time.monotonic() + LIST_EVERY_S
             for path in set(self.folder.rglob("*.vapro")) - self._done_with - set(self.tails):
                 self.tails[path] = Tail(path)
         # Windows need all ranks, so a file that is ahead of the others would only fill memory.

@@ -13,7 +13,7 @@ from .tracker import MEASURED, Tracker
 # worth of it may be saved up.
 CPU_SHARE, RANKS_A_SHARE, MOST_SHARE = 0.015, 8, 0.5
 SAVED_S = 50.0
-# What an analysis needs of those savings: a glance, a look after a change, or a routine look.
+# The savings needed for a quick check, an analysis after a change, and a routine analysis.
 URGENT, CHANGED, ROUTINE = -0.5, 0.8, 0.95
 URGENT_EVERY_S, CHANGED_EVERY_S, ROUTINE_EVERY_S = 0.4, 1.4, 5.0
 QUEUED_CHANGE, RATE_CHANGE = 0.15, 1.25
@@ -39,13 +39,13 @@ class _Savings:
         self._last = self._now
 
 
-class GlancePacer(_Savings):
-    """Glances follow when a rank begins to wait for its core. Looks cannot use up their savings."""
+class QuickCheckPacer(_Savings):
+    """A quick check is due when a rank begins to wait for its core. It has savings of its own."""
 
     def __init__(self) -> None:
         super().__init__()
         self._queued, self._retries = dict[int, float](), 0
-        self.is_suspicious = False  # a glance may soon be due, and a look would hold it up
+        self.is_suspicious = False  # a check may soon be due, and an analysis would hold it up
 
     def is_due(self, follower: Follower, tracker: Tracker, own_load: float) -> bool:
         """`own_load` is the watcher's recent share of a core, which a rank may have waited for."""
@@ -70,7 +70,7 @@ class GlancePacer(_Savings):
             self._retries = 0
 
 
-class LookPacer(_Savings):
+class AnalysisPacer(_Savings):
     def __init__(self) -> None:
         super().__init__()
         self._rate = 0.0

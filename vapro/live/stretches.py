@@ -15,7 +15,7 @@ from vapro_analysis.model.window import Log, Window
 from ..readers.large.balance import Balance
 from ..readers.large.building import as_copies
 from ..readers.large.memory import HeldWindow
-from ..readers.recording.calls import take
+from ..readers.rows import take
 
 # A window is full after this long, if each rank has this many events, and at the latest after this.
 WINDOW_S, EVENTS_A_RANK, LONGEST_WINDOW_S = 15.0, 400, 300.0

@@ -1,7 +1,7 @@
 """Turns repeated analyses of a running job into findings that open once and later close.
 
 The job is tested again and again, and its future cannot yet show that a phase is the program's
-own. So what was not measured directly must last until a later look.
+own. So what was not measured directly must last until a later analysis.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class Case:
         own = self.finding
         alike = own.cause == other.cause or {own.cause, other.cause} <= set(ON_THE_CPU)
         both, either = set(own.ranks) & set(other.ranks), {*own.ranks, *other.ranks}
-        # The end of a degradation may look like jitter, but one amid jitter is update.
+        # The end of a degradation may look like jitter, but one amid jitter is a new fault.
         kinds = own.kind == other.kind or (own.kind, other.kind) == ("degradation", "jitter")
         apart = max(other.start_s - own.end_s, own.start_s - other.end_s)
         return (
@@ -42,7 +42,7 @@ class Case:
 
 
 @dataclass
-class Look:
+class Moment:
     """The circumstances of one analysis."""
 
     now: float
@@ -53,29 +53,29 @@ class Look:
     own_cost: Callable[[Finding], float]  # the CPU time that watching took from the culprits
 
 
-def _cost(finding: Finding, look: Look) -> float:
+def _cost(finding: Finding, moment: Moment) -> float:
     """0 unless it is enough to report."""
     lost, span = finding.lost_s or 0, finding.end_s - finding.start_s
     if finding.cause == "cpu_contention":
         # The job feels only some of a rank's wait for its core, and of the watcher's part in it.
         queued = span * (1 - 1 / (finding.slowdown or 1)) * (finding.kind == "degradation")
-        lost -= look.own_cost(finding) * (lost / queued if queued > lost else 1)
+        lost -= moment.own_cost(finding) * (lost / queued if queued > lost else 1)
     share = limits.LIVE_IMBALANCE_COST if finding.kind == "imbalance" else limits.LIVE_COST
-    return lost * (lost >= max(share * max(span, look.horizon), limits.LIVE_LOSS_S))
+    return lost * (lost >= max(share * max(span, moment.horizon), limits.LIVE_LOSS_S))
 
 
-def _is_proven(case: Case, look: Look) -> bool:
+def _is_proven(case: Case, moment: Moment) -> bool:
     finding = case.finding
-    lost, span = _cost(finding, look), finding.end_s - finding.start_s
+    lost, span = _cost(finding, moment), finding.end_s - finding.start_s
     if finding.kind == "hang":  # start-up has no usual pace, and may keep one rank busy for long
-        return look.has_loop or look.is_settled or span >= limits.LIVE_SETTLED_S
+        return moment.has_loop or moment.is_settled or span >= limits.LIVE_SETTLED_S
     if not lost:
         return False
-    if look.is_settled and lost >= Settings().min_cost * look.now:
+    if moment.is_settled and lost >= Settings().min_cost * moment.now:
         return True
     if finding.cause in MEASURED and finding.kind == "degradation":
         return span >= limits.LIVE_LASTING_S[0]
-    everyone = len(finding.ranks) >= look.ranks and finding.category != "communication"
+    everyone = len(finding.ranks) >= moment.ranks and finding.category != "communication"
     return finding.end_s - case.first_end_s >= limits.LIVE_LASTING_S[2 if everyone else 1]
 
 
@@ -93,37 +93,37 @@ class Tracker:
     def is_in_doubt(self) -> bool:
         return not all(case.is_open for case in self.cases)
 
-    def _case_of(self, finding: Finding, look: Look) -> Case | None:
-        if case := next((c for c in self.cases if c.is_same(finding, look.horizon)), None):
+    def _case_of(self, finding: Finding, moment: Moment) -> Case | None:
+        if case := next((c for c in self.cases if c.is_same(finding, moment.horizon)), None):
             return case
-        is_over = finding.end_s < look.now - look.horizon
-        if finding.kind != "hang" and not _cost(finding, look):
+        is_over = finding.end_s < moment.now - moment.horizon
+        if finding.kind != "hang" and not _cost(finding, moment):
             return None
-        if is_over and (not look.is_settled or any(c.is_same(finding, 0) for c in self._closed)):
+        if is_over and (not moment.is_settled or any(c.is_same(finding, 0) for c in self._closed)):
             return None
-        self.cases.append(Case(finding, finding.end_s, look.now))
+        self.cases.append(Case(finding, finding.end_s, moment.now))
         return self.cases[-1]
 
-    def add(self, findings: list[Finding], look: Look) -> list[Finding]:
+    def add(self, findings: list[Finding], moment: Moment) -> list[Finding]:
         """Returns the findings that open."""
         opened = []
         for finding in findings:
-            if not (case := self._case_of(finding, look)):
+            if not (case := self._case_of(finding, moment)):
                 continue
-            if case.seen_s < look.now or finding.end_s >= case.finding.end_s:
-                case.finding, case.seen_s = finding, look.now
-            if not case.is_open and _is_proven(case, look):
+            if case.seen_s < moment.now or finding.end_s >= case.finding.end_s:
+                case.finding, case.seen_s = finding, moment.now
+            if not case.is_open and _is_proven(case, moment):
                 case.is_open = True
                 opened.append(finding)
         return opened
 
-    def close(self, look: Look) -> list[Finding]:
-        """Returns the findings that are over. All that the look found must have been added."""
+    def close(self, moment: Moment) -> list[Finding]:
+        """Returns the findings that are over. All that the analysis found must have been added."""
         over = [
             case
             for case in self.cases
-            if case.finding.end_s < look.now - look.horizon
-            or (case.finding.kind == "hang" and case.seen_s < look.now)
+            if case.finding.end_s < moment.now - moment.horizon
+            or (case.finding.kind == "hang" and case.seen_s < moment.now)
         ]
         self.cases = [case for case in self.cases if case not in over]
         closed = [case for case in over if case.is_open]

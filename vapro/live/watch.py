@@ -27,9 +27,9 @@ from .feeding import Feeder
 from .follower import Follower
 from .interference import OwnLoad, without_victims
 from .outputs import Hook, JsonLines, Lines, Output, Prometheus, Screen, Update, warn
-from .pacing import GlancePacer, LookPacer
+from .pacing import AnalysisPacer, QuickCheckPacer
 from .tail import PULSE_S
-from .tracker import MEASURED, Look, Tracker
+from .tracker import MEASURED, Moment, Tracker
 
 # Collectors write at each half second of the wall clock.
 TICK_S, WRITE_S = 0.5, 0.04
@@ -48,8 +48,12 @@ class Watcher:
 
     def _begin_launch(self) -> None:
         self._restarts, self.feeder = self.follower.restarts, Feeder(self.follower)
-        self.looks, self.glances, self.tracker = LookPacer(), GlancePacer(), Tracker()
-        self._result = Result()  # of the last look
+        self.analyses, self.quick_checks, self.tracker = (
+            AnalysisPacer(),
+            QuickCheckPacer(),
+            Tracker(),
+        )
+        self._result = Result()  # of the last analysis
 
     def catch_up(self) -> bool:
         """Read and enter what the job has written. Returns whether there was any."""
@@ -76,7 +80,7 @@ class Watcher:
 
     def _track(
         self, job: Job, findings: list[Finding], is_settled: bool
-    ) -> tuple[list[Finding], Look]:
+    ) -> tuple[list[Finding], Moment]:
         """Returns the findings that open."""
         follower, origin = self.follower, self._result.start_unix or 0.0
         local = {t.file.facts["world_rank"] for t in filter(follower.is_local, follower.ranks)}
@@ -86,37 +90,37 @@ class Watcher:
             return 0.0 if local.isdisjoint(finding.ranks) else seconds
 
         findings = [without_victims(f, job, origin, own_cost(f), local) for f in findings]
-        look = Look(
+        moment = Moment(
             max(follower.now, 1e-3) + (job.epoch or 0) - origin,
             *(self._horizon(), len(job.ranks), is_settled, self._result.views is not None),
             own_cost,
         )
-        opened = self.tracker.add(findings, look)
-        self.glances.note(opened)
-        return opened, look
+        opened = self.tracker.add(findings, moment)
+        self.quick_checks.note(opened)
+        return opened, moment
 
-    def glance(self) -> None:
+    def quick_check(self) -> None:
         """Look only for ranks that wait for their cores. The other figures stay as they were."""
         before = time.process_time()
         self.load.mark()
-        job, findings = self.feeder.glance(self._min_cost())
+        job, findings = self.feeder.quick_check(self._min_cost())
         opened, _ = self._track(job, [f for f in findings if f.cause in MEASURED], False)
         if opened:
             self.publish(Update(job, self._result, self.tracker.open, opened, []))
         self.load.mark()
-        self.glances.charge(time.process_time() - before, len(job.ranks))
+        self.quick_checks.charge(time.process_time() - before, len(job.ranks))
 
-    def look(self, *, is_last: bool = False) -> None:
+    def analyze(self, *, is_last: bool = False) -> None:
         follower, before = self.follower, time.process_time()
         self.load.mark()
         job, self._result = self.feeder.analyze(self._min_cost())
         is_settled = is_last or (not self._has_caught_up and follower.now > limits.LIVE_SETTLED_S)
-        opened, look = self._track(job, self._result.findings, is_settled)
-        closed = self.tracker.close(look)
+        opened, moment = self._track(job, self._result.findings, is_settled)
+        closed = self.tracker.close(moment)
         self.publish(Update(job, self._result, self.tracker.open, opened, closed))
         self._has_caught_up |= not follower.is_behind
         self.load.mark()
-        self.looks.charge(time.process_time() - before, len(job.ranks))
+        self.analyses.charge(time.process_time() - before, len(job.ranks))
 
     def publish(self, update: Update) -> None:
         for output in self.outputs:
@@ -124,11 +128,15 @@ class Watcher:
 
     def _analyze_if_due(self) -> None:
         own_load = self.load.between(time.time() - PULSE_S, time.time()) / PULSE_S
-        # A glance needs the origin of times, which a look gives.
-        if self._result.start_unix and self.glances.is_due(self.follower, self.tracker, own_load):
-            self.glance()
-        elif not self.glances.is_suspicious and self.looks.is_due(self.follower, self.tracker):
-            self.look()
+        # A quick check needs the origin of times, which an analysis gives.
+        if self._result.start_unix and self.quick_checks.is_due(
+            self.follower, self.tracker, own_load
+        ):
+            self.quick_check()
+        elif not self.quick_checks.is_suspicious and self.analyses.is_due(
+            self.follower, self.tracker
+        ):
+            self.analyze()
 
     def step(self) -> None:
         follower = self.follower
@@ -147,8 +155,8 @@ class Watcher:
         if not follower.has_ended:
             return False
         while self.catch_up() and follower.is_behind:
-            self.look()
-        self.look(is_last=True)
+            self.analyze()
+        self.analyze(is_last=True)
         may_restart = "TORCHELASTIC_RESTART_COUNT" in follower.ranks[0].file.facts["launch"]
         may_restart &= not all(each.is_complete for each in follower.ranks)
         deadline = time.monotonic() + (math.inf if stays else RESTART_PATIENCE_S[may_restart])
@@ -156,7 +164,7 @@ class Watcher:
             if time.monotonic() > deadline or (follower.folder / REPORT_JSON).exists():
                 return True
             time.sleep(TICK_S)
-            follower.poll(look=True)
+            follower.poll(list_folder=True)
         return False
 
     def run(self, stays: bool) -> None:

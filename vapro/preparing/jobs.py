@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from vapro_analysis.hangs.standstill import list_standstill
+from vapro_analysis.hangs.last_calls import list_last_calls
 from vapro_analysis.model.job import Job
 
 from ..readers.catalog import Catalog
@@ -21,7 +21,7 @@ from .logged_steps import with_events
 
 def list_blocked_calls(job: RecordedJob) -> None:
     """If the recording ends in a hang, list each rank's last calls in `job.issued`."""
-    list_standstill(job, lambda: job.stalled_stacks)
+    list_last_calls(job, lambda: job.stalled_stacks)
     job.stalled_stacks = {}  # or every worker would get a copy
 
 

@@ -11,6 +11,9 @@ from pathlib import Path
 from .catalog import Catalog
 from .text import HEAD_BYTES, decode, read_bytes
 
+# A larger rank in any file is damage.
+MAX_RANKS = 1 << 24
+
 
 @dataclass(frozen=True)
 class Request:

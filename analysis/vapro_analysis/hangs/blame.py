@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from ..model.finding import Finding
-from ..model.job import Doing, Issued, Job
+from ..model.job import Issued, Job, RankState
 from ..model.wording import counted, rank_list
 
 
@@ -85,17 +85,17 @@ UNSEEN = Reason(
 )
 # No member can complete one of these before every member has begun it.
 NEEDS_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
-BY_DOING = {Doing.STOPPED: STOPPED, Doing.IO: STORAGE, Doing.ENDED: LEFT}
+BY_STATE = {RankState.STOPPED: STOPPED, RankState.IO: STORAGE, RankState.ENDED: LEFT}
 # For one rank, and for several.
 LAST_SEEN = {
-    Doing.STOPPED: ("was stopped or died after", "were stopped or died after"),
-    Doing.IO: ("is still in", "are still in"),
-    Doing.ENDED: ("ended with", "ended with"),
-    Doing.COMPUTING: (
+    RankState.STOPPED: ("was stopped or died after", "were stopped or died after"),
+    RankState.IO: ("is still in", "are still in"),
+    RankState.ENDED: ("ended with", "ended with"),
+    RankState.COMPUTING: (
         "is alive, and has made no call since",
         "are alive, and have made no call since",
     ),
-    Doing.WAITING: ("waits in", "wait in"),
+    RankState.WAITING: ("waits in", "wait in"),
 }
 ELSE_SEEN = ("was last in", "were last in")
 MAX_PLACES = 4
@@ -216,7 +216,7 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
     # A rank that is itself waiting only passes the delay on.
     waiting, missing = {call.rank for call in waits}, set(job.missing_ranks)
     awaited = _awaited(job, waits, set(places) - waiting)
-    moving = {rank for rank, place in places.items() if place.doing == Doing.MOVING}
+    moving = {rank for rank, place in places.items() if place.state == RankState.MOVING}
     absent = set(awaited) - waiting - missing - moving
     if not absent and moving & set(awaited):
         return None
@@ -227,9 +227,9 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
             held = {rank: awaited[rank] for rank in culprits}
             evidence = f"{_what_is_missing(reason, held, waits)}; {_are_waiting(len(waiting))}"
             if reason is ABSENT and min(culprits) in places:
-                reason = BY_DOING.get(places[min(culprits)].doing, ABSENT)
+                reason = BY_STATE.get(places[min(culprits)].state, ABSENT)
             return reason, culprits, list(held.values()), evidence
-    if in_io := [place for place in places.values() if place.doing == Doing.IO]:
+    if in_io := [place for place in places.values() if place.state == RankState.IO]:
         return STORAGE, {place.rank for place in in_io}, in_io, "a file call has not returned"
     if stuck := [call for call in waits if call.number and len(places) == job.rank_count]:
         culprits = {call.rank for call in stuck}
@@ -244,14 +244,14 @@ def _blame(job: Job, places: dict[int, Issued]) -> Blame | None:
 
 def _whereabouts(places: dict[int, Issued], culprits: set[int]) -> list[str]:
     """Where the culprits were last, and then where the other ranks wait."""
-    alike: dict[tuple[bool, Doing, str], list[int]] = defaultdict(list)
+    alike: dict[tuple[bool, RankState, str], list[int]] = defaultdict(list)
     for rank, place in sorted(places.items()):
-        if rank in culprits or place.doing == Doing.WAITING:
-            alike[rank not in culprits, place.doing, _place(place)].append(rank)
+        if rank in culprits or place.state == RankState.WAITING:
+            alike[rank not in culprits, place.state, _place(place)].append(rank)
     groups = sorted(alike.items(), key=lambda item: item[0][0])
     lines = [
-        f"{rank_list(ranks)} {LAST_SEEN.get(doing, ELSE_SEEN)[len(ranks) > 1]} {where}"
-        for (_, doing, where), ranks in groups[:MAX_PLACES]
+        f"{rank_list(ranks)} {LAST_SEEN.get(state, ELSE_SEEN)[len(ranks) > 1]} {where}"
+        for (_, state, where), ranks in groups[:MAX_PLACES]
     ]
     if unlisted := sum(len(ranks) for _, ranks in groups[MAX_PLACES:]):
         lines.append(f"this list leaves out {counted(unlisted, 'rank')} in other places")
@@ -260,12 +260,14 @@ def _whereabouts(places: dict[int, Issued], culprits: set[int]) -> list[str]:
 
 def find_hang(job: Job, origin: float) -> Finding | None:
     """`origin` is the Unix time of the job's first event."""
-    places = {call.rank: call for call in job.issued if call.doing}
+    places = {call.rank: call for call in job.issued if call.state}
     if not (blame := _blame(job, places)):
         return None
     reason, culprits, held, evidence = blame
-    first = min((call for call in held if call.is_open or call.doing), key=lambda call: call.time)
-    until = [place.until for place in places.values() if place.doing in (Doing.WAITING, Doing.IO)]
+    first = min((call for call in held if call.is_open or call.state), key=lambda call: call.time)
+    until = [
+        place.until for place in places.values() if place.state in (RankState.WAITING, RankState.IO)
+    ]
     end = max(until or [call.time for call in job.issued])
     return Finding(
         kind="hang",

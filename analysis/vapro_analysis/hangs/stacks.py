@@ -6,7 +6,7 @@ from collections import defaultdict
 from itertools import groupby
 
 from ..model.finding import CodeLine, Finding, StackGroup
-from ..model.job import Doing, Issued, Job
+from ..model.job import Issued, Job, RankState
 from ..model.sightings import Frame, Owner, Stack
 from ..model.wording import counted, rank_list
 from .blame import ABSENT
@@ -21,7 +21,7 @@ IN_ITS_CODE = (
 
 def _stack_of(place: Issued) -> Stack:
     stack = tuple(Frame(*frame) for frame in place.stack)
-    if place.doing != Doing.COMPUTING:
+    if place.state != RankState.COMPUTING:
         return stack
     # A rank that runs in a loop is found in a different helper of the runtime each time.
     return stack[next((n for n, each in enumerate(stack) if each.owner != Owner.RUNTIME), 0) :]
@@ -33,7 +33,7 @@ def _groups(job: Job, culprits: set[int]) -> list[tuple[list[int], Stack]]:
     stacks: dict[tuple[object, ...], Stack] = {}
     for place in job.issued:
         if stack := _stack_of(place):
-            line = None if place.doing == Doing.COMPUTING else stack[0].line
+            line = None if place.state == RankState.COMPUTING else stack[0].line
             key = stack[0].function, line, stack[1:]
             ranks[key].append(place.rank)
             stacks.setdefault(key, stack)

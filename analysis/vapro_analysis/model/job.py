@@ -195,7 +195,7 @@ class Rank:
     pid: int = 0
 
 
-class Doing(IntEnum):
+class RankState(IntEnum):
     """What a rank does while its job stands still."""
 
     UNKNOWN = 0
@@ -221,7 +221,7 @@ class Issued:
     peer: int | None
     site: str
     # If the entry is the rank's last known place:
-    doing: Doing = Doing.UNKNOWN
+    state: RankState = RankState.UNKNOWN
     until: float = 0.0
     stack: Sequence[Sequence[Any]] = ()  # the fields of each `Frame`
     # If it is one end of a message:

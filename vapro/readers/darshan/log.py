@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from darshan.backend import cffi_backend as backend
 
-from ..tables.columns import MAX_RANKS
+from ..reader import MAX_RANKS
 from ..unpacked import unpacked
 from .job import EXTREMES, SHARED, TOTALS, Log
 

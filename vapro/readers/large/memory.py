@@ -10,7 +10,7 @@ from vapro_analysis.model.columns import Array, label, occurrence, run_starts
 from vapro_analysis.model.job import Events, Job, Kind, Pattern, Rank
 from vapro_analysis.model.window import Log, Readings, Window
 
-from ..recording.calls import take
+from ..rows import take
 from . import sizes
 from .balance import Balance, Turns
 from .building import WindowBuilder, as_copies

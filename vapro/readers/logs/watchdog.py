@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vapro_analysis.model.job import Doing, Issued, Job
+from vapro_analysis.model.job import Issued, Job, RankState
 
 from ...errors import printable
 from ...words import rank_list
@@ -107,7 +107,7 @@ def _timed_out(rank: int, state: _RankState, timeout: re.Match[str], since: floa
         is_open=True,
         peer=None,
         site="",
-        doing=Doing.WAITING,
+        state=RankState.WAITING,
         until=since + int(timeout["ms"]) / 1e3,
     )
 
@@ -119,13 +119,13 @@ def _place(rank: int, state: _RankState, waits: list[Issued], since: float) -> I
         if completed < (call.number or 0) <= enqueued:
             return replace(call, rank=rank)
     if state.error:
-        what, site, doing = state.error, state.frame, Doing.ENDED
+        what, site, rank_state = state.error, state.frame, RankState.ENDED
     elif state.progress:
         group, (enqueued, _) = next(iter(state.progress.items()))
-        what, site, doing = f"collective {enqueued} of group {group}", "", Doing.COMPUTING
+        what, site, rank_state = f"collective {enqueued} of group {group}", "", RankState.COMPUTING
     else:
         return None
-    return Issued(rank, "", None, what, "", since, False, None, site, doing)
+    return Issued(rank, "", None, what, "", since, False, None, site, rank_state)
 
 
 def add_timeouts(job: Job, path: Path, last_lines: range, ran_s: float) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 import pandas as pd
 
 from ...errors import InputError
-from ..tables.columns import MAX_RANKS
+from ..reader import MAX_RANKS
 from ..text import text_parts
 
 Microseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e16)]

@@ -17,8 +17,7 @@ from vapro_analysis.model.job import Job
 from ...errors import InputError
 from ..catalog import Catalog
 from ..progress import each_file
-from ..reader import Head, Reader, Request
-from ..tables.columns import MAX_RANKS
+from ..reader import MAX_RANKS, Head, Reader, Request
 from ..tables.files import ranks_from_names
 from ..torch.profiler import job_of_fragments
 from ..torch.profiler_steps import fragments

@@ -15,13 +15,13 @@ from vapro_analysis.model.job import UNRECORDED_SITE, Job, Kind, Rank, Site
 from vapro_analysis.model.sightings import Stack
 
 from ...words import rank_list
-from ..large.rank_file import FilePart
 from ..missing import note_missing
 from .chunks import RankFile, reading
 from .frames import Place
 from .notes import Catalogue
 from .overhead import overhead_of
 from .rank import read_rank
+from .rank_file import FilePart
 from .sightings import RecordedSightings, has_sightings
 from .stacks import frames_of
 from .summaries import RecordedSummary, has_summaries, missing_share

@@ -12,14 +12,10 @@ import numpy as np
 from vapro_analysis.model.columns import Array, latest, run_starts
 from vapro_analysis.model.job import Events, Kind
 
+from ..rows import Rows, take
 from .notes import SAME_CALL, Notes
 
-Rows = dict[str, Array]
 MAX_COUNT = np.iinfo(np.int32).max
-
-
-def take(rows: Rows, which: Array | slice) -> Rows:
-    return {name: column[which] for name, column in rows.items()}
 
 
 def call_of(rows: Rows) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from vapro_analysis.model.columns import Array, each_group
 from vapro_analysis.model.job import Kind, OpenCall
 
-from .calls import Rows, take
+from ..rows import Rows, take
 from .notes import Notes, look_up
 
 

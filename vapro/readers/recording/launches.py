@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...words import counted
-from ..tables.columns import MAX_RANKS
+from ..reader import MAX_RANKS
 from .chunks import RankFile
 from .ticks import Clock, clock_name
 

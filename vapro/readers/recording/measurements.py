@@ -13,7 +13,7 @@ import numpy as np
 
 from vapro_analysis.model.columns import run_starts
 
-from .calls import Rows, take
+from ..rows import Rows, take
 
 LOGS = ("pauses", "workers", "gpu")
 

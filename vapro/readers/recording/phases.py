@@ -19,7 +19,7 @@ from vapro_analysis.model.columns import (
 from vapro_analysis.model.job import Kind
 from vapro_analysis.settings import MIN_REPEATS
 
-from .calls import Rows, take
+from ..rows import Rows, take
 from .declared import Passes, with_declared_work
 from .notes import DECLARED_WORK, INPUT_PREFIX, Notes, SiteNote
 

@@ -10,7 +10,8 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Ending, Events, Kind, Links, OpenCall, Rank
 from vapro_analysis.settings import HANG_S
 
-from .calls import Rows, call_of, classify, take, to_events, with_holes_after
+from ..rows import Rows, take
+from .calls import call_of, classify, to_events, with_holes_after
 from .chunks import RankFile
 from .device import on_device, until_stall
 from .links import find_links, memberships, open_link

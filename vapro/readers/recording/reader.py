@@ -13,12 +13,12 @@ from ...folders import UNRECORDED
 from ...workers import spread
 from ..catalog import Catalog, Entry
 from ..large import sizes
-from ..large.bulk import scan
-from ..large.cuts import operation_counts
-from ..large.recording import FileSummary, read_windowed
-from ..large.tasks import in_tasks
 from .assembly import Reading, RecordedJob, assemble
+from .bulk import scan
 from .chunks import is_rank_file, read_rank_file, reading
+from .large.cuts import operation_counts
+from .large.job import FileSummary, read_windowed
+from .large.tasks import in_tasks
 from .launches import Launch, Process, find_launches, process_of
 from .symbols import Namer
 from .ticks import Clock

@@ -19,12 +19,12 @@ from vapro_analysis.model.sightings import (
     Workers,
 )
 
-from ..large.bulk import as_pieces, scan, slices
-from ..large.rank_file import FilePart
+from .bulk import as_pieces, scan, slices
 from .chunks import RankFile, reading
 from .frames import FrameNamer, places_in
 from .measurements import in_seconds
 from .notes import look_up
+from .rank_file import FilePart
 from .stacks import called_from, frames_of
 from .ticks import Clock, added_up
 

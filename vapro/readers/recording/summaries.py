@@ -10,11 +10,11 @@ from vapro_analysis.model.columns import Array, group_sum, look_up, mix
 from vapro_analysis.model.intervals import Activity, Intervals, Outliers, PieceSums, RankSummary
 from vapro_analysis.model.job import Kind
 
-from ..large.rank_file import FilePart, ScannedFile
-from .calls import Rows, take
+from ..rows import Rows, take
 from .chunks import RankFile, reading
 from .measurements import in_seconds
 from .notes import Catalogue, FileNotes
+from .rank_file import FilePart, ScannedFile
 from .ticks import Clock, added_up, each_row
 
 TABLES = ("intervals", "states", "outliers", "host")

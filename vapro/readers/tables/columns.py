@@ -15,6 +15,7 @@ import pandas as pd
 from vapro_analysis.model.columns import Array
 
 from ...errors import InputError
+from ..reader import MAX_RANKS
 from .kind_column import kinds_from_names
 from .times import Given, Times
 from .totals import names_of_sums, unlabelled_sum
@@ -43,7 +44,6 @@ WHOLE_NUMBERS = ("rank", "step", "count", "peer", "root", "group_size")
 WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 # So many decimals do not all have three digits by chance, if zeros at the end are left off.
 FEW_NUMBERS = 5
-MAX_RANKS = 1 << 24
 MISSING = ("", "na", "n/a", "nan", "null", "none", "<na>", "nat", "#n/a", "-")
 
 

@@ -10,10 +10,10 @@ from vapro_analysis.model.columns import Array, group_order, latest, run_starts
 from vapro_analysis.model.job import Events, Kind, Links, Pattern
 from vapro_analysis.settings import MIN_REPEATS
 
-from ..recording.calls import take
+from ..rows import Rows, take
 from .links import table_links
 from .overlaps import in_sequence, lay_out
-from .rows import DEFAULTS, Rows, column
+from .rows import DEFAULTS, column
 
 # What ranks that are in step do between one step's rows and the next's.
 STEP_WAIT = "(end of step)"

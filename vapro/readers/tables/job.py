@@ -12,10 +12,11 @@ from vapro_analysis.model.job import Events, Job, Links, Rank, Site
 
 from ...errors import InputError
 from ..missing import note_missing
+from ..rows import Rows
 from .clocks import zero_as_unix_time
 from .events import BLOCKING, STEP_WAIT, LaidOut, in_order, lay_rows, with_step_waits
 from .evidence import readings_of
-from .rows import EVIDENCE, Coded, Rows, check_span, column
+from .rows import EVIDENCE, Coded, check_span, column
 
 # A rank's number beyond this says nothing about how many ranks there are.
 MAX_MISSING = 1 << 20

@@ -6,8 +6,8 @@ Without it, different code would be compared as if it were one fragment.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from vapro_analysis.settings import MIN_REPEATS
@@ -20,7 +20,7 @@ SAMPLED_ROWS = 20_000
 MIN_CHANGES = 0.5
 
 
-def _is_text(column: pd.Series[object]) -> bool:
+def _is_text(column: pd.Series[Any]) -> bool:
     first = column.dropna().iloc[:100].astype(str)
     return not pd.api.types.is_numeric_dtype(column) and bool(
         len(first) and not first.str.fullmatch(r"[-+\d\s.,:/eETZ%]*").any()
@@ -32,7 +32,7 @@ def _takes_turns(sample: pd.DataFrame, header: str, keys: dict[str, str]) -> boo
     values = pd.Series(pd.factorize(sample[header])[0], sample.index)
     if not 1 < values.nunique() <= len(values) / MIN_REPEATS:
         return False
-    by_key = [sample[each] for each in keys.values()] or [np.zeros(len(sample))]
+    by_key = [sample[each] for each in keys.values()] or [0 * values]
     groups = values.groupby(by_key, observed=True, dropna=False)
     if "step" in keys:
         return bool((groups.nunique() > 1).mean() > MIN_CHANGES)

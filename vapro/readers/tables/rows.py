@@ -12,10 +12,10 @@ from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Kind
 
 from ...errors import InputError
+from ..rows import Rows
 from .columns import COUNTS, SPENT
 from .links import pattern_of
 
-Rows = dict[str, Array]
 KINDS = {"compute": Kind.WORK, "communication": Kind.BLOCKING, "io": Kind.FILE, "input": Kind.INPUT}
 KIND_ALIASES = {"": "compute", "computation": "compute", "comm": "communication", "i/o": "io"}
 EVIDENCE = (*SPENT, *COUNTS)

@@ -22,8 +22,7 @@ from ...words import rank_list
 from ..catalog import Catalog
 from ..collectives import ends_after, meetings
 from ..progress import each_file
-from ..reader import Head, Reader, Request
-from ..tables.columns import MAX_RANKS
+from ..reader import MAX_RANKS, Head, Reader, Request
 from ..tables.files import ranks_from_names
 from ..tables.job import read_table
 from ..tables.rows import LONGEST_S

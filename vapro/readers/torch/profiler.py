@@ -20,8 +20,7 @@ from ...errors import InputError
 from ..catalog import Catalog
 from ..missing import note_missing
 from ..progress import each_file
-from ..reader import Head, Reader, Request
-from ..tables.columns import MAX_RANKS
+from ..reader import MAX_RANKS, Head, Reader, Request
 from ..tables.files import ranks_from_names
 from ..tables.job import read_table
 from ..text import decode, read_bytes

@@ -11,9 +11,10 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, group_order
 
 from ...large.scratch import Scratch, Stored
+from ...rows import Rows
 from ..events import BLOCKING
 from ..links import is_collective
-from ..rows import LISTED, Coded, Rows
+from ..rows import LISTED, Coded
 from .ticks import StepOrder, Ticker
 
 # Of each batch's ticks, this many evenly spread ones stand for all when the cuts are chosen.

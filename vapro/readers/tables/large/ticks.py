@@ -15,11 +15,12 @@ import pandas as pd
 from vapro_analysis.model.columns import Array, group_order, run_starts
 
 from ....workers import spread
+from ...rows import Rows
 from ..columns import tidy
 from ..events import BLOCKING
 from ..links import is_collective
 from ..parts import Part
-from ..rows import Coded, Rows
+from ..rows import Coded
 
 
 def added(one: Array, other: Array) -> Array:

@@ -13,10 +13,10 @@ from vapro_analysis.model.window import Readings, Window
 from ...large.balance import Balance, Turns
 from ...large.building import as_copies
 from ...large.scratch import Scratch, Stored
-from ...recording.calls import take
+from ...rows import Rows, take
 from ..events import in_order, lay_rows, with_step_waits
 from ..evidence import TOTALS, readings_of
-from ..rows import EVIDENCE, Rows, column
+from ..rows import EVIDENCE, column
 from .pieces import Piece, gather
 
 EVENT_FIELDS = [each.name for each in fields(Events)]

@@ -14,8 +14,8 @@ import numpy as np
 
 from vapro_analysis.model.columns import Array
 
-from . import sizes
-from .rank_file import CallSlice, ScannedFile
+from ...large import sizes
+from ..rank_file import CallSlice, ScannedFile
 
 NO_LANDMARK = -1
 

@@ -12,9 +12,9 @@ import numpy as np
 from vapro_analysis.model.columns import Array, latest, ranges, run_starts
 from vapro_analysis.model.job import Table
 
-from ..recording.calls import Rows
-from ..recording.notes import Notes
-from .bulk import PADDING, Chunks, Decoder, list_chunks
+from ...rows import Rows
+from ..bulk import PADDING, Chunks, Decoder, list_chunks
+from ..notes import Notes
 from .index import Torch
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Table
 
-from ..recording.chunks import (
+from .chunks import (
     CHUNK,
     COLUMN_HEADER,
     MAX_ROWS,

@@ -11,10 +11,10 @@ import numpy as np
 
 from vapro_analysis.model.columns import Array, latest, run_starts
 
-from ..recording.chunks import RankFile
-from ..recording.notes import Catalogue, FileNotes
-from ..recording.ticks import Clock
 from .bulk import Chunks, Decoder, as_pieces, scan, slices
+from .chunks import RankFile
+from .notes import Catalogue, FileNotes
+from .ticks import Clock
 
 # Up to this many, comparing narrow numbers is faster than looking them up.
 FEW_SITES = 12

@@ -13,10 +13,10 @@ import numpy as np
 from vapro_analysis.model.columns import Array, each_group, latest, ranges, run_starts
 from vapro_analysis.model.job import Table
 
-from ..recording.links import ANYBODY
-from ..recording.notes import has_phases
-from ..recording.phases import SPANS
-from .rank_file import CallSlice, ScannedFile
+from ..links import ANYBODY
+from ..notes import has_phases
+from ..phases import SPANS
+from ..rank_file import CallSlice, ScannedFile
 
 # Their rows are looked up by the times of other tables' rows.
 REFERENCE_TABLES = ("clock", "device")

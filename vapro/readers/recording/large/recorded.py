@@ -14,15 +14,16 @@ from vapro_analysis.model.columns import Array, run_starts
 from vapro_analysis.model.job import Events, Links
 from vapro_analysis.model.window import Log, Readings, Window
 
-from ..recording.calls import Rows, classify, take, to_events, with_holes_after
-from ..recording.chunks import reading
-from ..recording.device import on_device
-from ..recording.links import find_links
-from ..recording.measurements import LOGS, as_log, as_samples, deep_counters
-from ..recording.phases import Phases, StepCount, StepProgress
-from .balance import Balance
+from ...large.balance import Balance
+from ...large.building import WindowBuilder, make_copies
+from ...rows import Rows, take
+from ..calls import classify, to_events, with_holes_after
+from ..chunks import reading
+from ..device import on_device
+from ..links import find_links
+from ..measurements import LOGS, as_log, as_samples, deep_counters
+from ..phases import Phases, StepCount, StepProgress
 from .batch import Batch, Extent, Files
-from .building import WindowBuilder, make_copies
 
 # Ranks are decoded together until their chunks have this many bytes, so that the work is in cache.
 BATCH_BYTES = 3 << 19

@@ -21,20 +21,20 @@ import numpy as np
 from vapro_analysis.model.columns import Array
 from vapro_analysis.model.job import Job
 
-from ...workers import spread
-from ..recording.assembly import Assembler, Reading, RecordedJob
-from ..recording.chunks import reading
-from ..recording.launches import Launch
-from ..recording.notes import Notes, ObjectNote, Objects, SiteNote
-from ..recording.symbols import Namer
-from ..recording.windows import LAST_ROWS
-from . import sizes
-from .balance import Balance
+from ....workers import spread
+from ...large import sizes
+from ...large.balance import Balance
+from ...large.building import NO_LINKS
+from ..assembly import Assembler, Reading, RecordedJob
+from ..chunks import reading
+from ..launches import Launch
+from ..notes import Notes, ObjectNote, Objects, SiteNote
+from ..rank_file import FilePart, ScannedFile
+from ..symbols import Namer
+from ..windows import LAST_ROWS
 from .batch import Extent, Files, RankColumns
-from .building import NO_LINKS
 from .cuts import Plan, plan_cuts
 from .index import RankIndex, Torch, index_ranks
-from .rank_file import FilePart, ScannedFile
 from .recorded import RecordedWindow
 from .tasks import in_tasks
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..model.columns import Array, group_sum, label
-from ..model.job import Doing, Ending, Events, Issued, Job, Kind, Pattern, Rank
+from ..model.job import Ending, Events, Issued, Job, Kind, Pattern, Rank, RankState
 from ..model.sightings import Stack
 from ..settings import HANG_S, MIN_REPEATS
 from ..waiting.wrong_clocks import clock_leads
@@ -175,10 +175,10 @@ class _Lister:
         self.job.issued.append(call)
         return call
 
-    def add_rank(self, each: Standing, doing: Doing, shift: float) -> Issued:
+    def add_rank(self, each: Standing, state: RankState, shift: float) -> Issued:
         """Returns the entry for the rank's last known place."""
         events, links = each.rank.events, each.rank.links
-        waits = doing == Doing.WAITING
+        waits = state == RankState.WAITING
         stop = each.last + (2 if waits and each.is_over else 1)
         begun = np.flatnonzero((links.post < stop) | (events.end[links.post] <= each.since))
         collective = begun[links.pattern[begun] >= Pattern.ALL][::-1]
@@ -198,28 +198,30 @@ class _Lister:
                 found |= call.is_open
         if waits and not found and each.site is not None:
             self.add(each, each.site, each.began + shift, own_link).is_open = True
-        inside = each.site is not None and doing != Doing.STOPPED
+        inside = each.site is not None and state != RankState.STOPPED
         site = each.site if each.site is not None and inside else int(events.site[each.last])
         place = self.add(each, site, (each.began if inside else each.since) + shift)
-        place.doing, place.until = doing, each.until + shift
+        place.state, place.until = state, each.until + shift
         return place
 
 
-def _doing(each: Standing, middle: float, end: float, least_wait: float) -> Doing:
+def _state(each: Standing, middle: float, end: float, least_wait: float) -> RankState:
     """`middle` and `end` are those of the longest wait, on this rank's clock."""
     if each.wait >= least_wait:
-        return {Kind.FILE: Doing.IO, Kind.FINISH: Doing.ENDED}.get(Kind(each.kind), Doing.WAITING)
+        return {Kind.FILE: RankState.IO, Kind.FINISH: RankState.ENDED}.get(
+            Kind(each.kind), RankState.WAITING
+        )
     if each.since > middle:
-        return Doing.MOVING
+        return RankState.MOVING
     if each.ending.is_complete and each.ending.time < end:
-        return Doing.ENDED
+        return RankState.ENDED
     if each.is_frozen or each.ending.time < (middle + end) / 2:
-        return Doing.STOPPED
+        return RankState.STOPPED
     in_call = each.site is not None and each.kind in (Kind.BLOCKING, Kind.POLL)
-    return Doing.WAITING if in_call else Doing.COMPUTING
+    return RankState.WAITING if in_call else RankState.COMPUTING
 
 
-def list_standstill(job: Job, read_stacks: Callable[[], Stacks] = dict) -> None:
+def list_last_calls(job: Job, read_stacks: Callable[[], Stacks] = dict) -> None:
     """Fill in `job.issued` if a wait is still open that is too long to be healthy."""
     pairs = [(rank, rank.ending) for rank in job.ranks if rank.ending]
     if all(ending.is_complete for _, ending in pairs):
@@ -237,21 +239,23 @@ def list_standstill(job: Job, read_stacks: Callable[[], Stacks] = dict) -> None:
         return
     shifts = _shifts([each.rank for each in standings])
     middle, end = longest.began + longest.wait / 2 + shifts[index], longest.until + shifts[index]
-    doings = [
-        _doing(each, middle - shift, end - shift, longest.wait / 2)
+    states = [
+        _state(each, middle - shift, end - shift, longest.wait / 2)
         for each, shift in zip(standings, shifts, strict=True)
     ]
     # A wait that ended because its partner came was only slow, unless that one had to be woken.
     if longest.is_over and all(
-        doing == Doing.MOVING or (each.is_over and doing != Doing.STOPPED)
-        for each, doing in zip(standings, doings, strict=True)
+        state == RankState.MOVING or (each.is_over and state != RankState.STOPPED)
+        for each, state in zip(standings, states, strict=True)
     ):
         return
     idle = [
-        e.rank.number for e, doing in zip(standings, doings, strict=True) if doing != Doing.WAITING
+        e.rank.number
+        for e, state in zip(standings, states, strict=True)
+        if state != RankState.WAITING
     ]
     lister, stacks = _Lister(job, standings, idle), read_stacks()
-    for each, doing, shift in zip(standings, doings, shifts, strict=True):
-        place = lister.add_rank(each, doing, shift + (job.epoch or 0))
+    for each, state, shift in zip(standings, states, shifts, strict=True):
+        place = lister.add_rank(each, state, shift + (job.epoch or 0))
         time, stack = stacks.get(each.rank.number, (0.0, ()))
         place.stack = stack if each.since < time <= each.until + WOKEN_S else ()

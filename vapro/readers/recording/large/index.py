@@ -12,17 +12,17 @@ from vapro_analysis.model.columns import Array, each_group
 from vapro_analysis.model.job import Rank
 from vapro_analysis.settings import HANG_S
 
-from ..recording.assembly import Reading
-from ..recording.chunks import reading
-from ..recording.measurements import deep_counters
-from ..recording.notes import UNKNOWN_SITE, ObjectNote, SiteNote, has_phases, look_up
-from ..recording.phases import Phases, StepRule
-from ..recording.rank import bare_rank, lost_its_end, read_rank, read_rows
-from ..recording.windows import LAST_ROWS, LONG_WAITS, Windows
+from ...large.building import NO_EVENTS, NO_LINKS
+from ..assembly import Reading
+from ..chunks import reading
+from ..measurements import deep_counters
+from ..notes import UNKNOWN_SITE, ObjectNote, SiteNote, has_phases, look_up
+from ..phases import Phases, StepRule
+from ..rank import bare_rank, lost_its_end, read_rank, read_rows
+from ..rank_file import CallSlice, FilePart, ScannedFile
+from ..windows import LAST_ROWS, LONG_WAITS, Windows
 from . import needs
-from .building import NO_EVENTS, NO_LINKS
 from .cuts import CutFinder, Plan
-from .rank_file import CallSlice, FilePart, ScannedFile
 
 # A torch rank's loop is learned from this many of its first rows, and as many from all over.
 LEARNING_ROWS = 30_000

@@ -1,4 +1,4 @@
-"""Writes reports to files."""
+"""Writes a file whole, or not at all."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from .errors import InputError
 
 USUAL_MODE = 0o666
 

@@ -1,0 +1,1 @@
+"""Recordings that are too large to hold, read in windows."""
