@@ -1,6 +1,7 @@
 """report.html in a real browser, at the width of a desktop and of a phone."""
 
 import re
+from itertools import pairwise
 
 import pandas as pd
 import pytest
@@ -74,12 +75,19 @@ def bar_scales(page, rows):
     return [width / abs(seconds(text)) for width, text in bars if width > 8]
 
 
+def assert_ticks_apart(page):
+    boxes = "[...e.querySelectorAll('g.xtick text')].map((t) => t.getBoundingClientRect().toJSON())"
+    for labels in each(page, ".chart", boxes):
+        assert all(one["right"] < other["left"] for one, other in pairwise(labels))
+
+
 def assert_readable(page):
     """What holds for every page."""
     open_all(page)
     assert_fits(page)
     assert not ODD_NUMBER.search(" ".join(texts(page, "header, main, svg text")))
-    assert "other" not in [text.lower() for text in texts(page, "th, .key span, .legendtext")]
+    assert "other" not in [text.lower() for text in texts(page, "th, .key span")]
+    assert_ticks_apart(page)
     for axis in ("x", "y"):
         assert all(
             n >= 2 for n in each(page, ".chart", f"e.querySelectorAll('g.{axis}tick').length")
@@ -236,6 +244,7 @@ class TestThreeFaults:
         try:
             assert all(each(page, ".finding", "e.open"))
             assert brightness(page, "#finding-3 .xtick text", "fill") < 60
+            assert_ticks_apart(page)
             assert set(each(page, "h2, h3", "getComputedStyle(e).breakAfter")) == {"avoid"}
             blocks = ".tables > *, .grid > *, #time, figure"
             assert set(each(page, blocks, "getComputedStyle(e).breakInside")) == {"avoid"}
@@ -317,6 +326,15 @@ def test_the_slowest_steps_of_a_training_job(show, device):
     assert usual.startswith("Usual") and f"lists {len(rows)} of the 47" in texts(page, "#steps")[0]
     assert {"17 1", "21 1", "24 1", "29 1"} <= {row[:4] for row in rows}
     assert_readable(page)
+
+
+def test_the_slowest_steps_of_a_job_in_windows_are_those_near_the_finding(show, monkeypatch):
+    monkeypatch.setattr("vapro.readers.large.sizes.WINDOW_EVENTS", 500)
+    monkeypatch.setattr("vapro.readers.large.sizes.EVENTS_A_RANK", 1)
+    page = show(vapro.analyze(samples.RECORDINGS / "format-1-torch"))
+    first, last = re.search(r"from step (\d+) to step (\d+)", texts(page, "#steps")[0]).groups()
+    assert 1 < int(last) - int(first) < 40
+    assert texts(page, "#steps tr")[2][:4] in {"17 1", "21 1", "24 1", "29 1"}
 
 
 def test_a_mean_from_summaries_is_not_called_a_repeat(show, device):

@@ -94,12 +94,18 @@ def window_at(job: Job, views: Views, time: float) -> WindowSource:
     return job.windows[min(int(np.searchsorted(ends, time)), len(job.windows) - 1)]
 
 
+def _telling_time(result: Result, views: Views) -> float:
+    """The first finding's longest spike or its middle, or else the middle of the run."""
+    if not result.findings:
+        return views.wall_s / 2
+    top = result.findings[0]
+    return top.spikes[0].start_s if top.spikes else (top.start_s + top.end_s) / 2
+
+
 def _whole_steps(job: Job, result: Result, views: Views) -> pd.DataFrame:
-    """Of a long job, only the window in the middle of the first finding is read."""
+    """Of a long job, only one window is read."""
     if job.windows:
-        top = result.findings[0] if result.findings else None
-        middle = (top.start_s + top.end_s) / 2 if top else views.wall_s / 2
-        job = replace(job, windows=[window_at(job, views, middle)])
+        job = replace(job, windows=[window_at(job, views, _telling_time(result, views))])
     table = step_table(job)
     # The first step is cold, and a window's edges cut steps in two.
     is_whole = table.step > table.step.min()

@@ -1,9 +1,9 @@
 // A finding's two charts: its repeats or spikes over time, and their histogram.
 const CHART_CONFIG = { ...CONFIG, doubleClick: "reset" };
+const CHART_MARGIN = { l: 58, r: 18, t: 10, b: 40 };
 
 const chartLayout = (element, axes) => ({
-  ...themed(element), height: element.clientHeight, margin: { l: 58, r: 18, t: 24, b: 40 },
-  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" }, ...axes,
+  ...themed(element), height: element.clientHeight, margin: { ...CHART_MARGIN }, showlegend: false, ...axes,
 });
 
 // `axis` is an Axis of axes.py.
@@ -12,6 +12,14 @@ const fixedAxis = (axis, title) => ({
   tickvals: axis.ticks, ticktext: axis.labels, tickangle: 0, title: { text: title, standoff: 4, font: font() }, automargin: true,
   gridcolor: colour("rule"), tickcolor: colour("faint"), zeroline: false,
 });
+
+// Leaves out ticks of a horizontal axis until their labels fit beside each other.
+function thinned(axis, element) {
+  const labelWidth = (Math.max(...axis.labels.map((each) => each.length)) + 1) * 0.65 * font().size;
+  const every = Math.ceil(axis.ticks.length * labelWidth / (element.clientWidth - CHART_MARGIN.l - CHART_MARGIN.r));
+  const isKept = (_, index) => index % clamp(every, 1, Math.max(axis.ticks.length - 1, 1)) === 0;
+  return { ...axis, ticks: axis.ticks.filter(isKept), labels: axis.labels.filter(isKept) };
+}
 
 function timeRange(times, isWholeRun) {
   const [low, high] = isWholeRun ? [0, data.wall] : [Math.min(...times), Math.max(...times)], pad = (high - low) / 100;
@@ -35,7 +43,7 @@ function drawRepeats(element, { own, rest, y, window }) {
     : { x: inUnits(normals.time), y: normals.baseline, mode: "markers", marker: { color: colour("ink"), size: 2.5 } };
   const traces = [
     dots(rest, "other repeats", colour("plain"), "diamond"),
-    { ...dots(own, "in the finding", colour("lost"), "circle"), legendrank: 1 },
+    dots(own, "in the finding", colour("lost"), "circle"),
     { ...normal, name: "normal", hoverinfo: "skip" },
   ];
   const [x0, x1] = inUnits(window);
@@ -56,7 +64,7 @@ function drawSpikes(element, { spikes, y }) {
     text: spikes.name.map((name, index) => plain(name) + ": " + timeLabel(spikes.duration[index])),
   };
   Plotly.react(element, [stems, heads], chartLayout(element, {
-    showlegend: false, xaxis: timeRange(spikes.time, true), yaxis: fixedAxis(y, "length of the spike"),
+    xaxis: timeRange(spikes.time, true), yaxis: fixedAxis(y, "length of the spike"),
   }), CHART_CONFIG);
 }
 
@@ -65,10 +73,9 @@ function drawHistogram(element, { edges, own, rest, normal, x, y, x_title, y_tit
     x: [edges[0], ...edges], y: [0, ...heights, 0], name, mode: "lines", line: { shape: "hv", color, width: 1.5 },
     fill: "tozeroy", fillcolor: color + "66", hoverinfo: "skip",
   });
-  const traces = [steps(rest, "other repeats", colour("plain")), { ...steps(own, "in the finding", colour("lost")), legendrank: 1 }];
+  const traces = [steps(rest, "other repeats", colour("plain")), steps(own, "in the finding", colour("lost"))];
   Plotly.react(element, traces.filter((each) => each.y.some(Boolean)), chartLayout(element, {
-    showlegend: normal !== null,
-    xaxis: { ...fixedAxis(x, x_title), showgrid: false, ticks: "outside" }, yaxis: fixedAxis(y, y_title),
+    xaxis: { ...fixedAxis(thinned(x, element), x_title), showgrid: false, ticks: "outside" }, yaxis: fixedAxis(y, y_title),
     shapes: normal === null ? [] : [{ type: "line", yref: "paper", x0: normal, x1: normal, y0: 0, y1: 1, line: dashed() }],
   }), CHART_CONFIG);
 }
