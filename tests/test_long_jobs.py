@@ -155,7 +155,7 @@ def test_a_watcher_finds_a_late_fault_and_holds_no_more_as_the_job_ages(kind, fo
     day = Day((fault,), ranks=2, seconds=18 * HOUR, step_s=0.2, tick_s=10, budget_mb=4)
     for now in day.stream("run", 1800):
         watcher.catch_up()
-        watcher.look()
+        watcher.analyze()
         held.append(sum(map(len, watcher.follower.ranks[0].file.pieces.values())))
         assert now > fault.start_s or not opened.findings
     assert [(each.kind, each.ranks) for each in opened.findings] == [(found_kind, [1])]
