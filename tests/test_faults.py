@@ -235,7 +235,9 @@ def test_a_slow_network(mpi):
 def test_the_demo_finds_its_competitor(mpi):
     two_cores()
     done = run([*VAPRO, "demo", "-o", "demo"])
-    assert costliest(report_of("demo"), cause="cpu_contention")["ranks"] == [1]
+    finding = costliest(report_of("demo"), cause="cpu_contention")
+    assert finding["ranks"] == [1]
+    assert any(f"had pid {each['pid']}." in done.stdout for each in finding["competitors"])
     assert "CPU" in done.stderr and "rank 1" in done.stderr
 
 

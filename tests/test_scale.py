@@ -149,6 +149,9 @@ def test_mpi_processes_give_the_same_report(mpi, reports):
         analyze = ["-c", program, "analyze", "--mpi", source, "--json", "-"]
         done = run([*mpi.launcher(processes), sys.executable, *analyze], mpi.mpi4py_environment)
         assert json.loads(done.stdout) == reports[source]
+    command = [*mpi.launcher(2), *VAPRO, "analyze", "--mpi", "events"]
+    summary = run(command, mpi.mpi4py_environment | {"TERM": "xterm"}).stdout
+    assert summary.startswith("vapro: ") and "\x1b" not in summary
     command = [*mpi.launcher(2), *VAPRO, "analyze", "--mpi", "nowhere"]
     assert run(command, mpi.mpi4py_environment, status=2).stderr.count("no such file") == 1
 

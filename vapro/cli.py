@@ -290,6 +290,9 @@ def analyze(ranks: str | None, mpi: bool, **options: Any) -> Report | None:
     from .workers import mpi_workers
 
     chosen = None if ranks is None else parse_ranks(ranks)
+    if mpi:
+        # mpirun gives each process a terminal, even when its own output goes to a file.
+        os.environ["TERM"] = "dumb"
     with mpi_workers() if mpi else contextlib.nullcontext(True) as leads:
         return _deliver(analyze, ranks=chosen, **options) if leads else None
 

@@ -76,3 +76,7 @@ def run_demo(wanted: Path | None) -> None:
     if ended.status:
         raise InputError(f"the demo's job ended with status {ended.status}; see its messages above")
     conclude(ended, report=True)
+    print(
+        f"The demo's busy process had pid {competitor.pid}. "
+        "Any other finding comes from this machine or from other work on it."
+    )
