@@ -28,8 +28,8 @@ struct task {
     int parent, core, threads;
     uint64_t started_ns, cpu_ns, children_ns;
     uint64_t ended_ns;      /* of its children's time, what had been seen before they ended */
-    uint64_t child_seen_ns; /* when one of its children was last running on the core */
-    bool is_running, is_kernel;
+    uint64_t child_seen_ns; /* when one of its children was last seen on the core */
+    bool is_running, has_ended, is_kernel;
     char name[32], child_name[32];
 };
 
@@ -79,6 +79,7 @@ static bool read_task(const char *path, int key, struct task *task) {
         .children_ns =
             (nth_number(fields, CHILDREN_USER) + nth_number(fields, CHILDREN_SYSTEM)) * tick_ns,
         .is_running = *fields == 'R',
+        .has_ended = *fields == 'Z',
         .is_kernel = nth_number(fields, FLAGS) & KERNEL_THREAD};
     text_format(task->name, sizeof task->name, "%.*s", (int)(end - name - 1), name + 1);
     return true;
@@ -173,12 +174,17 @@ static void carry_over(void) {
     }
 }
 
+/* A child that needs less than a time slice is seen only before its turn, or after its end. */
 static void note_new_children(void) {
     for (const struct task *new = current->tasks + 1; new <= current->tasks + current->count;
          new++) {
-        if (new->key < 0 || !new->is_running || new->core != asked->core || earlier(new)) continue;
+        if (new->key < 0 || new->core != asked->core || earlier(new)) continue;
+        if (!new->is_running && !new->has_ended) continue;
         struct task *parent = new->key == asked->thread ? NULL : find(current, new->parent);
         if (!parent) continue;
+        /* Until it starts a program, a child has its parent's name. */
+        bool knows_better = *parent->child_name && !strcmp(new->name, parent->name);
+        if (knows_better && time_ns - parent->child_seen_ns < RECENT_NS) continue;
         parent->child_seen_ns = time_ns;
         memcpy(parent->child_name, new->name, sizeof new->name);
     }
