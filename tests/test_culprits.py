@@ -98,7 +98,7 @@ def test_a_sleep_is_traced_through_libc(mpi):
 @pytest.mark.parametrize(("fault", "steps"), [("churn", 100), ("leak", 900)])
 def test_page_faults_are_placed_and_a_leak_has_a_rate(mpi, fault, steps):
     _, report = recorded(job(mpi, fault, steps))
-    finding = finding_with(report, cause="page_faults")
+    finding = finding_with(report, kind="waste", cause="page_faults")
     assert finding["code"][0]["function"] == "fill_pages"
     grows = any("MiB a second" in line for line in finding["evidence"])
     assert (grows, "leak" in finding["advice"]) == (fault == "leak",) * 2
