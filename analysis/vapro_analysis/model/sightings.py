@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol
@@ -94,7 +95,7 @@ class Memory(Table):
 @dataclass
 class Sightings:
     profile: Profile
-    stacks: list[Stack]
+    stacks: Sequence[Stack]
     takings: Takings
     tasks: list[Task]
     memory: Memory

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,6 +67,28 @@ def _stacks(file: RankFile, namer: FrameNamer) -> dict[int, Stack]:
     return stacks
 
 
+@dataclass
+class _SampledStacks(Sequence[Stack]):
+    """Named on first use. That opens every binary, and most causes need no stack."""
+
+    path: Path
+    file: RankFile
+    namer: FrameNamer
+    innermost: list[int]
+
+    @cached_property
+    def _named(self) -> list[Stack]:
+        with reading(self.path):
+            stacks = _stacks(self.file, self.namer)
+        return [stacks.get(number, ()) for number in self.innermost]
+
+    def __len__(self) -> int:
+        return len(self.innermost)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._named[index]
+
+
 def _task(note: dict[str, Any], file: RankFile, namer: FrameNamer) -> Task:
     is_thread = note["pid"] == file.facts["process"] and not note.get("children")
     python_names = {each["tid"]: each["name"] for each in file.python_threads}
@@ -106,8 +131,10 @@ def _workers(file: RankFile, clock: Clock) -> Workers:
     return Workers(*span, rows["tid"], rows["core"], rows["cpu_s"], rows["runqueue_s"])
 
 
-def _sightings(file: RankFile, clock: Clock, namer: FrameNamer) -> Sightings:
-    stacks, rows = _stacks(file, namer), _timed_rows(file, "profile", clock)
+def _sightings(part: FilePart, namer: FrameNamer) -> Sightings:
+    file = _read_tables(part)
+    clock = Clock(file, part.start_s)
+    rows = _timed_rows(file, "profile", clock)
     tasks = [_task(note, file, namer) for note in file.tasks.values()]
     names = _holders(file, clock, rows)
     places = {name: len(tasks) + n for n, name in enumerate(dict.fromkeys(names))}
@@ -124,8 +151,8 @@ def _sightings(file: RankFile, clock: Clock, namer: FrameNamer) -> Sightings:
         rows["time"] - rows["span_ns"] / 1e9, rows["time"], task, rows["cpu_ns"] / 1e9
     )
     memory = Memory(host["time"], host["resident_kb"] * 1024.0)
-    seen = [stacks.get(number, ()) for number in sampled.tolist()]
-    return Sightings(profile, seen, takings, tasks, memory, _workers(file, clock))
+    stacks = _SampledStacks(part.path, file, namer, sampled.tolist())
+    return Sightings(profile, stacks, takings, tasks, memory, _workers(file, clock))
 
 
 @dataclass
@@ -137,6 +164,5 @@ class RecordedSightings:
     def read(self) -> Sightings:
         if self._found is None:
             with reading(self.part.path):
-                file = _read_tables(self.part)
-                self._found = _sightings(file, Clock(file, self.part.start_s), self.namer)
+                self._found = _sightings(self.part, self.namer)
         return self._found
