@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import Section
 
 SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("", "u1"), ("", "<u2"), ("value", "<u8"), ("size", "<u8")]
@@ -45,6 +46,13 @@ def readable(symbol: str) -> str:
     return symbol.rstrip("_") or symbol
 
 
+class _Binary(ELFFile):
+    """pyelftools parses the hash table whenever it lists sections. It is large, and not needed."""
+
+    def _make_gnu_hash_section(self, section_header: Any, name: str) -> Any:
+        return Section(section_header, name, self)
+
+
 def _build_id(elf: Any) -> str:
     notes = (note for part in elf.iter_segments("PT_NOTE") for note in part.iter_notes())
     return next((str(note["n_desc"]) for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), "")
@@ -59,7 +67,7 @@ def open_binary(module: str, build_id: str) -> Iterator[Any]:
         elf = None
         with contextlib.suppress(*unreadable):
             if os.path.isfile(module):
-                found = ELFFile(stack.enter_context(open(module, "rb")))
+                found = _Binary(stack.enter_context(open(module, "rb")))
                 # A rebuilt binary would give wrong names, which is worse than none.
                 elf = found if _build_id(found) == build_id else None
         yield elf
