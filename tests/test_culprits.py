@@ -123,6 +123,17 @@ def test_nothing_is_sampled_when_it_is_switched_off(mpi):
         assert not source.read().profile and not source.read().takings
 
 
+def test_no_binary_is_opened_until_a_stack_is_used(mpi, monkeypatch):
+    run([*RECORD, *job(mpi, "none", 300)])
+    source, learned = vapro.load("run")._job.sightings[0], []
+    learn = source.namer.learn
+    monkeypatch.setattr(source.namer, "learn", lambda places: learned.append(learn(places)))
+    sightings = source.read()
+    assert len(sightings.profile) and not learned
+    assert any(frame.function == "main" for stack in sightings.stacks for frame in stack)
+    assert len(learned) == 1
+
+
 HANGS = [(how, level) for how in ("spin", "pause", "tag") for level in ("-O0", "-O2")]
 
 
