@@ -46,7 +46,7 @@ def readable(symbol: str) -> str:
     return symbol.rstrip("_") or symbol
 
 
-class _Binary(ELFFile):
+class _Binary(ELFFile):  # type: ignore[misc]
     """pyelftools parses the hash table whenever it lists sections. It is large, and not needed."""
 
     def _make_gnu_hash_section(self, section_header: Any, name: str) -> Any:
