@@ -70,8 +70,7 @@ def test_a_competitor_is_named_without_its_arguments(mpi):
 @pytest.mark.alone
 def test_short_lived_competitors_are_named(mpi):
     shutil.copy(need("dash", "dash"), "brief")
-    # Each outlasts a time slice, so that a search sees one, but ends before the next search.
-    loop = "i=0; while [ $i -lt 15000 ]; do i=$((i + 1)); done"
+    loop = "i=0; while [ $i -lt 4000 ]; do i=$((i + 1)); done"
     _, finding = disturbed(mpi, f"while :; do ./brief -c '{loop}'; done")
     assert finding["competitors"][0]["name"] == "brief"
 
