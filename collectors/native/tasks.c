@@ -182,9 +182,10 @@ static void note_new_children(void) {
         if (!new->is_running && !new->has_ended) continue;
         struct task *parent = new->key == asked->thread ? NULL : find(current, new->parent);
         if (!parent) continue;
-        /* Until it starts a program, a child has its parent's name. */
-        bool knows_better = *parent->child_name && !strcmp(new->name, parent->name);
-        if (knows_better && time_ns - parent->child_seen_ns < RECENT_NS) continue;
+        /* Until it starts a program, a child has its parent's name. A sibling's name says more. */
+        bool has_parents_name = !strcmp(new->name, parent->name);
+        bool saw_sibling = *parent->child_name && time_ns - parent->child_seen_ns < RECENT_NS;
+        if (has_parents_name && saw_sibling) continue;
         parent->child_seen_ns = time_ns;
         memcpy(parent->child_name, new->name, sizeof new->name);
     }
