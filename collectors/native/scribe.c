@@ -6,12 +6,15 @@
  */
 #include <dirent.h>
 #include <limits.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "clock.h"
 #include "disk.h"
 #include "tasks.h"
 #include "text.h"
+
+#define LOOK_PAUSE_MS 3
 
 /* A launcher waits until the rank's pipes are closed, also by us. */
 static void close_inherited(void) {
@@ -57,13 +60,20 @@ static bool search_tasks(void) {
     return send_all(STDIN_FILENO, &both, sizeof both);
 }
 
+/* Looks only while no request waits, so that no write is delayed. */
+static bool receive_request(struct write_request *request) {
+    struct pollfd input = {STDIN_FILENO, POLLIN, 0};
+    while (tasks_wants_look() && !poll(&input, 1, LOOK_PAUSE_MS)) tasks_look_at_children();
+    return receive_all(STDIN_FILENO, request, sizeof *request);
+}
+
 int main(int count, char **arguments) {
     static char data[128 << 10];
     struct owned_file file = {.fd = -1};
     struct write_request request;
     if (count != 2) return 2;
     close_inherited();
-    while (receive_all(STDIN_FILENO, &request, sizeof request)) {
+    while (receive_request(&request)) {
         if (request.offset == SEARCH_TASKS) {
             if (search_tasks()) continue;
             break;

@@ -18,6 +18,8 @@
 #define TOO_BRIEF_NS 40000000
 /* A task that shares a core fairly runs about as long as the other one waits. */
 #define PLAUSIBLE_FACTOR 3
+/* So many looks at one process's children cost about as much as a search. */
+#define MAX_LOOKS 16
 
 /* The fields of a `stat` file, counted from the state. */
 enum { PARENT = 1, FLAGS = 6, USER = 11, SYSTEM, CHILDREN_USER, CHILDREN_SYSTEM };
@@ -27,8 +29,9 @@ struct task {
     int key; /* a process's id, or minus a thread's */
     int parent, core, threads;
     uint64_t started_ns, cpu_ns, children_ns;
-    uint64_t ended_ns;      /* of its children's time, what had been seen before they ended */
-    uint64_t child_seen_ns; /* when one of its children was last seen on the core */
+    uint64_t ended_ns;       /* of its children's time, what had been seen before they ended */
+    uint64_t child_seen_ns;  /* when one of its children was last seen on the core */
+    uint64_t child_named_ns; /* the same for a child with a name of its own, `child_name` */
     bool is_running, has_ended, is_kernel;
     char name[32], child_name[32];
 };
@@ -42,6 +45,13 @@ static struct table {
 
 static uint64_t time_ns, searched_ns;
 static const struct task_question *asked;
+
+/* The process whose ended children took the most time, while their program is not known. */
+static struct unnamed {
+    struct task *parent;
+    uint64_t cpu_ns;
+    int core, looks_left;
+} unnamed;
 
 static uint16_t *place_in(struct table *table, int key) {
     size_t at = spread((uint32_t)key, TASK_BITS);
@@ -98,8 +108,10 @@ static void offer(struct task_answer *answer, struct competitor competitor) {
     if (competitor.cpu_ns > smallest->cpu_ns) *smallest = competitor;
 }
 
+static bool is_recent(uint64_t then_ns) { return then_ns && time_ns - then_ns < RECENT_NS; }
+
 static bool is_plausible(uint64_t cpu_ns) {
-    return time_ns - searched_ns < RECENT_NS || cpu_ns <= PLAUSIBLE_FACTOR * asked->waited_ns;
+    return is_recent(searched_ns) || cpu_ns <= PLAUSIBLE_FACTOR * asked->waited_ns;
 }
 
 static void consider(const struct task *task, int process, int thread, struct task_answer *answer) {
@@ -145,6 +157,7 @@ static void search_processes(struct task_answer *answer) {
         if (!process || !read_task(path, process, &task)) continue;
         const struct task *known = earlier(&task);
         if (known) {
+            task.child_named_ns = known->child_named_ns;
             task.child_seen_ns = known->child_seen_ns;
             memcpy(task.child_name, known->child_name, sizeof task.child_name);
         }
@@ -175,20 +188,27 @@ static void carry_over(void) {
 }
 
 /* A child that needs less than a time slice is seen only before its turn, or after its end. */
+static void note_child(struct task *parent, const struct task *child, int core) {
+    if (child->core != core || !(child->is_running || child->has_ended)) return;
+    parent->child_seen_ns = time_ns;
+    /* Until it starts a program, a child has its parent's name. */
+    if (!strcmp(child->name, parent->name)) return;
+    parent->child_named_ns = time_ns;
+    memcpy(parent->child_name, child->name, sizeof child->name);
+}
+
 static void note_new_children(void) {
     for (const struct task *new = current->tasks + 1; new <= current->tasks + current->count;
          new++) {
-        if (new->key < 0 || new->core != asked->core || earlier(new)) continue;
-        if (!new->is_running && !new->has_ended) continue;
-        struct task *parent = new->key == asked->thread ? NULL : find(current, new->parent);
-        if (!parent) continue;
-        /* Until it starts a program, a child has its parent's name. A sibling's name says more. */
-        bool has_parents_name = !strcmp(new->name, parent->name);
-        bool saw_sibling = *parent->child_name && time_ns - parent->child_seen_ns < RECENT_NS;
-        if (has_parents_name && saw_sibling) continue;
-        parent->child_seen_ns = time_ns;
-        memcpy(parent->child_name, new->name, sizeof new->name);
+        if (new->key < 0 || new->key == asked->thread || earlier(new)) continue;
+        struct task *parent = find(current, new->parent);
+        if (parent) note_child(parent, new, asked->core);
     }
+}
+
+static bool has_named_child(const struct task *parent) {
+    uint64_t named_ns = parent->child_named_ns;
+    return named_ns && (named_ns >= searched_ns || is_recent(named_ns));
 }
 
 static uint64_t total_of(const struct task_answer *answer) {
@@ -200,22 +220,25 @@ static uint64_t total_of(const struct task_answer *answer) {
 /* Tasks that began and ended between two searches show only in their parent's count. */
 static void search_ended(struct task_answer *answer) {
     uint64_t unexplained_ns = elapsed(total_of(answer), asked->waited_ns);
-    for (const struct task *task = current->tasks + 1; task <= current->tasks + current->count;
-         task++) {
+    unnamed = (struct unnamed){0};
+    for (struct task *task = current->tasks + 1; task <= current->tasks + current->count; task++) {
         const struct task *known = task->key > 0 ? earlier(task) : NULL;
         uint64_t cpu_ns =
             known ? elapsed(known->children_ns + task->ended_ns, task->children_ns) : 0;
         if (!cpu_ns || !is_plausible(cpu_ns)) continue;
-        bool was_seen = task->child_seen_ns && time_ns - task->child_seen_ns < RECENT_NS;
         cpu_set_t cores[4];
-        if (!was_seen) {
+        if (!is_recent(task->child_seen_ns)) {
             if (sched_getaffinity(task->key, sizeof cores, cores)) continue;
             if (!CPU_ISSET_S((size_t)asked->core, sizeof cores, cores)) continue;
             cpu_ns /= (uint64_t)CPU_COUNT_S(sizeof cores, cores);
         }
         struct competitor found = {least(cpu_ns, unexplained_ns), task->key, task->key,
-                                   .is_children = !was_seen};
-        memcpy(found.name, was_seen ? task->child_name : task->name, sizeof found.name);
+                                   .is_children = true};
+        memcpy(found.name, task->name, sizeof found.name);
+        if (has_named_child(task))
+            memcpy(found.child_name, task->child_name, sizeof found.child_name);
+        else if (found.cpu_ns > unnamed.cpu_ns)
+            unnamed = (struct unnamed){task, found.cpu_ns, asked->core, MAX_LOOKS};
         offer(answer, found);
     }
 }
@@ -270,4 +293,22 @@ void tasks_search(const struct task_question *question, struct task_answer *answ
         if ((each->cpu_ns = (uint64_t)((double)each->cpu_ns * scale))) describe(each);
     }
     searched_ns = time_ns;
+}
+
+bool tasks_wants_look(void) { return unnamed.looks_left && !has_named_child(unnamed.parent); }
+
+void tasks_look_at_children(void) {
+    char path[64], children[1024];
+    int parent = unnamed.parent->key;
+    unnamed.looks_left--;
+    text_format(path, sizeof path, "/proc/%d/task/%d/children", parent, parent);
+    read_text(path, children, sizeof children);
+    const char *rest = children;
+    for (int process; (process = (int)take_number(&rest));) {
+        struct task child;
+        text_format(path, sizeof path, "/proc/%d/stat", process);
+        if (find(before, process) || !read_task(path, process, &child)) continue;
+        /* A long list is cut, perhaps within a number. */
+        if (child.parent == parent) note_child(unnamed.parent, &child, unnamed.core);
+    }
 }

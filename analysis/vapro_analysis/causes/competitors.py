@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Taker:
     processes: int = 1  # of that name, user and cgroup
 
     def as_field(self) -> Competitor:
-        return Competitor(self.task.name, self.task.pid, self.task.user, self.is_own, self.cpu_s)
+        return Competitor(self.task.program, self.task.pid, self.task.user, self.is_own, self.cpu_s)
 
     def __str__(self) -> str:
         task = self.task
@@ -43,6 +43,8 @@ class Taker:
             facts += [f"user {task.user}"] * bool(task.user) + _group_of(task)
         whose = "the job's own" if self.is_own else "the"
         process = f"{whose} process {task.name} ({', '.join(facts)})"
+        if task.child_name:
+            return f"short-lived {task.child_name} processes, started by {process},"
         return f"short-lived children of {process}" if task.is_children else process
 
 
@@ -60,7 +62,7 @@ def find_takers(evidence: Evidence) -> tuple[list[Taker], bool]:
     """The largest first, and whether any search was made during the fault."""
     ledger, was_searched, lost_s = evidence.ledger, False, 0.0
     lost = evidence.fault.cells.dense(ledger.ranks, ledger.bins)
-    taken: dict[tuple[object, ...], dict[Task, Taker]] = defaultdict(dict)
+    seen: list[Taker] = []
     for rank, sightings, _ in evidence.sightings_in(evidence.inside, lost):
         takings, ranks = sightings.takings, _ranks_by_pid(evidence.job, evidence.job.ranks[rank])
         # A search tells who took the core since the search before, but not when.
@@ -75,11 +77,8 @@ def find_takers(evidence: Evidence) -> tuple[list[Taker], bool]:
             task = sightings.tasks[takings.task[row]]
             is_own = not ranks.keys().isdisjoint((task.pid, *task.parents))
             as_rank = None if task.is_thread or task.is_children else ranks.get(task.pid)
-            kind = task.name, task.user, task.cgroup, task.is_thread, is_own, as_rank
-            taker = taken[kind].setdefault(task, Taker(task, 0.0, is_own, as_rank))
-            taker.cpu_s += float(seconds[row])
-    takers = sorted(map(_joined, taken.values()), key=lambda each: -each.cpu_s)
-    large = [each for each in takers if each.cpu_s >= LEAST_SHARE * lost_s]
+            seen.append(Taker(task, float(seconds[row]), is_own, as_rank))
+    large = [each for each in by_program(seen) if each.cpu_s >= LEAST_SHARE * lost_s]
     return large[:MAX_LISTED], was_searched
 
 
@@ -91,7 +90,36 @@ def between(evidence: Evidence, rank: int, cells: Array, start: Array, end: Arra
     return np.asarray(np.interp(end, knots, total) - np.interp(start, knots, total))
 
 
-def _joined(alike: dict[Task, Taker]) -> Taker:
-    largest = max(alike.values(), key=lambda each: each.cpu_s)
-    cpu_s, processes = sum(each.cpu_s for each in alike.values()), len({t.pid for t in alike})
-    return Taker(largest.task, cpu_s, largest.is_own, largest.rank, processes)
+def by_program(seen: list[Taker]) -> list[Taker]:
+    """One taker for all the sightings of a program, the largest first."""
+    kinds: dict[tuple[object, ...], list[Taker]] = defaultdict(list)
+    for each in _with_child_names(seen):
+        task = each.task
+        kind = task.program, task.user, task.cgroup, task.is_thread, each.is_own, each.rank
+        kinds[kind].append(each)
+    return sorted(map(_joined, kinds.values()), key=lambda each: -each.cpu_s)
+
+
+def _with_child_names(seen: list[Taker]) -> list[Taker]:
+    """Only some searches catch a child alive. Its name is used for the other searches too."""
+    named: dict[Task, list[Taker]] = defaultdict(list)
+    for each in seen:
+        if each.task.child_name:
+            named[replace(each.task, child_name=None)].append(each)
+    usual = {unnamed: _busiest(alike) for unnamed, alike in named.items()}
+    return [replace(each, task=usual.get(each.task, each.task)) for each in seen]
+
+
+def _busiest(takers: list[Taker]) -> Task:
+    cpu_s: dict[Task, float] = defaultdict(float)
+    for each in takers:
+        cpu_s[each.task] += each.cpu_s
+    return max(cpu_s, key=cpu_s.__getitem__)
+
+
+def _joined(alike: list[Taker]) -> Taker:
+    task = _busiest(alike)
+    # A parent's pid and its children's pids do not belong in one count.
+    pids = {each.task.pid for each in alike if each.task.is_children == task.is_children}
+    cpu_s = sum(each.cpu_s for each in alike)
+    return replace(alike[0], task=task, cpu_s=cpu_s, processes=len(pids))

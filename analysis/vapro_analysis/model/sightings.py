@@ -51,6 +51,11 @@ class Task:
     is_thread: bool = False
     is_kernel: bool = False
     is_children: bool = False  # it stands for the short-lived children of that process
+    child_name: str | None = None  # the program that those children ran, if one was seen
+
+    @property
+    def program(self) -> str:
+        return self.child_name or self.name
 
 
 @dataclass

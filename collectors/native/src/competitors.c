@@ -25,6 +25,7 @@ static uint32_t number_of(const struct competitor *task) {
     } known[1 << TASK_BITS];
     uint64_t digest = mix(hash_text(task->name, strlen(task->name)), (uint64_t)task->thread);
     digest = mix(digest, task->is_children);
+    digest = mix(digest, hash_text(task->child_name, strlen(task->child_name)));
     size_t at = spread(digest, TASK_BITS);
     if (known[at].digest == digest) return known[at].number;
     known[at].digest = digest, known[at].number = new_object_number();
@@ -35,6 +36,7 @@ static uint32_t number_of(const struct competitor *task) {
     if (*task->cgroup) note_field(&note, "cgroup", task->cgroup);
     if (task->is_kernel) note_format(&note, ",\"kernel_thread\":true");
     if (task->is_children) note_format(&note, ",\"children\":true");
+    if (*task->child_name) note_field(&note, "child_name", task->child_name);
     note_format(&note, ",\"parents\":[");
     for (int i = 0; i < MAX_PARENTS && task->parents[i]; i++)
         note_format(&note, "%s%d", i ? "," : "", task->parents[i]);

@@ -17,6 +17,7 @@ struct competitor {
     bool is_kernel;
     bool is_children; /* the time is that of children of the process, which have ended */
     char name[32], cgroup[200];
+    char child_name[32]; /* the program that those children ran, if one was seen */
 };
 
 struct task_answer {
@@ -24,3 +25,8 @@ struct task_answer {
 };
 
 void tasks_search(const struct task_question *question, struct task_answer *answer);
+
+/* A search may find the time of short-lived children, but catch none of them alive.
+ * More looks at their parent then find their name for the next search. */
+bool tasks_wants_look(void);
+void tasks_look_at_children(void);

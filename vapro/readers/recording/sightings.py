@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,14 +70,13 @@ def _stacks(file: RankFile, namer: FrameNamer) -> dict[int, Stack]:
 class _SampledStacks(Sequence[Stack]):
     """Named on first use. That opens every binary, and most causes need no stack."""
 
-    path: Path
     file: RankFile
     namer: FrameNamer
     innermost: list[int]
 
     @cached_property
     def _named(self) -> list[Stack]:
-        with reading(self.path):
+        with reading(self.file.path):
             stacks = _stacks(self.file, self.namer)
         return [stacks.get(number, ()) for number in self.innermost]
 
@@ -101,6 +99,7 @@ def _task(note: dict[str, Any], file: RankFile, namer: FrameNamer) -> Task:
         is_thread=is_thread,
         is_kernel="kernel_thread" in note,
         is_children="children" in note,
+        child_name=note.get("child_name"),
     )
 
 
@@ -151,7 +150,7 @@ def _sightings(part: FilePart, namer: FrameNamer) -> Sightings:
         rows["time"] - rows["span_ns"] / 1e9, rows["time"], task, rows["cpu_ns"] / 1e9
     )
     memory = Memory(host["time"], host["resident_kb"] * 1024.0)
-    stacks = _SampledStacks(part.path, file, namer, sampled.tolist())
+    stacks = _SampledStacks(file, namer, sampled.tolist())
     return Sightings(profile, stacks, takings, tasks, memory, _workers(file, clock))
 
 
