@@ -140,6 +140,43 @@ def test_a_slow_network_beside_a_paging_rank_is_its_own_finding():
     assert sorted(found) == [("communication", "network", [0, 1]), ("compute", "page_faults", [1])]
 
 
+@pytest.mark.parametrize("in_kernel", [0.65, 0.75, 0.9])
+def test_page_faults_that_cost_more_than_their_price_are_one_finding(in_kernel):
+    """The rank's usual system calls make up less of a slow step, so the faults seem cheap."""
+    table, calm = (Simulation(ranks=2, faults=each).table() for each in ((Fault(factor=2),), ()))
+    is_solve = table.name == "solve"
+    is_faulty = is_solve & (table["rank"] == 1) & table.step.between(80, 139)
+    lost = ((table.end - table.start) - (calm.end - calm.start)) * is_faulty
+    kernel = is_solve * 0.3 * BASELINE_S + lost * in_kernel
+    report = vapro.analyze(table.assign(system_s=kernel, minor_faults=lost * 5e5))
+    assert list(report.findings.cause) == ["page_faults"]
+
+
+@pytest.mark.parametrize("window", [(0.1, 0.5), (0.5, 1), (0.8, 1), (0.3, 0.9)])
+@pytest.mark.parametrize("factor", [1.4, 2, 3])
+def test_the_same_page_faults_get_slower(factor, window):
+    slow = Simulation(ranks=2, faults=(Fault(window=window, factor=factor),))
+    table, calm = slow.table(), Simulation(ranks=2).table()
+    pages = (table.name == "solve") & (table["rank"] == 1)
+    lost = ((table.end - table.start) - (calm.end - calm.start)).clip(lower=0)
+    usual_s = 0.15 * BASELINE_S
+    table = table.assign(system_s=pages * (usual_s + lost), minor_faults=pages * usual_s * 5e5)
+    findings = vapro.analyze(table).to_dict()["findings"]
+    assert sorted((each["kind"], each["cause"]) for each in findings) == [
+        ("degradation", "page_faults"),
+        ("waste", "page_faults"),
+    ]
+    assert any("page faults were slower" in line for each in findings for line in each["evidence"])
+
+
+def test_page_faults_do_not_take_the_blame_for_much_more_computing():
+    table, calm = (Simulation(ranks=2, faults=each).table() for each in ((Fault(factor=3),), ()))
+    lost = ((table.end - table.start) - (calm.end - calm.start)) * (table.name == "solve")
+    kernel = 0.2 * lost.clip(lower=0)
+    findings = vapro.analyze(table.assign(system_s=kernel, minor_faults=kernel * 5e5)).findings
+    assert list(findings.cause) == ["unknown", "page_faults"]
+
+
 def test_more_instructions_are_more_work():
     finding = finding_with(lambda n, x: {"instructions": (n + x) * HERTZ})
     assert (finding["kind"], finding["cause"], finding["ranks"]) == ("imbalance", "more_work", [1])

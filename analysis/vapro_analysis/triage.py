@@ -11,7 +11,12 @@ from .causes import diagnose
 from .causes.evidence import Diagnosis, Evidence
 from .detect.grouping import main_culprits
 from .detect.search import find_faults, narrowed
-from .detect.side_effects import transfers_during, with_side_effects, without_side_effects
+from .detect.side_effects import (
+    is_within,
+    transfers_during,
+    with_side_effects,
+    without_side_effects,
+)
 from .ledger.summing import Account
 from .model.channels import LOST_CORE, Channel
 from .model.columns import Array
@@ -103,7 +108,8 @@ class Triage:
             if not self._is_the_programs(fault):
                 (noise if fault.is_noise else faults).append(fault)
         stalls, noise = self._stalls_apart(_by_channel(noise))
-        faults = self._with_paging_calls(with_side_effects(faults + stalls, self.ledger))
+        faults = with_side_effects(faults + stalls, self.ledger)
+        faults = self._with_paging_calls(self._with_paging_compute(faults))
         noise = without_side_effects(noise, faults[:MAX_FINDINGS], self.ledger)
         faults = narrowed(faults, self.ledger, self.job, self.settings.selection)
         noise = narrowed(noise, self.ledger, self.job, self.settings.selection)
@@ -114,6 +120,23 @@ class Triage:
         rest = [part for each in _by_channel(noise) for part in main_culprits(each)]
         close += [each for each in rest if self._may_matter(each)]
         return close, [each for each in rest if each not in close]
+
+    def _is_rest_of(self, rest: Fault, paging: Fault) -> bool:
+        """Whether they come together, and the kernel took most of the time of both."""
+        if rest.kind != paging.kind or not is_within(rest, paging):
+            return False
+        return 2 * self.evidence(paging).extra("system_s") >= rest.cells.total + paging.cells.total
+
+    def _with_paging_compute(self, faults: list[Fault]) -> list[Fault]:
+        """Page faults can cost more than their price. The rest is not a second fault."""
+        paging = [
+            each for each in faults if each.channel is Channel.PAGING and not each.is_background
+        ]
+        for rest in [each for each in faults if each.channel is Channel.RUNNING]:
+            if own := next((each for each in paging if self._is_rest_of(rest, each)), None):
+                own.side_effects += rest.with_side_effects()
+                faults.remove(rest)
+        return faults
 
     def _unnoticed_paging_calls(self, paging: Fault, faults: list[Fault]) -> list[Fault]:
         """Slow transfers that noise hides from the search, but that the kernel's time confirms."""

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from ..model.channels import Channel
-from ..waiting.off_cpu import SLOWEST_MINOR_FAULT_S
+from ..waiting.off_cpu import SLOWEST_MINOR_FAULT_S, USUAL_MINOR_FAULT_S
 from .counts import Counts
 from .evidence import CAUSE_SHARE, Diagnosis, Evidence
 
@@ -35,8 +35,32 @@ SLOWEST_PAGE_S = 0.2
 MAX_RANKS = 64
 
 
+def _are_mostly_extra(evidence: Evidence) -> bool:
+    """A program that always faults has some to spare by chance."""
+    return evidence.extra("minor_faults") >= max(evidence.total("minor_faults") / 2, 1)
+
+
+def _slower_faults(evidence: Evidence) -> Diagnosis | None:
+    """Where faults are what the kernel usually does for a rank, more kernel time is theirs too."""
+    if _are_mostly_extra(evidence):
+        return None
+    price = evidence.mean("system_s", "minor_faults")
+    usual = evidence.mean("system_s", "minor_faults", evidence.elsewhere)
+    are_faults = usual <= USUAL_MINOR_FAULT_S and price <= SLOWEST_MINOR_FAULT_S
+    explained_s = (price - usual) * evidence.total("minor_faults")
+    if not (are_faults and explained_s >= 2 * CAUSE_SHARE * evidence.excess):
+        return None
+    line = (
+        f"the usual page faults were slower: the kernel took {price * 1e6:.1f} microseconds "
+        f"for each, against {usual * 1e6:.1f} at other times"
+    )
+    return Diagnosis("page_faults", "medium", [line], PRESSURE)
+
+
 def _measured(evidence: Evidence) -> Diagnosis:
     is_waste = evidence.fault.kind == "waste"
+    if not is_waste and (slower := _slower_faults(evidence)):
+        return slower
     faults = evidence.total("minor_faults") if is_waste else evidence.extra("minor_faults")
     faults = max(faults if faults >= 1 else evidence.total("minor_faults"), 1)
     extra, took = "" if is_waste else "extra ", evidence.for_each_rank(evidence.excess)
@@ -55,10 +79,9 @@ def _from_disk(evidence: Evidence) -> Diagnosis | None:
 
 def _kernel_s(evidence: Evidence) -> float:
     """The extra kernel time that extra faults account for, and that is in no other channel."""
-    faults, excess = evidence.extra("minor_faults"), evidence.ledger.excess
-    # A program that always faults has some to spare by chance.
-    if faults < max(evidence.total("minor_faults") / 2, 1):
+    if not _are_mostly_extra(evidence):
         return 0.0
+    faults, excess = evidence.extra("minor_faults"), evidence.ledger.excess
     # Samples span calls and computation alike, and all excess beside this may be the kernel's.
     others = {Channel.PAGING, Channel.RUNNING} - {evidence.channel}
     beside = sum(float(excess[each][evidence.inside].sum()) for each in others if each in excess)
@@ -79,7 +102,7 @@ def _on_the_cpu(evidence: Evidence) -> Diagnosis | None:
     counts = None if evidence.has("system_s") else Counts.of(evidence)
     if counts and (priced := counts.priced()) and priced[0].name.endswith("faults"):
         return Diagnosis("page_faults", "high", counts.lines(), PRESSURE)
-    return None
+    return _slower_faults(evidence)
 
 
 def _in_calls(evidence: Evidence) -> Diagnosis | None:

@@ -24,12 +24,21 @@ DURING_ITS_CAUSE = 0.7
 ABOVE_CONTROLS = 1.5
 
 
-def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
+def _is_during(effect: Fault, cause: Fault) -> bool:
     first, stop = effect.window
+    return shared_bins(effect.window, cause.window) >= DURING_ITS_CAUSE * (stop - first)
+
+
+def is_within(effect: Fault, cause: Fault) -> bool:
+    """On the cause's ranks, and during it."""
+    return _is_during(effect, cause) and bool(np.isin(effect.ranks, cause.ranks).all())
+
+
+def _follows_from(effect: Fault, cause: Fault, ledger: Ledger) -> bool:
     # A save has taken its own seconds, and what is left beside it has another cause.
     if cause.is_save and not np.isin(effect.cells.bin, cause.cells.bin).all():
         return False
-    if shared_bins(effect.window, cause.window) < DURING_ITS_CAUSE * (stop - first):
+    if not _is_during(effect, cause):
         return False
     coincides = overlap(effect.window, cause.window) >= SAME_WINDOW
     if cause.is_intermittent:

@@ -90,11 +90,18 @@ def _fault_prices(samples: Table, threads: int) -> Array:
     rate = ratio(total(faults * elapsed), total(elapsed**2))
     irregular = faults - rate[thread] * elapsed
     fitted = ratio(total(irregular * kernel), total(irregular**2))
+    # Faults that get slower also come less often, which turns the fit upside down.
+    # Their usual price then shows where they come fastest.
+    when_fast, when_slow = (
+        ratio(total(kernel * part), total(faults * part), np.inf)
+        for part in (irregular > 0, irregular <= 0)
+    )
+    price = np.where(fitted > 0, fitted, np.minimum(when_fast, USUAL_MINOR_FAULT_S))
     # Kernel time that merely comes with a few faults is something else.
-    fitted *= (fitted > 0) & (fitted <= SLOWEST_MINOR_FAULT_S)
-    mean = ratio(total(kernel), total(faults))
+    price *= np.where(fitted > 0, fitted, when_slow) <= SLOWEST_MINOR_FAULT_S
     is_steady = total(irregular**2) * MAX_INFLATION < total(faults**2)
-    price = np.where(is_steady, np.minimum(mean, USUAL_MINOR_FAULT_S), np.minimum(mean, fitted))
+    mean = ratio(total(kernel), total(faults))
+    price = np.minimum(mean, np.where(is_steady, USUAL_MINOR_FAULT_S, price))
     matters = total(kernel) >= MIN_KERNEL_SHARE * total(elapsed)
     return np.asarray(price * matters * (np.bincount(thread, minlength=threads) >= MIN_REPEATS))
 
