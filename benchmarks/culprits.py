@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -56,7 +57,8 @@ def run(job, fault, seconds=LENGTH_S, **settings):
             rival.kill(), rival.wait()
         time.sleep(END_S)
         for rank in (0, 1):
-            os.kill(int(Path(f"pid.{rank}").read_text()), 9)
+            with suppress(ProcessLookupError):  # on a fast machine the job is over by now
+                os.kill(int(Path(f"pid.{rank}").read_text()), 9)
         process.terminate()
     return vapro.analyze("run").to_dict(), rival and rival.pid
 
