@@ -140,7 +140,7 @@ def test_a_slow_network_beside_a_paging_rank_is_its_own_finding():
     assert sorted(found) == [("communication", "network", [0, 1]), ("compute", "page_faults", [1])]
 
 
-@pytest.mark.parametrize("in_kernel", [0.65, 0.75, 0.9])
+@pytest.mark.parametrize("in_kernel", [0.6, 0.65, 0.75, 0.9])
 def test_page_faults_that_cost_more_than_their_price_are_one_finding(in_kernel):
     """The rank's usual system calls make up less of a slow step, so the faults seem cheap."""
     table, calm = (Simulation(ranks=2, faults=each).table() for each in ((Fault(factor=2),), ()))

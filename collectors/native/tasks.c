@@ -18,7 +18,7 @@
 #define TOO_BRIEF_NS 40000000
 /* A task that shares a core fairly runs about as long as the other one waits. */
 #define PLAUSIBLE_FACTOR 3
-/* So many looks at one process's children cost about as much as a search. */
+/* Children that never start a program have no name to find, so the looks must end. */
 #define MAX_LOOKS 16
 
 /* The fields of a `stat` file, counted from the state. */
